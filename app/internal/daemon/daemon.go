@@ -13,6 +13,7 @@ import (
 	"slices"
 
 	"github.com/oklog/run"
+	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/edgepost/edgepost/app"
 	"github.com/edgepost/edgepost/app/internal/fleet"
@@ -88,6 +89,12 @@ type base struct {
 	// note and warners are for the status.
 	note    string
 	warners []func(context.Context) []string
+	// collectors add to the node's own metrics.
+	collectors []prometheus.Collector
+	// reloaders each read some files again. One that fails keeps what it had.
+	reloaders []func() error
+	// certificates are watched for their expiry.
+	certificates []certificate
 
 	// parts run side by side, and closers afterwards, the last one first.
 	parts   []func(context.Context) error

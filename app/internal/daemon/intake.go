@@ -10,7 +10,6 @@ import (
 
 	"github.com/edgepost/edgepost/app/internal/api"
 	"github.com/edgepost/edgepost/app/internal/httpapi"
-	"github.com/edgepost/edgepost/app/internal/mqtt"
 	"github.com/edgepost/edgepost/app/internal/sqltables"
 	"github.com/edgepost/edgepost/app/internal/storefile"
 	"github.com/edgepost/edgepost/store/sqlite"
@@ -27,30 +26,6 @@ func addTables(ctx context.Context, d *daemon[*sql.Tx], db *sqlite.DB) error {
 	d.warners = append(d.warners, func(ctx context.Context) []string {
 		if s, _ := tables.Status(ctx); s.Stalled != "" { // the status itself tells of a failing store
 			return []string{fmt.Sprintf("The SQL tables are stalled, with %d rows in edgepost_send: %s", s.Waiting, s.Stalled)}
-		}
-		return nil
-	})
-	return nil
-}
-
-func (d *daemon[Tx]) addMQTT() error {
-	s := d.settings
-	if len(s.MQTTTopics) == 0 {
-		return nil
-	}
-	bridge, err := mqtt.New(d.db, d.node, mqtt.Options{
-		Broker: string(s.MQTTBroker), Topics: s.MQTTTopics, Prefix: s.MQTTPrefix, ClientID: s.MQTTClientID,
-		Username: s.MQTTUser, Password: string(s.MQTTPassword),
-		CAFile: string(s.MQTTCA), CertFile: string(s.MQTTCert), KeyFile: string(s.MQTTKey),
-		AllowPlaintext: s.MQTTNoTLS, Logger: d.log,
-	})
-	if err != nil {
-		return err
-	}
-	d.parts = append(d.parts, bridge.Run)
-	d.warners = append(d.warners, func(context.Context) []string {
-		if s := bridge.Status(); s.Error != "" {
-			return []string{fmt.Sprintf("Nothing comes from the MQTT broker at %s: %s", s.Broker, s.Error)}
 		}
 		return nil
 	})

@@ -1,0 +1,32 @@
+package daemon
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/edgepost/edgepost/app/internal/mqtt"
+)
+
+func (d *daemon[Tx]) addMQTT() error {
+	s := d.settings
+	if len(s.MQTTTopics) == 0 {
+		return nil
+	}
+	bridge, err := mqtt.New(d.db, d.node, mqtt.Options{
+		Broker: string(s.MQTTBroker), Topics: s.MQTTTopics, Prefix: s.MQTTPrefix, ClientID: s.MQTTClientID,
+		Username: s.MQTTUser, Password: string(s.MQTTPassword),
+		CAFile: string(s.MQTTCA), CertFile: string(s.MQTTCert), KeyFile: string(s.MQTTKey),
+		AllowPlaintext: s.MQTTNoTLS, Logger: d.log,
+	})
+	if err != nil {
+		return err
+	}
+	d.parts = append(d.parts, bridge.Run)
+	d.warners = append(d.warners, func(context.Context) []string {
+		if s := bridge.Status(); s.Error != "" {
+			return []string{fmt.Sprintf("Nothing comes from the MQTT broker at %s: %s", s.Broker, s.Error)}
+		}
+		return nil
+	})
+	return nil
+}
