@@ -25,16 +25,9 @@ const (
 	maxSocketPath = 103
 )
 
-// listen also returns the address that a client would use.
-func listen(opts Options) (l net.Listener, addr string, err error) {
-	var secure *tls.Config
-	if opts.CertFile != "" {
-		cert, err := tls.LoadX509KeyPair(opts.CertFile, opts.KeyFile)
-		if err != nil {
-			return nil, "", fmt.Errorf("load the TLS certificate %s and its key %s: %w", opts.CertFile, opts.KeyFile, err)
-		}
-		secure = &tls.Config{Certificates: []tls.Certificate{cert}}
-	}
+// listen also returns the address that a client would use. Without TLS, secure
+// is nil.
+func listen(opts Options, secure *certificate) (l net.Listener, addr string, err error) {
 	switch path, unix := strings.CutPrefix(opts.Addr, "unix:"); {
 	case unix && secure != nil:
 		err = fmt.Errorf("%w: a Unix socket takes no TLS", store.ErrInvalid)
@@ -50,7 +43,7 @@ func listen(opts Options) (l net.Listener, addr string, err error) {
 		return nil, "", fmt.Errorf("listen for HTTP at %s: %w", opts.Addr, err)
 	}
 	if l = netutil.LimitListener(l, maxConnections); secure != nil {
-		return tls.NewListener(l, secure), "https://" + addr, nil
+		return tls.NewListener(l, secure.config()), "https://" + addr, nil
 	}
 	return l, addr, nil
 }

@@ -2,7 +2,6 @@ package httpapi
 
 import (
 	"bytes"
-	"errors"
 	"net/http"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -15,12 +14,11 @@ import (
 // metrics makes its registry anew, so a node that nobody scrapes has none.
 func (h *handler[Tx]) metrics(*web.Request) (any, error) {
 	registry := prometheus.NewRegistry()
-	err := errors.Join(
-		registry.Register(h.collector),
-		registry.Register(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{})),
-	)
-	if err != nil {
-		return nil, err
+	own := []prometheus.Collector{h.collector, collectors.NewProcessCollector(collectors.ProcessCollectorOpts{})}
+	for _, c := range append(own, h.opts.Collectors...) {
+		if err := registry.Register(c); err != nil {
+			return nil, err
+		}
 	}
 	families, err := registry.Gather()
 	if err != nil {

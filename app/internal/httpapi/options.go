@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+
 	"github.com/edgepost/edgepost/app/internal/api"
 	"github.com/edgepost/edgepost/app/internal/fleet"
 	"github.com/edgepost/edgepost/store"
@@ -40,6 +42,8 @@ type Options struct {
 	Note string
 	// Warnings adds to the status what else needs attention.
 	Warnings func(context.Context) []string
+	// Collectors add to the node's own metrics.
+	Collectors []prometheus.Collector
 	// Hub is nil on a node. A hub needs Tail.Link too.
 	Hub *fleet.Hub
 	// Backup and Check are the engine's methods. Without one, its route

@@ -28,9 +28,10 @@ const (
 
 // Server listens, and answers once Serve is called.
 type Server struct {
-	addr     string
-	listener net.Listener
-	http     http.Server
+	addr        string
+	listener    net.Listener
+	certificate *certificate // nil without TLS
+	http        http.Server
 }
 
 // Listen checks the options and takes the address. node must live in db.
@@ -43,12 +44,19 @@ func Listen[Tx any](node *app.Node[Tx], db store.DB[Tx], opts Options) (*Server,
 	if err != nil {
 		return nil, err
 	}
-	listener, addr, err := listen(opts)
+	var secure *certificate
+	if opts.CertFile != "" {
+		secure = &certificate{certFile: opts.CertFile, keyFile: opts.KeyFile}
+		if err := secure.load(); err != nil {
+			return nil, err
+		}
+	}
+	listener, addr, err := listen(opts, secure)
 	if err != nil {
 		return nil, err
 	}
 	sweepBackups(opts.BackupDir)
-	return &Server{addr: addr, listener: listener, http: http.Server{
+	return &Server{addr: addr, listener: listener, certificate: secure, http: http.Server{
 		Handler:           mux,
 		ReadHeaderTimeout: headerTimeout,
 		ReadTimeout:       web.Patience, // each step of a body renews it

@@ -2,10 +2,6 @@ package httpapi
 
 import (
 	"bufio"
-	"crypto/ed25519"
-	"crypto/rand"
-	"crypto/x509"
-	"encoding/pem"
 	"errors"
 	"fmt"
 	"io"
@@ -108,16 +104,7 @@ func TestAUnixSocketIsPrivateAndReplacesOnlyAStaleOne(t *testing.T) {
 func TestTLSServesOnlyAClientThatTrustsIt(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, "bolt")
-	public, private, err := ed25519.GenerateKey(rand.Reader)
-	must(t, err)
-	template := &x509.Certificate{NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}
-	cert, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
-	must(t, err)
-	key, err := x509.MarshalPKCS8PrivateKey(private)
-	must(t, err)
-	r.opts.CertFile, r.opts.KeyFile = filepath.Join(r.dir, "cert"), filepath.Join(r.dir, "key")
-	must(t, os.WriteFile(r.opts.CertFile, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert}), 0o600))
-	must(t, os.WriteFile(r.opts.KeyFile, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}), 0o600))
+	r.writeCertificate(time.Now().Add(time.Hour))
 	r.start().wantPending(0)
 
 	for addr, want := range map[string]string{r.server.Addr(): "certificate", strings.TrimPrefix(r.server.Addr(), "https://"): "HTTPS"} {
