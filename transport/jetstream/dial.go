@@ -6,10 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math/rand/v2"
 	"net"
-	"net/url"
-	"strings"
 
 	"github.com/nats-io/nats.go"
 )
@@ -17,39 +14,40 @@ import (
 // Dial returns a link to the servers at urls, which commas separate. It does
 // not wait for a connection, and so fails only for options that cannot work.
 func Dial(urls string, opts Options) (*Link, error) {
-	servers, err := parseURLs(urls)
-	if err != nil {
-		return nil, invalid(err)
-	}
 	if err := opts.settle(); err != nil {
 		return nil, invalid(err)
 	}
-	client, err := opts.ClientOptions()
+	first, client, err := newTarget(urls, opts)
 	if err != nil {
 		return nil, invalid(err)
+	}
+	opts.InboxPrefix = client.InboxPrefix
+	l := newLink(opts, first.shown)
+	l.target = first
+	go l.run(l.dialAny)
+	return l, nil
+}
+
+// dialAny tries each server once, and reports every failure.
+func (l *Link) dialAny() (s *session, failures error) {
+	l.mu.Lock()
+	to := l.target
+	l.mu.Unlock()
+	client, err := to.opts.ClientOptions()
+	if err != nil {
+		return nil, err
 	}
 	// One connection is one session, and the session watches its progress.
 	client.AllowReconnect, client.RetryOnFailedConnect = false, false
 	client.PingInterval, client.FlusherTimeout = 0, 0
 	client.SkipHostLookup = true
-	opts.InboxPrefix = client.InboxPrefix
-	shown := make([]string, len(servers))
-	for i, u := range servers {
-		shown[i] = display(u)
-	}
-	l := newLink(opts, strings.Join(shown, ","))
-	if !client.NoRandomize {
-		rand.Shuffle(len(servers), func(i, j int) { servers[i], servers[j] = servers[j], servers[i] })
-	}
-	go l.run(func() (*session, error) { return l.dialAny(servers, client) })
-	return l, nil
-}
-
-// dialAny tries each server once, and reports every failure.
-func (l *Link) dialAny(servers []*url.URL, client nats.Options) (s *session, failures error) {
-	for _, u := range servers {
-		s, err := l.dial(u, client)
-		switch {
+	for _, u := range to.servers {
+		s := newSession(l, display(u))
+		if !l.beginDial(s, to) {
+			s.end(errReloaded)
+			return nil, errReloaded
+		}
+		switch err := s.dial(forServer(client, u)); {
 		case err == nil:
 			return s, nil
 		case failures == nil:
@@ -61,22 +59,21 @@ func (l *Link) dialAny(servers []*url.URL, client nats.Options) (s *session, fai
 	return nil, failures
 }
 
-func (l *Link) dial(u *url.URL, client nats.Options) (*session, error) {
-	s := newSession(l, display(u))
+// beginDial puts s where Reload can end it, unless the target has changed.
+func (l *Link) beginDial(s *session, to *target) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.dialed = s
+	return l.target == to
+}
+
+func (s *session) dial(client nats.Options) error {
+	s.login = loginOf(client)
 	d := &dialer{session: s, client: client}
 	client.CustomDialer = d
 	if client.InProcessServer != nil {
 		client.InProcessServer = d
 		s.server = "embedded"
-	}
-	// The client never sees a secret in a URL, so it cannot quote one.
-	bare := *u
-	bare.User = nil
-	client.Url, client.Servers = bare.String(), nil
-	if password, ok := u.User.Password(); ok {
-		client.User, client.Password, client.Token = u.User.Username(), password, ""
-	} else if u.User != nil {
-		client.User, client.Password, client.Token = "", "", u.User.Username()
 	}
 	client.AsyncErrorCB = chain(s.notice, client.AsyncErrorCB)
 	client.ClosedCB = func(nc *nats.Conn) {
@@ -88,11 +85,15 @@ func (l *Link) dial(u *url.URL, client nats.Options) (*session, error) {
 	nc, err := client.Connect()
 	if err != nil {
 		s.end(err)
-		return nil, cmp.Or(d.err, err)
+		if errors.Is(context.Cause(s.ctx), errReloaded) {
+			return errReloaded
+		}
+		return cmp.Or(d.err, err)
 	}
+	s.peer, _ = nc.TLSConnectionState() // fails without TLS
 	s.nc, s.maxPayload = nc, nc.MaxPayload()
 	s.release = nc.Close
-	return s, nil
+	return nil
 }
 
 // closeReason passes over a denial, which is remembered but closes nothing.

@@ -27,13 +27,14 @@ var errConnecting = errors.New("not connected yet")
 
 // Link is a [transport.Link] to NATS.
 type Link struct {
-	opts    Options
-	traffic traffic
-	names   namePool
-	ctx     context.Context // ends when the link is closed
-	cancel  context.CancelFunc
-	stopped chan struct{}
-	unready map[string]bool // streams that the log says so of; one session uses it at a time
+	opts     Options
+	traffic  traffic
+	names    namePool
+	ctx      context.Context // ends when the link is closed
+	cancel   context.CancelFunc
+	stopped  chan struct{}
+	reloaded chan struct{}   // cuts the wait before the next dial short
+	unready  map[string]bool // streams that the log says so of; one session uses it at a time
 
 	losses   packLosses
 	unpacked tally
@@ -41,6 +42,8 @@ type Link struct {
 	mu      sync.Mutex
 	current *session      // nil while the link is down
 	changed chan struct{} // closed and replaced when current changes
+	target  *target       // nil on a wrapped connection
+	dialed  *session      // the latest, which may still be connecting
 	server  string
 	err     error
 }
@@ -50,6 +53,7 @@ var _ transport.Link = (*Link)(nil)
 func newLink(opts Options, server string) *Link {
 	l := &Link{opts: opts, server: server, err: errConnecting, changed: make(chan struct{}), stopped: make(chan struct{})}
 	l.names.granted, l.unready = opts.Consumers, map[string]bool{}
+	l.reloaded = make(chan struct{}, 1)
 	l.ctx, l.cancel = context.WithCancel(context.Background())
 	return l
 }
@@ -119,7 +123,12 @@ func (l *Link) run(connect func() (*session, error)) {
 		}
 		l.set(nil, err)
 		log.down(err, s == nil)
-		if !backoff.Sleep(l.ctx, backoff.Delay(failures, firstRedial, lastRedial)) {
+		select {
+		case <-time.After(backoff.Delay(failures, firstRedial, lastRedial)):
+		case <-l.reloaded:
+			failures = 0
+			clear(log.told) // so that the log says whether the new settings helped
+		case <-l.ctx.Done():
 			return
 		}
 	}

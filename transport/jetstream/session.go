@@ -3,6 +3,7 @@ package jetstream
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"regexp"
@@ -25,6 +26,8 @@ type session struct {
 	socket     *socket // nil on a wrapped connection
 	maxPayload int64
 	release    func()
+	login      login // empty on a wrapped connection
+	peer       tls.ConnectionState
 
 	ctx context.Context // its cause says why the connection broke
 	end context.CancelCauseFunc
