@@ -56,16 +56,26 @@ func (l *ledger) makeRoom(b *book, size int64, stale *row) error {
 		case err != nil:
 			return err
 		case !dropped && overOwn() > 0:
-			return fmt.Errorf("lane %s is %w: %d bytes of its quota of %d are in use", b.lane.Name, store.ErrFull, b.used(), b.lane.Quota)
+			return l.refuse(fmt.Errorf("lane %s is %w: %d bytes of its quota of %d are in use", b.lane.Name, store.ErrFull, b.used(), b.lane.Quota))
 		case !dropped:
-			return fmt.Errorf("the outbox is %w: %d bytes of its quota of %d hold dead letters and messages that the broker has not confirmed",
-				store.ErrFull, totalUsed(books), l.cfg.Quota)
+			return l.refuse(fmt.Errorf("the outbox is %w: %d bytes of its quota of %d hold dead letters and messages that the broker has not confirmed",
+				store.ErrFull, totalUsed(books), l.cfg.Quota))
 		}
 	}
 	if stale == nil {
 		return nil
 	}
 	return b.drop(stale, &b.dropped.Replaced)
+}
+
+// refuse saves the lanes' counts, and returns the refusal. The caller may commit
+// all the same, and history that was given up in vain would then be gone from
+// the log and still be counted.
+func (l *ledger) refuse(refusal error) error {
+	if err := l.save(); err != nil {
+		return err
+	}
+	return refusal
 }
 
 // checkCredit cancels the credit if the latest append, to a lane other than

@@ -181,3 +181,26 @@ func TestOnAFullDiskWritesFailCleanlyAndTheOutboxRecovers(t *testing.T) {
 		}
 	})
 }
+
+func TestARefusedMessageLeaksNoQuotaIfTheCallerCommits(t *testing.T) {
+	eachEngine(t, func(t *testing.T, r *rig) {
+		r.run(Config{Quota: 50_000, SyncWait: -1})
+		r.put(numbered(0, 10, 1000)...)
+		r.until("they are history", func(s Status) bool { return s.History == 10 })
+		r.stop()
+		r.put(padded("pending", 30_000))
+		before := r.status()
+
+		r.must(r.db.Update(t.Context(), func(tx store.Data) error {
+			if _, err := r.Enqueue(t.Context(), tx, padded("refused", 30_000)); !errors.Is(err, store.ErrFull) {
+				t.Errorf("got %v", err)
+			}
+			return nil
+		}))
+		after, kept := r.status(), r.listed(Query{State: Confirmed})
+		if after.History != uint64(len(kept)) || after.Bytes-after.HistoryBytes != before.Bytes-before.HistoryBytes {
+			t.Errorf("%d are in history, and %+v became %+v", len(kept), before.Counts, after.Counts)
+		}
+		r.put(padded("fits", 15_000))
+	})
+}
