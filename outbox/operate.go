@@ -30,11 +30,7 @@ func (o *Outbox[Tx]) Park(ctx context.Context, id string) error {
 // with [store.ErrConflict] while an earlier one of the key is dead.
 func (o *Outbox[Tx]) RetryDead(ctx context.Context, id string) error {
 	return o.release(ctx, id, func(l *ledger, b *book, d *deadLetter) error {
-		if !d.whole() {
-			return fmt.Errorf("%w: dead letter %s is damaged, and can only be dropped", store.ErrConflict, id)
-		}
-		// EnqueueDead lets in what must never reach the link.
-		if err := d.check(&l.cfg); err != nil {
+		if err := d.checkRetry(&l.cfg); err != nil {
 			return fmt.Errorf("dead letter %s can only be dropped: %w", id, err)
 		}
 		switch earlier, err := l.deadBefore(&d.entry); {
@@ -57,17 +53,28 @@ func (o *Outbox[Tx]) RetryDead(ctx context.Context, id string) error {
 // DropDead deletes a dead letter, and counts it as dropped. Those that only
 // waited behind it become pending.
 func (o *Outbox[Tx]) DropDead(ctx context.Context, id string) error {
-	return o.release(ctx, id, func(l *ledger, b *book, d *deadLetter) error {
-		if d.replay == 0 {
-			list, err := readSeries(l.keys, b.lane.number)
-			if err != nil {
-				return err
-			}
-			b.dropped.Dead++
-			b.untold = withHole(b.untold, list, d.seq, d.seq)
+	return o.release(ctx, id, (*ledger).dropDead)
+}
+
+// checkRetry says why d can never be sent.
+func (d *deadLetter) checkRetry(cfg *Config) error {
+	if !d.whole() {
+		return fmt.Errorf("%w: it is damaged", store.ErrConflict)
+	}
+	// EnqueueDead lets in what must never reach the link.
+	return d.check(cfg)
+}
+
+func (l *ledger) dropDead(b *book, d *deadLetter) error {
+	if d.replay == 0 {
+		list, err := readSeries(l.keys, b.lane.number)
+		if err != nil {
+			return err
 		}
-		return b.removeDead(d)
-	})
+		b.dropped.Dead++
+		b.untold = withHole(b.untold, list, d.seq, d.seq)
+	}
+	return b.removeDead(d)
 }
 
 // release applies fn to a dead letter, and then revives its followers in

@@ -64,3 +64,16 @@ func (l *ledger) parkLaterCopies(d *deadLetter) error {
 	later := func(r *row) bool { return r.Key == d.Key && r.origin.lane == d.origin.lane && r.origin.seq > d.seq }
 	return l.moveCopies(later, func(retries *book, r row) error { return l.park(retries, r, follower()) })
 }
+
+// parkHeldCopies does the work of parkLaterCopies for all dead letters, in one
+// pass over the retry lane.
+func (l *ledger) parkHeldCopies() error {
+	keyed := func(r *row) bool { return r.Key != "" }
+	return l.moveCopies(keyed, func(retries *book, r row) error {
+		earlier, err := l.deadBefore(&r.entry)
+		if err != nil || earlier == 0 {
+			return err
+		}
+		return l.park(retries, r, follower())
+	})
+}
