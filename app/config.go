@@ -26,8 +26,9 @@ type Config struct {
 	// UpPrefix and DownPrefix start the subjects of a role. Defaults: "up", "down".
 	UpPrefix, DownPrefix string
 
-	// Outbox and Inbox take their name, logger and, with a role, their
-	// prefixes from the fields above.
+	// Outbox and Inbox take their name, and by default their logger, from the
+	// fields above. A role decides Outbox.Prefix, and its routes read under
+	// Inbox.Prefixes as well as under the role's own.
 	Outbox outbox.Config
 	Inbox  inbox.Config
 }
@@ -47,30 +48,65 @@ const (
 
 // settled returns c with the settings of its two halves filled in.
 func (c Config) settled() (Config, error) {
+	given := c
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	c.UpPrefix, c.DownPrefix = cmp.Or(c.UpPrefix, "up"), cmp.Or(c.DownPrefix, "down")
-	c.Outbox.Name, c.Outbox.Logger = c.Name, c.Logger
-	c.Inbox.Name, c.Inbox.Logger = c.Name, c.Logger
+	c.Outbox.Name, c.Outbox.Logger = c.Name, cmp.Or(c.Outbox.Logger, c.Logger)
+	c.Inbox.Name, c.Inbox.Logger = c.Name, cmp.Or(c.Inbox.Logger, c.Logger)
+	if c.Role != "" {
+		if err := c.takeRole(); err != nil {
+			return c, err
+		}
+	}
+	c.warnOfOverridden(given)
+	return c, nil
+}
+
+// takeRole lays the subjects out for a fleet, and makes way for receipts.
+func (c *Config) takeRole() error {
+	var reads []string
 	switch c.Role {
-	case "":
-		return c, nil
 	case RoleNode:
 		if c.Name == wire.Everyone {
-			return c, fmt.Errorf("%w node name %q: it stands for every node", store.ErrInvalid, c.Name)
+			return fmt.Errorf("%w node name %q: it stands for every node", store.ErrInvalid, c.Name)
 		}
 		c.Outbox.Prefix = c.UpPrefix + "." + c.Name
-		c.Inbox.Prefixes = []string{c.DownPrefix + "." + c.Name, c.DownPrefix + "." + wire.Everyone}
+		reads = []string{c.DownPrefix + "." + c.Name, c.DownPrefix + "." + wire.Everyone}
 	case RoleHub:
 		c.Outbox.Prefix = c.DownPrefix
-		c.Inbox.Prefixes, c.Inbox.SenderInSubject = []string{c.UpPrefix}, true
+		reads, c.Inbox.SenderInSubject = []string{c.UpPrefix}, true
 	default:
-		return c, fmt.Errorf("%w role %q: use %q, %q or none", store.ErrInvalid, c.Role, RoleNode, RoleHub)
+		return fmt.Errorf("%w role %q: use %q, %q or none", store.ErrInvalid, c.Role, RoleNode, RoleHub)
 	}
-	if !slices.ContainsFunc(c.Outbox.Lanes, func(l outbox.Lane) bool { return l.Name == receiptLane }) {
-		c.Outbox.Lanes = append(slices.Clip(c.Outbox.Lanes), outbox.Lane{Name: receiptLane, Urgent: true})
+	for _, prefix := range c.Inbox.Prefixes {
+		if !slices.Contains(reads, prefix) {
+			reads = append(reads, prefix)
+		}
 	}
+	c.Inbox.Prefixes = reads
+	c.Outbox.Lanes = append(slices.Clip(c.Outbox.Lanes), outbox.Lane{Name: receiptLaneBeside(c.Outbox.Lanes), Urgent: true})
 	if len(c.Outbox.Allow) > 0 {
 		c.Outbox.Allow = append(slices.Clip(c.Outbox.Allow), receiptSubject, "*."+receiptSubject)
 	}
-	return c, nil
+	return nil
+}
+
+// receiptLane names the lane that takeRole added.
+func (c *Config) receiptLane() string { return c.Outbox.Lanes[len(c.Outbox.Lanes)-1].Name }
+
+// warnOfOverridden logs each setting that was given and has no effect. None is
+// refused, since programs that set them do run.
+func (c *Config) warnOfOverridden(given Config) {
+	warn := func(setting, value, used, reason string) {
+		if value != "" && value != used {
+			c.Logger.Warn("a setting has no effect, since "+reason, "setting", setting, "value", value)
+		}
+	}
+	warn("Outbox.Name", given.Outbox.Name, c.Name, "Name names both halves")
+	warn("Inbox.Name", given.Inbox.Name, c.Name, "Name names both halves")
+	warn("Outbox.Prefix", given.Outbox.Prefix, c.Outbox.Prefix, "the role decides it: set UpPrefix and DownPrefix")
+	if c.Role == "" {
+		warn("UpPrefix", given.UpPrefix, "up", "the node has no Role")
+		warn("DownPrefix", given.DownPrefix, "down", "the node has no Role")
+	}
 }

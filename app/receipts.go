@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -21,10 +22,19 @@ import (
 const (
 	receiptSubject = wire.Own + ".receipt"
 	receiptRoute   = "_receipts"
-	// receiptLane keeps receipts from waiting behind a backlog, and from
-	// leaving holes in the numbers that a hub's routes see.
-	receiptLane = "receipts"
 )
+
+// receiptLaneBeside names a lane for receipts that is none of the user's, whose
+// policy could hold them back or drop them. Their own lane keeps them from
+// waiting behind a backlog, and from leaving holes in the numbers that a hub's
+// routes see.
+func receiptLaneBeside(lanes []outbox.Lane) string {
+	name := "receipts"
+	for slices.ContainsFunc(lanes, func(l outbox.Lane) bool { return l.Name == name }) {
+		name = "edgepost-" + name
+	}
+	return name
+}
 
 // Receipt says how a message ended in one route of one node.
 type Receipt struct {
@@ -95,7 +105,7 @@ func (n *Node[Tx]) sendReceipt(ctx context.Context, tx Tx, s inbox.Settlement) e
 	if s.Route.Local {
 		return n.keepReceipt(tx, id, r)
 	}
-	m := outbox.Message{Subject: receiptSubject, Lane: receiptLane}
+	m := outbox.Message{Subject: receiptSubject, Lane: n.cfg.receiptLane()}
 	if n.cfg.Role == RoleHub {
 		m.Subject = s.Message.Sender + "." + receiptSubject
 	}

@@ -133,3 +133,18 @@ func TestWaitingForAReceiptThatCannotComeFails(t *testing.T) {
 		}
 	})
 }
+
+func TestAUsersLaneNamedReceiptsHoldsNoReceipt(t *testing.T) {
+	eachEngine(t, func(t *testing.T, w *world) {
+		hub := w.start(app.Config{Name: "hub", Role: app.RoleHub})
+		lanes := []outbox.Lane{{Name: "receipts", Subjects: []string{"sales.>"}}, {Name: "edgepost-receipts"}}
+		n1 := w.start(app.Config{Name: "n1", Role: app.RoleNode, Outbox: outbox.Config{Lanes: lanes, Linger: time.Hour}})
+		must(t, n1.Handle(inbox.Route{Name: "valve", Subject: ">"}, accept))
+		hub.wantReceipts(hub.publish(outbox.Message{Subject: "n1.open", Receipt: true}), app.Receipt{Node: "n1", Route: "valve", State: inbox.Done})
+
+		sale, err := n1.Outbox().Lookup(t.Context(), n1.publish(outbox.Message{Subject: "sales.new"}))
+		if err != nil || sale.Lane != "receipts" {
+			t.Errorf("the sale went to lane %q: %v", sale.Lane, err)
+		}
+	})
+}
