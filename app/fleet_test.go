@@ -77,3 +77,20 @@ func TestTwoLiveNodesWithOneNameAreReportedAndARestartIsNot(t *testing.T) {
 		hub.until("one is left", func(m app.Member) bool { return !m.Twins && m.Online })
 	})
 }
+
+func TestANodeThatStopsReportsWhatItLeavesWith(t *testing.T) {
+	eachEngine(t, func(t *testing.T, w *world) {
+		hub := w.start(app.Config{Name: "hub", Role: app.RoleHub})
+		n1 := w.start(app.Config{Name: "n1", Role: app.RoleNode})
+		hub.until("n1 has reported", func(m app.Member) bool { return m.Online })
+		must(t, n1.Outbox().Pause(t.Context()))
+		for range 3 {
+			n1.publish(outbox.Message{Subject: "a"})
+		}
+		n1.stop()
+		hub.until("n1 has said goodbye", func(m app.Member) bool { return !m.Online })
+		if m := hub.Fleet()[0]; m.Pending != 3 || m.Bytes == 0 {
+			t.Errorf("got %+v", m)
+		}
+	})
+}

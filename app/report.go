@@ -93,11 +93,20 @@ func (n *Node[Tx]) report(ctx context.Context) {
 		if ctx.Err() != nil {
 			parting, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 			defer cancel()
-			last.Next = 0
-			return n.signal(parting, s, last)
+			return n.reportStop(parting, s, last)
 		}
 		return err
 	})
+}
+
+// reportStop says that the node stops, and with what. The hub shows that for as
+// long as the node is off. If the store cannot be read, the last figures stand.
+func (n *Node[Tx]) reportStop(ctx context.Context, s transport.Signaler, last reportSignal) error {
+	if status, err := n.Status(ctx); err == nil {
+		last.Report = reportOf(status)
+	}
+	last.Next = 0
+	return n.signal(ctx, s, last)
 }
 
 // reportDuring returns the last report that it made.
