@@ -108,11 +108,10 @@ func (n *Node[Tx]) gatherReports(ctx context.Context) {
 
 // saveRoster need not succeed: each node reports again.
 func (n *Node[Tx]) saveRoster(ctx context.Context) {
-	unsaved := n.roster.takeUnsaved()
-	if len(unsaved) == 0 {
+	if !n.roster.hasUnsaved() {
 		return
 	}
-	err := n.db.Update(ctx, intx.Keys(n.db, func(keys store.Keys) error { return putMembers(keys, unsaved) }))
+	err := n.db.Update(ctx, intx.Keys(n.db, n.roster.save))
 	if err != nil {
 		n.cfg.Logger.Debug("the fleet's reports were not stored", "error", err)
 	}

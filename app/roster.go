@@ -127,6 +127,17 @@ func (r *roster) giveUp(since time.Time) {
 	r.eachSilent(since, func(h *heard, _ bool) { h.until = time.Time{} })
 }
 
+func (r *roster) hasUnsaved() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, e := range r.entries {
+		if e.unsaved {
+			return true
+		}
+	}
+	return false
+}
+
 func (r *roster) takeUnsaved() (unsaved []Member) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -147,8 +158,10 @@ func (r *roster) forget(keys store.Keys, name string) error {
 
 func memberKey(name string) []byte { return append(slices.Clip(memberKeys), name...) }
 
-func putMembers(keys store.Keys, members []Member) error {
-	for _, m := range members {
+// save chooses what to store within the transaction, so that it cannot bring
+// back a node that was forgotten while it waited to write.
+func (r *roster) save(keys store.Keys) error {
+	for _, m := range r.takeUnsaved() {
 		value, err := json.Marshal(m)
 		if err != nil {
 			return err
