@@ -10,7 +10,9 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"os/signal"
 	"slices"
+	"syscall"
 
 	"github.com/oklog/run"
 	"github.com/prometheus/client_golang/prometheus"
@@ -28,7 +30,13 @@ import (
 )
 
 // Run serves until ctx ends, and returns nil within five seconds of that.
+// Meanwhile SIGHUP reloads certificates and the join file.
 func Run(ctx context.Context, s *settings.Settings, role Role, log *slog.Logger) error {
+	// This comes first, since a large store takes long to open.
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	defer signal.Stop(hangups)
+
 	role.Settle(s)
 	file, err := storefile.Find(s)
 	if err != nil {
@@ -37,7 +45,7 @@ func Run(ctx context.Context, s *settings.Settings, role Role, log *slog.Logger)
 	if file.Engine != storefile.SQLite && slices.ContainsFunc(role.routes(s), deliversToSQL) {
 		return s.Blame("receive", fmt.Errorf("the table edgepost_receive needs the sqlite engine, and this store's is %s", file.Engine))
 	}
-	b := base{settings: s, role: role, file: file, log: log}
+	b := base{settings: s, role: role, file: file, log: log, reloader: &reloader{log: log, hangups: hangups}}
 	if err := b.readJoin(); err != nil {
 		return err
 	}
@@ -91,6 +99,7 @@ type base struct {
 	warners []func(context.Context) []string
 	// collectors add to the node's own metrics.
 	collectors []prometheus.Collector
+	reloader   *reloader
 	// reloaders each read some files again. One that fails keeps what it had.
 	reloaders []func() error
 	// certificates are watched for their expiry.
@@ -153,7 +162,7 @@ func (d *daemon[Tx]) assemble(ctx context.Context, addOwn func(*daemon[Tx]) erro
 			return err
 		}
 	}
-	for _, add := range []func() error{d.addRoutes, d.addMQTT, d.addHTTP, d.addSystemd} {
+	for _, add := range []func() error{d.addRoutes, d.addMQTT, d.addReloader, d.addHTTP, d.addSystemd} {
 		if err := add(); err != nil {
 			return err
 		}

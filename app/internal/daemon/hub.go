@@ -101,6 +101,8 @@ func (b *base) addHubServer(registry *fleet.Registry, opts fleet.Options) (unpac
 		return nil, err
 	}
 
+	b.reloader.add(reloadable{b.hub.ReloadCertificate, func() []validity { return chainValidity("nats-cert", s.NATSCert) }})
+
 	own := embedded.Options{Streams: Streams(s, hubStreamSize), SyncAlways: s.NATSSync, Logger: b.log, Link: b.linkOptions()}
 	own.Adjust = func(o *server.Options) { fitMessages(o, s) }
 	b.hub.Secure(&own)

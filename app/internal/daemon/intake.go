@@ -44,12 +44,13 @@ func (d *daemon[Tx]) addHTTP() error {
 		// In JSON, a byte of a payload can take six.
 		MaxBody: max(api.MaxBody, 6*int64(s.MaxMessageSize)+1<<20),
 		Tail:    httpapi.Tail{Link: d.link, Filter: func(subject string) string { return d.role.tailFilter(s, subject) }},
-		Hub:     d.hub, Warnings: d.warnings, Note: d.note, Backup: d.db.Backup, Check: d.db.Check, BackupDir: string(s.Data), Logger: d.log,
+		Hub:     d.hub, Warnings: d.warnings, Collectors: d.collectors, Note: d.note, Backup: d.db.Backup, Check: d.db.Check, BackupDir: string(s.Data), Logger: d.log,
 	})
 	if err != nil {
 		return err
 	}
 	d.parts = append(d.parts, server.Serve)
+	d.reloader.add(reloadable{server.ReloadCertificate, func() []validity { return chainValidity("api-cert", s.APICert) }})
 	d.announce(server.Addr())
 	d.log.Info("ready", "node", d.name, "addr", server.Addr(), "engine", d.file.Engine, "db", d.file.Path)
 	if d.note != "" {

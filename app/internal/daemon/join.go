@@ -2,14 +2,11 @@ package daemon
 
 import (
 	"fmt"
-	"strings"
 
 	"github.com/edgepost/edgepost/app/internal/joinfile"
-	"github.com/edgepost/edgepost/app/internal/settings"
 )
 
-// readJoin takes the node's name, hub and layout from its join file, if it has
-// one. A hub in the settings stands in for the file's address.
+// readJoin takes the node's name and layout from its join file, if it has one.
 func (b *base) readJoin() error {
 	s := b.settings
 	if s.Join == "" {
@@ -24,10 +21,27 @@ func (b *base) readJoin() error {
 	case routes > j.Routes:
 		return s.Blame("join", fmt.Errorf("node %s may have %d routes, and has %d: enrol it again with --routes %[3]d", j.Node, j.Routes, routes))
 	}
-	if s.Hub == "" {
-		s.Hub = settings.URLs(strings.Join(j.URLs, ","))
-	}
 	s.Node, s.UpPrefix, s.DownPrefix, s.UpStream, s.DownStream = j.Node, j.Up, j.Down, j.UpStream, j.DownStream
+	b.join = &j
+	return nil
+}
+
+// rereadJoin takes the join file as it is now, unless it changes what the
+// running node was built on.
+func (b *base) rereadJoin() error {
+	path := b.settings.Join
+	if path == "" {
+		return nil
+	}
+	j, err := joinfile.Read(string(path))
+	switch {
+	case err != nil:
+		return fmt.Errorf("join file %s: %w", path, err)
+	case j.Node != b.join.Node:
+		return fmt.Errorf("join file %s is for node %s, and this is %s", path, j.Node, b.join.Node)
+	case j.Layout != b.join.Layout || j.Routes != b.join.Routes:
+		return fmt.Errorf("join file %s has other streams, prefixes or another number of routes, which take a restart", path)
+	}
 	b.join = &j
 	return nil
 }

@@ -3,6 +3,7 @@ package daemon
 import (
 	"cmp"
 	"fmt"
+	"strings"
 	"time"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
@@ -16,10 +17,10 @@ import (
 const MaxConsumers = 1_000_000
 
 func (b *base) addLink() error {
-	switch b.settings.Hub {
-	case settings.None:
+	switch {
+	case b.settings.Hub == settings.None:
 		return nil
-	case "":
+	case b.settings.Hub == "" && b.join == nil:
 		return b.addEmbedded()
 	}
 	link, err := b.dial(b.settings.Hub)
@@ -29,20 +30,53 @@ func (b *base) addLink() error {
 	return err
 }
 
-func (b *base) dial(urls settings.URLs) (*jetstream.Link, error) {
-	opts := b.linkOptions()
-	opts.Streams = Streams(b.settings, -1)
-	if b.join != nil {
-		if err := b.join.Apply(&opts); err != nil {
-			return nil, err
-		}
+// dial links to the given servers, or else to those of the join file.
+func (b *base) dial(given settings.URLs) (*jetstream.Link, error) {
+	urls, opts, err := b.remote(given)
+	if err != nil {
+		return nil, err
 	}
-	link, err := jetstream.Dial(string(urls), opts)
+	link, err := jetstream.Dial(urls, opts)
 	if err != nil {
 		return nil, fmt.Errorf("set up the link to the hub: %w", err)
 	}
 	b.closers = append(b.closers, link.Close)
+	b.reloader.add(reloadable{func() error { return b.reloadLink(link, given) }, b.linkCertificates})
 	return link, nil
+}
+
+func (b *base) reloadLink(link *jetstream.Link, given settings.URLs) error {
+	if err := b.rereadJoin(); err != nil {
+		return err
+	}
+	urls, opts, err := b.remote(given)
+	if err != nil {
+		return err
+	}
+	if err := link.Reload(urls, opts); err != nil {
+		return fmt.Errorf("the link to the hub: %w", err)
+	}
+	return nil
+}
+
+// remote returns what it takes to link to a server outside the process.
+func (b *base) remote(given settings.URLs) (urls string, opts jetstream.Options, err error) {
+	opts = b.linkOptions()
+	opts.Streams = Streams(b.settings, -1)
+	if b.join == nil {
+		return string(given), opts, nil
+	}
+	err = b.join.Apply(&opts)
+	return cmp.Or(string(given), strings.Join(b.join.URLs, ",")), opts, err
+}
+
+func (b *base) linkCertificates() []validity {
+	s := b.settings
+	all := append(chainValidity("hub-cert", s.HubCert), authorityValidity("hub-ca", readOrNothing(s.HubCA))...)
+	if b.join != nil {
+		all = append(all, authorityValidity("join", []byte(b.join.CA))...)
+	}
+	return all
 }
 
 func (b *base) linkOptions() jetstream.Options {

@@ -1,6 +1,20 @@
 package daemon
 
-import "time"
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+)
+
+// expiryLogInterval is how often the log tells of a certificate near its end.
+const expiryLogInterval = time.Hour
 
 // certificate is one that the process presents or relies on.
 type certificate struct {
@@ -8,4 +22,114 @@ type certificate struct {
 	setting string
 	// expires tells of the one in use, and gives the zero time if there is none.
 	expires func() time.Time
+}
+
+// reloadable is a part of the process that can read its files again.
+type reloadable struct {
+	// reload keeps what the part had if it fails.
+	reload func() error
+	// certificates reads those in the part's files.
+	certificates func() []validity
+}
+
+// reloader has the parts read their files again on SIGHUP, and watches the
+// certificates that they then use.
+type reloader struct {
+	log     *slog.Logger
+	hangups <-chan os.Signal
+	parts   []reloadable
+
+	mu sync.Mutex
+	// inUse is by part. It lags the files while a part refuses them.
+	inUse   [][]validity
+	failure error
+}
+
+// add is called once the part has read its files, and before run.
+func (r *reloader) add(part reloadable) {
+	r.parts, r.inUse = append(r.parts, part), append(r.inUse, part.certificates())
+}
+
+func (r *reloader) run(ctx context.Context) error {
+	looks := time.NewTicker(expiryLogInterval)
+	defer looks.Stop()
+	for {
+		for _, warning := range r.expiryWarnings() {
+			r.log.Warn(warning)
+		}
+		select {
+		case <-r.hangups:
+			r.reload()
+		case <-looks.C:
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+// reload gives each part its turn, whatever becomes of the others.
+func (r *reloader) reload() {
+	var failure error
+	inUse := r.certificatesByPart()
+	for i, part := range r.parts {
+		if err := part.reload(); err != nil {
+			failure = errors.Join(failure, err)
+		} else {
+			inUse[i] = part.certificates()
+		}
+	}
+	r.mu.Lock()
+	r.inUse, r.failure = inUse, failure
+	r.mu.Unlock()
+	if failure != nil {
+		r.log.Error("a file could not be reloaded, so what it held before stays in use", "error", failure)
+		return
+	}
+	r.log.Info("reloaded")
+}
+
+func (r *reloader) certificatesByPart() [][]validity {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Clone(r.inUse)
+}
+
+func (r *reloader) lastFailure() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.failure
+}
+
+func (r *reloader) expiryWarnings() (warnings []string) {
+	for _, v := range slices.Concat(r.certificatesByPart()...) {
+		if warning := v.warning(time.Now()); warning != "" {
+			warnings = append(warnings, warning)
+		}
+	}
+	return warnings
+}
+
+func (r *reloader) warnings(context.Context) []string {
+	warnings := r.expiryWarnings()
+	if err := r.lastFailure(); err != nil {
+		cause := strings.ReplaceAll(err.Error(), "\n", "; ")
+		warnings = append(warnings, "A file could not be reloaded, so what it held before stays in use: "+cause)
+	}
+	return warnings
+}
+
+var expiryMetric = prometheus.NewDesc("edgepost_certificate_expiry_timestamp_seconds",
+	"When a certificate that is in use expires.", []string{"setting"}, nil)
+
+func (r *reloader) collect(metrics chan<- prometheus.Metric) {
+	for _, v := range slices.Concat(r.certificatesByPart()...) {
+		metrics <- prometheus.MustNewConstMetric(expiryMetric, prometheus.GaugeValue, float64(v.until.Unix()), v.setting)
+	}
+}
+
+func (b *base) addReloader() error {
+	b.parts = append(b.parts, b.reloader.run)
+	b.warners = append(b.warners, b.reloader.warnings)
+	b.collectors = append(b.collectors, prometheus.CollectorFunc(b.reloader.collect))
+	return nil
 }

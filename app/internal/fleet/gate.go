@@ -14,6 +14,7 @@ import (
 	"log/slog"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -43,7 +44,7 @@ type gate struct {
 	layout   joinfile.Layout
 	log      *slog.Logger
 	listener net.Listener
-	tls      *tls.Config
+	tls      atomic.Pointer[tls.Config]
 	// open takes clients with no credentials, and plain those with no TLS.
 	open, plain bool
 	password    string // hubUser's
@@ -54,6 +55,11 @@ type gate struct {
 
 func newGate(registry *Registry, layout joinfile.Layout, log *slog.Logger) *gate {
 	return &gate{registry: registry, layout: layout, log: log, password: rand.Text(), users: map[net.Conn]string{}}
+}
+
+// present serves cert to the clients that connect from now on.
+func (g *gate) present(cert tls.Certificate) {
+	g.tls.Store(&tls.Config{Certificates: []tls.Certificate{cert}, MinVersion: tls.VersionTLS12})
 }
 
 // Check implements server.Authentication.
@@ -190,7 +196,7 @@ func (g *gate) greet(socket net.Conn, fromServer *bufio.Reader) (net.Conn, error
 	conn := peeked{socket, io.MultiReader(bytes.NewReader(first[:]), socket)}
 	switch {
 	case first[0] == tlsRecord:
-		return tls.Server(conn, g.tls), nil
+		return tls.Server(conn, g.tls.Load()), nil
 	case g.plain:
 		return conn, nil
 	}

@@ -67,12 +67,24 @@ func NewHub(registry *Registry, opts Options) (*Hub, error) {
 		return nil, fmt.Errorf("%w: the hub's certificate: %w", store.ErrInvalid, err)
 	}
 	g := newGate(registry, opts.Layout, cmp.Or(opts.Logger, slog.Default()))
-	g.listener, g.tls = opts.Listener, &tls.Config{Certificates: []tls.Certificate{cert}, MinVersion: tls.VersionTLS12}
+	g.listener = opts.Listener
+	g.present(cert)
 	// An address to advertise means that something forwards to this one.
 	g.open = addr.IP.IsLoopback() && len(opts.URLs) == 0
 	g.plain = g.open || opts.AllowPlaintext
 	h.gate = g
 	return h, nil
+}
+
+// ReloadCertificate reads the certificate and key of a hub's own server again.
+// Nodes that are connected stay so. After an error the old pair stays in use.
+func (h *Hub) ReloadCertificate() error {
+	cert, err := h.certificate()
+	if err != nil {
+		return fmt.Errorf("the hub's certificate %s and key %s: %w", h.opts.CertFile, h.opts.KeyFile, err)
+	}
+	h.gate.present(cert)
+	return nil
 }
 
 func (h *Hub) certificate() (tls.Certificate, error) {
@@ -151,7 +163,7 @@ func (h *Hub) Enroll(ctx context.Context, link transport.Link, name string, rout
 	}
 	h.gate.expel(name)
 	j.User, j.Password = name, password
-	j.Pin, j.Authorities = joinfile.PinOf(h.gate.tls.Certificates[0].Leaf), h.opts.CertFile != ""
+	j.Pin, j.Authorities = joinfile.PinOf(h.gate.tls.Load().Certificates[0].Leaf), h.opts.CertFile != ""
 	return j, nil
 }
 
