@@ -7,12 +7,12 @@ import (
 
 	"github.com/edgepost/edgepost/internal/ids"
 	"github.com/edgepost/edgepost/internal/wire"
-	"github.com/edgepost/edgepost/store"
 	"github.com/edgepost/edgepost/transport"
 )
 
 // accept drops the duplicates among items and stores the rest, until a limit
-// stops it. It returns how many it dealt with, and which limit that was.
+// stops it or the transaction has done enough. It returns how many it dealt
+// with, and which limit that was.
 func (t *txn) accept(items []*item) (n int, limit error) {
 	t.tidy(len(items))
 	share, numbers := t.share(), t.numbering()
@@ -25,24 +25,65 @@ func (t *txn) accept(items []*item) (n int, limit error) {
 		if t.takes(it.Subject) {
 			value = it.encode()
 		}
-		if err := t.makeRoom(share, value); err != nil {
+		tooLarge := t.tooLarge(share, value)
+		if tooLarge != nil {
+			value = emptied(it, tooLarge).encode()
+		}
+		err := t.makeRoom(&share, value)
+		if err != nil {
+			t.next() // Messages that nobody takes must expire too, to give way.
+			err = t.makeRoom(&share, value)
+		}
+		if t.steps >= maxSteps {
+			return n, nil
+		}
+		if err != nil {
 			return n, err
 		}
 		t.latest = t.latest.max(it.place())
-
-		// Even the node's own traffic is noted, or its numbers would count as missing.
-		id, numbered := ids.Parse(it.MessageID)
-		seen := numbered && numbers.see(t.trusted(it), id, it.Headers[wire.Dropped], it.place())
-		switch {
-		case value == nil:
-		case seen, (it.source == fromUser || !numbered) && t.seenEvent(it):
-			t.duplicates++
-		default:
-			t.add(value)
+		if tooLarge != nil && !t.knows(it, numbers) {
+			t.add(value) // Its ID is not noted, so that a rewind can bring it in.
+		} else {
+			t.acceptOne(it, value, numbers)
 		}
 		n++
 	}
 	return n, nil
+}
+
+// acceptOne stores value, unless it is nil or the message is a duplicate.
+func (t *txn) acceptOne(it *item, value []byte, numbers *numbering) {
+	// Even the node's own traffic is noted, or its numbers would count as missing.
+	id, numbered := ids.Parse(it.MessageID)
+	redelivered := numbered && numbers.see(t.trusted(it), id, it.Headers[wire.Dropped], it.place())
+	switch {
+	case value == nil:
+	case redelivered:
+		t.duplicates++
+	default:
+		t.addUnlessRepeat(it, value, it.source == fromUser || !numbered)
+	}
+}
+
+// addUnlessRepeat stores a message, or with byEvent skips it if its event is known.
+func (t *txn) addUnlessRepeat(it *item, value []byte, byEvent bool) {
+	if byEvent {
+		if earlier := t.noteEvent(it, t.end); earlier.found {
+			t.skipRepeat(it, earlier)
+			return
+		}
+	}
+	t.countAbsence(it)
+	t.add(value)
+}
+
+// knows reports whether acceptOne would skip a message, and notes nothing.
+func (t *txn) knows(it *item, numbers *numbering) bool {
+	if id, numbered := ids.Parse(it.MessageID); numbered && numbers.of(t.trusted(it), id.Series).has(id.N) {
+		return true
+	}
+	_, event := t.recallEvent(it)
+	return event.found
 }
 
 // trusted returns the sender that a series belongs to. A header will not do:
@@ -69,8 +110,9 @@ func (in *Inbox[Tx]) Wants(subject string) bool {
 }
 
 // Deliver gives the local routes a message that this node enqueues in tx. It
-// fails with [store.ErrFull] if the quota is used up. After any error tx must
-// be rolled back.
+// fails with [store.ErrFull] if the quota is used up, and with
+// [store.ErrTooLarge] if it could never hold the message. After any error tx
+// must be rolled back.
 func (in *Inbox[Tx]) Deliver(ctx context.Context, tx Tx, m transport.Message) error {
 	for _, r := range in.all() {
 		if !r.Local || !r.takes(m.Subject) {
@@ -93,63 +135,14 @@ func (t *txn) deliver(m transport.Message) error {
 	}
 	t.identify(it, int64(t.clock.Now()))
 	t.tidy(1)
-	value := it.encode()
-	if err := t.makeRoom(t.share(), value); err != nil {
+	value, share := it.encode(), t.share()
+	if err := t.tooLarge(share, value); err != nil {
+		return err
+	}
+	if err := t.makeRoom(&share, value); err != nil {
 		return err
 	}
 	// Nothing resends a local message, so only its event ID can repeat.
-	if it.source == fromUser && t.seenEvent(it) {
-		t.duplicates++
-	} else {
-		t.add(value)
-	}
-	return nil
-}
-
-// share returns the bytes that the route may hold: the quota, less what the
-// others hold or are owed. Half of the quota is owed in equal parts, so that a
-// stuck route cannot stop the rest.
-func (t *txn) share() uint64 {
-	routes, share := t.all(), uint64(t.cfg.Quota)
-	var active uint64
-	for _, r := range routes {
-		if r.kind != unregistered {
-			active++
-		}
-	}
-	owed := share / 2 / max(active, 1)
-	for _, r := range routes {
-		if r.number == t.number {
-			continue
-		}
-		var other ledger
-		if value, _, _ := t.get(r.key(tagLedger, r.Name)); other.decode(value) != nil {
-			other = ledger{}
-		}
-		if r.kind == unregistered {
-			less(&share, other.bytes())
-		} else {
-			less(&share, max(other.bytes(), owed))
-		}
-	}
-	return share
-}
-
-// makeRoom fails unless a message and its memos fit into share. Event IDs that
-// take up over half of it are forgotten early, the oldest first: the route's
-// status shows how far back it remembers, whereas a route full of nothing but
-// memory would stand still for weeks.
-func (t *txn) makeRoom(share uint64, value []byte) error {
-	const memos = 600 // The most that an event ID and a span can cost.
-	need := messageCost(value) + memos
-	for t.bytes()+need > share {
-		switch now := t.clock.Now(); {
-		case t.eventBytes > share/2 && t.prune(memoEvent, now, 16):
-		case t.spans*memoCost(memoSpan) > share/4 && t.prune(memoSpan, now, 16):
-		default:
-			return fmt.Errorf("the inbox is %w: route %s holds %d bytes, needs %d more and may have %d of the quota of %d; settle its messages or raise the quota",
-				store.ErrFull, t.Name, t.bytes(), need, share, t.cfg.Quota)
-		}
-	}
+	t.addUnlessRepeat(it, value, it.source == fromUser)
 	return nil
 }

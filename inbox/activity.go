@@ -8,10 +8,13 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"golang.org/x/time/rate"
 )
 
 // Who reports a stall. A reader does so under its prefix's number.
 const (
+	byTrial  = -3
 	byWorker = -2
 	byHolder = -1 // of a lease
 )
@@ -27,6 +30,14 @@ type activity struct {
 	// No lease is given before resumeAt. A lease that began before excusedAt
 	// runs out through no fault of its message.
 	resumeAt, excusedAt time.Duration
+}
+
+// warnings keep what can happen to every message from flooding the log.
+type warnings struct{ missingField, evicted, passedOver *rate.Sometimes }
+
+func newWarnings() warnings {
+	hourly := func() *rate.Sometimes { return &rate.Sometimes{Interval: time.Hour} }
+	return warnings{hourly(), hourly(), hourly()}
 }
 
 type attempt struct {

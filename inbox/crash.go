@@ -3,6 +3,7 @@ package inbox
 import (
 	"context"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/edgepost/edgepost/internal/backoff"
@@ -15,15 +16,17 @@ import (
 //  1. A route's first transaction of a run is marked as watched beforehand.
 //     If the mark is found at the next start, the next batch of messages are
 //     suspects. So is a leased message that was cut short twice in a row.
-//  2. A suspect is tried with no other handler running, and a strike is stored
-//     against it for as long as that takes.
-//  3. Before it is tried again, the process idles for a while with the strikes
-//     wiped. A death in that time acquits it, so a node that keeps losing
-//     power convicts nobody.
+//  2. A suspect is tried by itself, and a strike is stored against it for as
+//     long as that takes. Other routes go on: most suspects met a power cut.
+//  3. One with a strike is tried with no other handler running. Before that the
+//     process idles for a while with the strikes wiped. A death in that time
+//     acquits it, so a node that keeps losing power convicts nobody.
 const (
 	maxStrikes = 3
 	// quietTime is multiplied by the square of the strikes.
 	quietTime = 200 * time.Millisecond
+	// stageTime is how long a handler can keep a trial, and so all routes, waiting.
+	stageTime = 5 * time.Second
 )
 
 // watch is how far a run has got with the first stage.
@@ -63,19 +66,49 @@ func (t *txn) relax(w watch) watch {
 
 func (t *txn) suspect(it *item) bool { return t.alone > 0 || it.crashes >= 2 || it.strikes > 0 }
 
-// trial has attempt run the route's next message alone, or convicts it.
-func (in *Inbox[Tx]) trial(ctx context.Context, r *route, attempt func(seq uint64) error) error {
-	in.stage.Lock()
-	defer in.stage.Unlock()
+// shareStage lets a handler run beside others. It leaves the stage by itself
+// after stageTime.
+func (s *shared) shareStage() (leave func()) {
+	s.stage.RLock()
+	unlock := sync.OnceFunc(s.stage.RUnlock)
+	timer := time.AfterFunc(stageTime, unlock)
+	return func() {
+		timer.Stop()
+		unlock()
+	}
+}
+
+// takeStage holds back every other handler.
+func (r *route) takeStage() (leave func()) {
+	r.holdsStage.Store(true)
+	r.stage.Lock()
+	return func() {
+		r.stage.Unlock()
+		r.holdsStage.Store(false)
+	}
+}
+
+// trial has attempt run a suspect by itself, or convicts it.
+func (in *Inbox[Tx]) trial(ctx context.Context, r *route, suspect *item, attempt func(seq uint64) error) error {
+	r.stall(byTrial, expected{fmt.Errorf("messages are tried one at a time, now message %d, since the process died while they were handled", suspect.Seq)})
+	defer r.stall(byTrial, nil)
+	enter := r.shareStage
+	alone := 0 < suspect.strikes && suspect.strikes < maxStrikes
+	if alone {
+		r.cfg.Logger.Warn("the process died again while a message was handled; all other handlers wait while it is tried alone", "route", r.Name, "seq", suspect.Seq)
+		enter = r.takeStage
+	}
+	leave := enter()
+	defer leave()
 	var seq, strikes uint64
 	err := in.update(ctx, r, func(t *txn) error {
 		it := t.next()
 		switch {
-		case it == nil:
+		case it == nil, it.Seq != suspect.Seq: // The next step sees to it.
 		case it.strikes >= maxStrikes:
 			it.tries = max(it.tries, it.failures+it.strikes)
 			t.alone = 0
-			t.bury(it, fmt.Errorf("the process died %d times in a row while it handled this message alone", it.strikes))
+			t.bury(it, fmt.Errorf("the process died %d times in a row while it tried this message", it.strikes))
 		default:
 			seq, strikes = it.Seq, it.strikes
 			less(&t.alone, 1)

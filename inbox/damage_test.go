@@ -22,11 +22,17 @@ import (
 // A record of a log has no key.
 func (n *node) damage(pick func(key, value []byte) bool) {
 	n.t.Helper()
+	n.damageAt(func(key, value []byte) int { return map[bool]int{true: len(value)}[pick(key, value)] - 1 })
+}
+
+// damageAt flips it in the byte that place returns, unless that is negative.
+func (n *node) damageAt(place func(key, value []byte) int) {
+	n.t.Helper()
 	var hits int
-	flip := func(value []byte) []byte {
+	flip := func(value []byte, at int) []byte {
 		hits++
 		value = bytes.Clone(value)
-		value[len(value)-1] ^= 1
+		value[at] ^= 1
 		return value
 	}
 	n.ok(n.db.Update(context.Background(), func(t tx) error {
@@ -34,8 +40,8 @@ func (n *node) damage(pick func(key, value []byte) bool) {
 			for name, keyed := range map[string]bool{"edgepost_keys": true, "edgepost_log_256": false} {
 				bucket, changed := t.Bucket([]byte(name)), map[string][]byte{}
 				n.ok(bucket.ForEach(func(k, v []byte) error {
-					if pick(map[bool][]byte{true: k}[keyed], v) {
-						changed[string(k)] = flip(v)
+					if at := place(map[bool][]byte{true: k}[keyed], v); at >= 0 {
+						changed[string(k)] = flip(v, at)
 					}
 					return nil
 				}))
@@ -52,8 +58,9 @@ func (n *node) damage(pick func(key, value []byte) bool) {
 		for rows.Next() {
 			var key, value []byte
 			var id int64
-			if n.ok(rows.Scan(&key, &id, &value)); pick(key, value) {
-				changes = append(changes, []any{flip(value), key, id})
+			n.ok(rows.Scan(&key, &id, &value))
+			if at := place(key, value); at >= 0 {
+				changes = append(changes, []any{flip(value, at), key, id})
 			}
 		}
 		for _, c := range changes {

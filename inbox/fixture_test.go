@@ -55,6 +55,8 @@ type faults struct {
 	refusal        atomic.Pointer[error]
 	// doubt makes the next commit report a failure, though it happens.
 	doubt atomic.Bool
+	// afterCommit is called once, after the next commit.
+	afterCommit atomic.Pointer[func()]
 }
 
 func (e either[Tx]) write(ctx context.Context, commit func(context.Context, func(Tx) error) error, fn func(tx) error) error {
@@ -68,6 +70,9 @@ func (e either[Tx]) write(ctx context.Context, commit func(context.Context, func
 	})
 	if err == nil {
 		e.commits.Add(1)
+		if after := e.afterCommit.Swap(nil); after != nil {
+			(*after)()
+		}
 		if e.doubt.Swap(false) {
 			return errBoom
 		}

@@ -22,6 +22,8 @@ const (
 	fromUser      = 'u'
 	fromMessageID = 'n'
 	fromPlace     = 'p'
+	// fromCloudEvent replaces fromUser in the memo of an ID that has an origin.
+	fromCloudEvent = 'c'
 )
 
 // takes reports whether a subject, without its prefix, is for the route.
@@ -77,44 +79,69 @@ func newItem(m transport.Message) *item {
 // from born. What cannot be read is its fault, and makes it a dead letter when
 // its turn comes.
 func (r *route) identify(it *item, born int64) {
-	var idErr, keyErr, ttlErr error
-	var event string
+	it.fault, it.absent, it.aggregate = "", "", ""
 	it.Key = it.Headers[wire.Key]
+	var keyErr error
 	if it.Version, keyErr = parseVersion(it.Headers[wire.Version]); r.Versions == IgnoreVersions {
 		keyErr = nil
 	}
-	if r.EventID != nil {
-		idErr = protect(func() (err error) {
-			event, err = r.EventID(it.Message)
-			return err
-		})
-	}
-	if idErr != nil {
-		event, idErr = "", fmt.Errorf("read the event ID: %w", idErr)
-	}
-	if event = cmp.Or(event, it.Headers[wire.Event]); event != "" {
-		it.ID, it.source = event, fromUser
-	}
+	it.versionZero = keyErr == nil && it.Version == 0 && it.Headers[wire.Version] != ""
+	idErr := r.readEventID(it)
 	if r.KeyVersion != nil {
-		keyErr = protect(func() (err error) {
-			it.Key, it.Version, err = r.KeyVersion(it.Message)
-			return err
-		})
+		keyErr = r.readKeyVersion(it)
 	}
 	if keyErr != nil {
-		it.Version, keyErr = 0, fmt.Errorf("read the key and version: %w", keyErr)
+		it.Version, it.versionZero, keyErr = 0, false, fmt.Errorf("read the key and version: %w", keyErr)
 	}
-	if text := it.Headers[wire.TTL]; text != "" {
-		const century = 100 * 365 * 24 * time.Hour // Keeps the sum in range.
-		if ttl, err := time.ParseDuration(text); err != nil {
-			ttlErr = fmt.Errorf("the header %s is %.40q, and not a duration such as 1m30s", wire.TTL, text)
-		} else {
-			it.deadline = max(born+int64(min(max(ttl, 0), century)), 1)
+	if err := errors.Join(idErr, keyErr, it.readTTL(born)); err != nil {
+		it.fault = errorText(err)
+	}
+}
+
+func (r *route) readEventID(it *item) (err error) {
+	if r.EventID != nil {
+		id, spelled, found, readErr := readWith(it.Message, r.EventID)
+		switch {
+		case readErr != nil:
+			err = fmt.Errorf("read the event ID: %w", readErr)
+		case id == "":
+			it.absent = found.absent
+		default:
+			it.ID, it.source, it.origin, it.idSpelling = id, fromUser, found.origin, spelled
+			return nil
 		}
 	}
-	if it.fault = ""; idErr != nil || keyErr != nil || ttlErr != nil {
-		it.fault = errorText(errors.Join(idErr, keyErr, ttlErr))
+	if event := it.Headers[wire.Event]; event != "" {
+		it.ID, it.source = event, fromUser
 	}
+	return err
+}
+
+func (r *route) readKeyVersion(it *item) error {
+	var version uint64
+	key, spelled, found, err := readWith(it.Message, func(m Message) (key string, err error) {
+		key, version, err = r.KeyVersion(m)
+		return key, err
+	})
+	it.Key, it.keySpelling, it.Version, it.versionZero = key, spelled, version, found.versionZero
+	if err == nil && (key == "" || version == 0 && !found.versionZero) {
+		it.absent = cmp.Or(it.absent, found.absent)
+	}
+	return err
+}
+
+func (it *item) readTTL(born int64) error {
+	text := it.Headers[wire.TTL]
+	if text == "" {
+		return nil
+	}
+	ttl, err := time.ParseDuration(text)
+	if err != nil {
+		return fmt.Errorf("the header %s is %.40q, and not a duration such as 1m30s", wire.TTL, text)
+	}
+	const century = 100 * 365 * 24 * time.Hour // Keeps the sum in range.
+	it.deadline = max(born+int64(min(max(ttl, 0), century)), 1)
+	return nil
 }
 
 func (it *item) place() place { return place{it.streamSeq, nanos(it.Time)} }
@@ -127,17 +154,13 @@ func (r *route) scope(it *item) string {
 	return it.Sender
 }
 
-// aggregate names what an item's version is a version of.
-func (r *route) aggregate(it *item) string { return scoped(r.scope(it), it.Key) }
-
-func (r *route) versioned(it *item) bool {
-	return r.Versions != IgnoreVersions && it.Key != "" && it.Version > 0
-}
-
 func (r *route) idempotencyKey(it *item) string {
 	var w record.Writer
 	for _, part := range []string{r.cfg.Name, r.Name, r.scope(it), string(it.source), it.ID} {
 		w.Text(part)
+	}
+	if it.origin != "" {
+		w.Text(it.origin)
 	}
 	sum := sha256.Sum256(w)
 	return hex.EncodeToString(sum[:16])

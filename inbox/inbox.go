@@ -28,10 +28,11 @@ import (
 // Its methods are safe for concurrent use.
 type Inbox[Tx any] struct {
 	*shared
-	db       store.DB[Tx]
-	link     transport.Link
-	unlock   func()
-	onSettle atomic.Pointer[func(context.Context, Tx, Settlement) error]
+	db        store.DB[Tx]
+	link      transport.Link
+	unlock    func()
+	onSettle  hooks[Tx, Settlement]
+	onReceipt hooks[Tx, Receipt]
 
 	mu         sync.Mutex // guards what follows, and changes to routes
 	run        *run
@@ -52,7 +53,7 @@ type shared struct {
 	freed chan struct{}
 	// passed is set when a reader has a passage for the next write to store.
 	passed atomic.Bool
-	// stage is shared by running handlers, or had alone by one on trial.
+	// stage is shared by running handlers, or had alone by one on trial again.
 	stage  sync.RWMutex
 	closed atomic.Bool
 }
@@ -70,6 +71,13 @@ type route struct {
 	// one was claimed, or has come to a strict route that takes claims.
 	work, lent chan struct{}
 	readers    []*reader
+	warnings   warnings
+	// callsOut counts the handlers and hooks that the route's transaction is in.
+	callsOut atomic.Int32
+	// settleSingly counts the transactions to come that settle one message each.
+	settleSingly atomic.Int64
+	// holdsStage is true while the route wants or has the stage alone.
+	holdsStage atomic.Bool
 }
 
 var errClosed = fmt.Errorf("the inbox is %w", store.ErrClosed)
@@ -99,7 +107,7 @@ func New[Tx any](db store.DB[Tx], link transport.Link, cfg Config) (*Inbox[Tx], 
 // resume finds the stored routes and where the running time left off, and
 // mends what it can.
 func (in *Inbox[Tx]) resume(ctx context.Context) error {
-	var routes, unsound []*route
+	var routes, unsound, behind []*route
 	var now time.Duration
 	err := in.view(ctx, func(data store.Data) (err error) {
 		if routes, err = in.storedRoutes(data); err != nil {
@@ -109,6 +117,9 @@ func (in *Inbox[Tx]) resume(ctx context.Context) error {
 			t := r.begin(data)
 			if !t.sound() {
 				unsound = append(unsound, r)
+			}
+			if t.behind {
+				behind = append(behind, r)
 			}
 			if t.err != nil {
 				return t.err
@@ -129,6 +140,11 @@ func (in *Inbox[Tx]) resume(ctx context.Context) error {
 	in.boot++
 	in.clock = clock.Resume(now)
 	in.routes.Store(&routes)
+	in.mend(ctx, unsound, behind)
+	return nil
+}
+
+func (in *Inbox[Tx]) mend(ctx context.Context, unsound, behind []*route) {
 	for _, r := range unsound {
 		err := in.update(ctx, r, func(t *txn) error {
 			t.reindex()
@@ -140,7 +156,11 @@ func (in *Inbox[Tx]) resume(ctx context.Context) error {
 			in.cfg.Logger.Warn("a route's indexes were damaged, and are rebuilt", "route", r.Name)
 		}
 	}
-	return nil
+	for _, r := range behind {
+		if err := in.catchUp(ctx, r); err != nil {
+			in.cfg.Logger.Error("a route's stored messages could not be indexed; the next start tries again", "route", r.Name, "error", err)
+		}
+	}
 }
 
 func (s *shared) storedRoutes(data store.Data) ([]*route, error) {
@@ -164,7 +184,7 @@ func (s *shared) storedRoutes(data store.Data) ([]*route, error) {
 }
 
 func (s *shared) newRoute(settings Route, number uint16) *route {
-	return &route{Route: settings, shared: s, number: number, work: make(chan struct{}, 1), lent: make(chan struct{}, 1)}
+	return &route{Route: settings, shared: s, number: number, work: make(chan struct{}, 1), lent: make(chan struct{}, 1), warnings: newWarnings()}
 }
 
 func (s *shared) all() []*route { return *s.routes.Load() }
@@ -193,26 +213,6 @@ func (in *Inbox[Tx]) Close() error {
 		in.unlock()
 	}
 	return nil
-}
-
-// OnSettle has fn called in the very transaction that makes a message done,
-// dead or expired. A repeat of an event ID is never stored, and is not
-// reported. An error from fn undoes the transaction and pauses the route, and
-// counts as no attempt. Call OnSettle before Run. Several functions are called
-// in the order in which they were given.
-func (in *Inbox[Tx]) OnSettle(fn func(ctx context.Context, tx Tx, s Settlement) error) {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	earlier := in.onSettle.Load()
-	all := func(ctx context.Context, tx Tx, s Settlement) error {
-		if earlier != nil {
-			if err := (*earlier)(ctx, tx, s); err != nil {
-				return err
-			}
-		}
-		return fn(ctx, tx, s)
-	}
-	in.onSettle.Store(&all)
 }
 
 // add registers a route. It writes nothing: the route's number is stored with

@@ -34,8 +34,8 @@ func (in *Inbox[Tx]) Handle(route Route, fn func(ctx context.Context, tx Tx, m M
 // HandOver adds a route whose messages fn passes on inside a transaction, for
 // example into a table. It is called like a handler of [Inbox.Handle], but
 // success leaves the message processing under m.Lease, which outlasts restarts
-// and never runs out. End it with [Inbox.Settle]. Until then the message holds
-// its key and counts toward the quota and [Route.Concurrency].
+// and never runs out. End it with [Inbox.Settle], in fn or later. Until then the
+// message holds its key and counts toward the quota and [Route.Concurrency].
 func (in *Inbox[Tx]) HandOver(route Route, fn func(ctx context.Context, tx Tx, m Message) error) error {
 	return in.add(route, handedOver, fn != nil, in.serveInside(fn))
 }
@@ -84,8 +84,8 @@ type round struct {
 	ran     int
 	last    uint64
 	failure error
-	// suspect is true if the next message must be tried alone.
-	suspect bool
+	// suspect is the next message, if it must be tried by itself.
+	suspect *item
 	idle    time.Duration
 	watch   watch
 }
@@ -97,8 +97,8 @@ func (b *batcher[Tx]) step(ctx context.Context) (time.Duration, error) {
 		defer b.in.stage.RUnlock()
 		return b.transact(ctx, &rd)
 	}()
-	if err == nil && rd.suspect {
-		err = b.in.trial(ctx, b.r, func(seq uint64) error { return b.transact(ctx, &round{only: seq}) })
+	if err == nil && rd.suspect != nil {
+		err = b.in.trial(ctx, b.r, rd.suspect, func(seq uint64) error { return b.transact(ctx, &round{only: seq}) })
 	}
 	return rd.idle, err
 }
@@ -111,7 +111,7 @@ func (b *batcher[Tx]) transact(ctx context.Context, rd *round) error {
 		b.watch, b.singly = rd.watch, max(b.singly-1, 0)
 		return nil
 	}
-	rd.idle, rd.suspect = 0, false
+	rd.idle, rd.suspect = 0, nil
 	_, reporting := errors.AsType[settleError](err)
 	switch {
 	case ctx.Err() != nil, rd.ran == 0, storeFailed(err), blameless(rd.failure):
@@ -177,7 +177,8 @@ func (b *batcher[Tx]) fill(ctx context.Context, tx Tx, t *txn, rd *round) error 
 			return nil
 		}
 		if rd.only == 0 {
-			if rd.suspect = t.suspect(it); rd.suspect {
+			if t.suspect(it) {
+				rd.suspect = it
 				break
 			}
 			if rd.watch == unwatched {
@@ -225,7 +226,7 @@ func (b *batcher[Tx]) apply(ctx context.Context, tx Tx, t *txn, it *item) error 
 	case err != nil:
 		return err
 	case t.kind == handedOver:
-		t.put(it.index, it.stub())
+		t.put(t.key(tagName, t.Name), nil) // The message itself may be settled by now.
 	default:
 		t.finish(it, false)
 	}

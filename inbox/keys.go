@@ -25,6 +25,9 @@ const (
 	tagHanded  = 'o' // seq
 	tagDead    = 'd' // seq
 
+	tagExpired = 'x' // seq: a dead letter that can give way
+	tagRepeat  = 'w' // seq, number: a repeat that waits for that message's outcome
+
 	// What a route remembers.
 	tagMemo  = 'm' // kind, name
 	tagAge   = 'a' // kind, time, name

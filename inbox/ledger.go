@@ -17,11 +17,16 @@ type ledger struct {
 	cursor, end uint64
 	count       [phases]uint64
 
-	done, duplicates, expired, damaged, removed uint64
+	done, duplicates, expired, evicted, damaged, removed uint64
+	// withoutField counts the messages that lacked a field, and missingField
+	// names the one that the last of them lacked.
+	withoutField uint64
+	missingField string
 
-	// Bytes of messages and of memos; eventBytes is a part of the latter.
-	messageBytes, memoBytes, eventBytes uint64
-	spans                               uint64
+	// Bytes of messages, of the repeats that wait for them, and of memos;
+	// eventBytes is a part of the last.
+	messageBytes, repeatBytes, memoBytes, eventBytes uint64
+	spans                                            uint64
 	// latest is the furthest message that was met, and horizon the furthest
 	// that was forgotten.
 	latest, horizon place
@@ -34,6 +39,11 @@ type ledger struct {
 	// watched and alone find a message that kills the process; see crash.go.
 	watched bool
 	alone   uint64
+
+	// inherited is true if memos from up to the running time inheritedAt may have
+	// other names, and behind until catchUp is done; see inherit.go.
+	inherited, behind bool
+	inheritedAt       time.Duration
 }
 
 // place is where and when a stream stored a message.
@@ -44,7 +54,7 @@ type place struct {
 
 func (p place) max(q place) place { return place{max(p.seq, q.seq), max(p.time, q.time)} }
 
-func (l *ledger) bytes() uint64 { return l.messageBytes + l.memoBytes }
+func (l *ledger) bytes() uint64 { return l.messageBytes + l.repeatBytes + l.memoBytes }
 
 // backlog counts the messages that need nothing but time.
 func (l *ledger) backlog() uint64 { return l.count[fresh] + l.count[due] + l.count[untimed] }
@@ -81,6 +91,13 @@ func (l *ledger) encode() []byte {
 	w.Int(l.horizon.time)
 	w.Bool(l.forgetting)
 	w.Bool(l.watched)
+	w.Uint(l.evicted)
+	w.Uint(l.withoutField)
+	w.Text(l.missingField)
+	w.Uint(l.repeatBytes)
+	w.Bool(l.inherited)
+	w.Bool(l.behind)
+	w.Int(int64(l.inheritedAt))
 	return w
 }
 
@@ -92,7 +109,17 @@ func (l *ledger) decode(value []byte) error {
 	l.lastClock = time.Duration(r.Int())
 	l.latest.time, l.horizon.time = r.Int(), r.Int()
 	l.forgetting, l.watched = r.Bool(), r.Bool()
+	if !r.More() {
+		l.inherit()
+		return r.Err()
+	}
+	l.evicted, l.withoutField, l.missingField, l.repeatBytes = r.Uint(), r.Uint(), r.Text(), r.Uint()
+	l.inherited, l.behind, l.inheritedAt = r.Bool(), r.Bool(), time.Duration(r.Int())
 	return r.Err()
+}
+
+func (l *ledger) inherit() {
+	l.inherited, l.behind, l.inheritedAt = l.bytes() > 0, l.stored() > 0, l.lastClock
 }
 
 // nanos and instant store a time that may be the zero one.

@@ -23,9 +23,14 @@ type memo struct {
 	indexed, touched time.Duration
 	// place is the furthest message that it would take for a duplicate.
 	place
-	// n is a version, or the last number of a span.
+	// n is a version, the last number of a span, or the Seq of an event's
+	// message while that is not applied.
 	n       uint64
 	dropped bool
+	// normalised is false for an inherited event ID; see inherit.go.
+	normalised bool
+	// fromZero says that version 0 of a key was applied.
+	fromZero bool
 
 	found, damaged bool
 }
@@ -35,6 +40,9 @@ func decodeMemo(value []byte, damaged bool) memo {
 	m := memo{indexed: time.Duration(r.Int()), found: true}
 	m.touched = m.indexed + time.Duration(r.Int())
 	m.seq, m.time, m.n, m.dropped = r.Uint(), r.Int(), r.Uint(), r.Bool()
+	if r.More() {
+		m.normalised, m.fromZero = r.Bool(), r.Bool()
+	}
 	if damaged || r.Err() != nil {
 		return memo{found: true, damaged: true}
 	}
@@ -75,6 +83,8 @@ func (t *txn) putMemo(name string, m memo) {
 	w.Int(m.time)
 	w.Uint(m.n)
 	w.Bool(m.dropped)
+	w.Bool(m.normalised)
+	w.Bool(m.fromZero)
 	t.put(t.key(tagMemo, name), w)
 }
 
@@ -176,16 +186,6 @@ func (t *txn) tidy(messages int) {
 	}
 }
 
-// seenEvent notes a message's event ID, and reports whether it was known.
-func (t *txn) seenEvent(it *item) bool {
-	name := memoEvent + string(it.source) + scoped(t.scope(it), it.ID)
-	m := t.recall(name)
-	seen := m.found
-	m.place = m.max(it.place())
-	t.remember(name, &m)
-	return seen
-}
-
 // once claims a business key, and reports whether it was free.
 func (t *txn) once(key string) bool {
 	name := memoBusiness + scoped("", key)
@@ -195,13 +195,4 @@ func (t *txn) once(key string) bool {
 	}
 	t.remember(name, &m)
 	return true
-}
-
-// raiseVersion makes version the last one applied for an aggregate, unless a
-// later one was.
-func (t *txn) raiseVersion(aggregate string, version uint64) {
-	if m := t.recall(memoVersion + aggregate); version > m.n {
-		m.n = version
-		t.remember(memoVersion+aggregate, &m)
-	}
 }

@@ -37,10 +37,13 @@ type Message struct {
 	Lease string `json:"lease,omitempty"`
 	// IdempotencyKey comes with a Lease. It is the same at each attempt and
 	// for each copy of the event, and differs between routes and nodes. Pass
-	// it to the service that does the outside work.
+	// it to the service that does the outside work. If several nodes get the
+	// message and the work must happen once among them, pass Sender and ID
+	// instead, which are the same on all, and a CloudEvent's source with them.
 	IdempotencyKey string `json:"idempotency_key,omitempty"`
 
-	once func(key string) error
+	once  func(key string) error
+	found *findings
 }
 
 // Once claims a business key in the handler's transaction. If the route has

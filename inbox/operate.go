@@ -131,71 +131,6 @@ func (it *item) state() State {
 	return Dead
 }
 
-// RetryDead gives a dead letter a fresh set of attempts, ahead of the messages
-// that wait behind it. One that had expired no longer does.
-func (in *Inbox[Tx]) RetryDead(ctx context.Context, route string, seq uint64) error {
-	return in.withDead(ctx, route, seq, (*txn).retry)
-}
-
-func (t *txn) retry(it *item) error {
-	if it.damaged {
-		return fmt.Errorf("%w: message %d of route %s is damaged, and can only be dropped", store.ErrCorrupt, it.Seq, t.Name)
-	}
-	if it.fault != "" && t.kind != unregistered {
-		// The route's functions may have been mended since.
-		id, deadline := it.ID, it.deadline
-		if t.identify(it, 0); it.fault != "" {
-			return fmt.Errorf("%w: message %d of route %s would fail as before: %s", store.ErrInvalid, it.Seq, t.Name, it.fault)
-		}
-		if it.deadline = deadline; it.ID != id && t.seenEvent(it) {
-			t.duplicates++
-			t.remove(it)
-			t.release(it)
-			return nil
-		}
-	}
-	if it.expired && t.versioned(it) {
-		if last := t.recall(memoVersion + t.aggregate(it)); last.found && it.Version <= last.n {
-			return fmt.Errorf("%w: route %s has gone past version %d of its key, so message %d can only be dropped", store.ErrConflict, t.Name, it.Version, it.Seq)
-		}
-	}
-	if it.expired {
-		it.expired, it.deadline = false, 0
-	}
-	it.failures, it.crashes, it.strikes = 0, 0, 0
-	it.boot, it.until = t.boot, 0
-	t.move(it, due)
-	return nil
-}
-
-// DropDead deletes a dead letter, and lets the messages behind it go on. Its ID
-// stays remembered, and under [Strict] its version counts as passed.
-func (in *Inbox[Tx]) DropDead(ctx context.Context, route string, seq uint64) error {
-	return in.withDead(ctx, route, seq, func(t *txn, it *item) error {
-		if t.remove(it); it.holds {
-			t.passOver(it)
-		}
-		return nil
-	})
-}
-
-func (in *Inbox[Tx]) withDead(ctx context.Context, route string, seq uint64, fn func(*txn, *item) error) error {
-	r, err := in.named(route)
-	if err != nil {
-		return err
-	}
-	return in.update(ctx, r, func(t *txn) error {
-		switch it := t.find(seq); {
-		case it == nil:
-			return r.notFound(seq)
-		case it.phase != dead:
-			return fmt.Errorf("%w: message %d of route %s is %s, and not a dead letter", store.ErrConflict, seq, route, it.state())
-		default:
-			return fn(t, it)
-		}
-	})
-}
-
 // StepOver gives up on the versions that a key waits for, as named by a
 // [MissingVersion], and goes on with the lowest that has come. If a missing
 // one comes after all, it is skipped.
@@ -207,13 +142,13 @@ func (in *Inbox[Tx]) StepOver(ctx context.Context, route, sender, key string) er
 	if r.Global {
 		sender = ""
 	}
-	line := scoped(sender, key)
 	return in.update(ctx, r, func(t *txn) error {
+		line := t.aggregate(&item{Message: Message{Sender: sender, Key: key}})
 		e, ok := t.first(t.key(tagWaiting, line))
 		if !ok || !t.has(t.key(tagGap, line)) {
 			return fmt.Errorf("a missing version of key %q from sender %q was %w in route %s", key, sender, store.ErrNotFound, route)
 		}
-		t.raiseVersion(line, fromEnd(e.Key, 1)-1)
+		t.passVersions(line, fromEnd(e.Key, 1)-1)
 		t.advance(line)
 		return nil
 	})

@@ -11,13 +11,9 @@ import (
 	"github.com/edgepost/edgepost/store"
 )
 
-const (
-	// leaseGrace is how long a lease outlasts the handler's timeout, so that
-	// a handler that heeds its context gets to say what went wrong.
-	leaseGrace = time.Second
-	// stageTime is how long a handler can keep a trial, and so all routes, waiting.
-	stageTime = 5 * time.Second
-)
+// leaseGrace is how long a lease outlasts the handler's timeout, so that a
+// handler that heeds its context gets to say what went wrong.
+const leaseGrace = time.Second
 
 // HandleOutside adds a route whose handler does work outside the database,
 // before or during Run. It runs with no transaction, under a lease, for up to
@@ -70,11 +66,13 @@ func (d *dispatcher[Tx]) step(ctx context.Context) (idle time.Duration, err erro
 		return forever, nil
 	}
 	var lent []Message
-	var suspect bool
+	var suspect *item
 	err = d.in.update(ctx, d.r, func(t *txn) error {
 		lent, idle = t.lendNext(free, forever, func(it *item) bool {
-			suspect = t.suspect(it)
-			return !suspect
+			if t.suspect(it) {
+				suspect = it
+			}
+			return suspect == nil
 		})
 		return nil
 	})
@@ -84,15 +82,13 @@ func (d *dispatcher[Tx]) step(ctx context.Context) (idle time.Duration, err erro
 	for _, m := range lent {
 		d.busy <- struct{}{}
 		d.attempts.Go(func() {
-			d.in.stage.RLock()
-			leave := sync.OnceFunc(d.in.stage.RUnlock)
+			leave := d.in.shareStage()
 			defer leave()
-			defer time.AfterFunc(stageTime, leave).Stop()
 			d.attempt(ctx, m, leave)
 		})
 	}
-	if suspect && len(lent) == 0 {
-		return 0, d.in.trial(ctx, d.r, func(seq uint64) error { return d.tryAlone(ctx, seq) })
+	if suspect != nil && len(lent) == 0 {
+		return 0, d.in.trial(ctx, d.r, suspect, func(seq uint64) error { return d.tryAlone(ctx, seq) })
 	}
 	return idle, nil
 }

@@ -87,18 +87,18 @@ func (t *txn) admit(it *item) bool {
 		t.release(it) // The route's settings have changed.
 		it.line = line
 	}
-	var last memo // Where it is lost to damage, this version takes its place.
+	var last memo
 	if t.versioned(it) {
-		last = t.recall(memoVersion + t.aggregate(it))
+		last = t.lastVersion(it)
 	}
-	stale := last.found && it.Version <= last.n
+	stale := last.covers(it.Version)
 	// A strict line goes by version, so a stale one is behind nothing.
 	inLine := !stale || t.Versions != Strict
 	switch left, known := t.timeLeft(it); {
 	case inLine && !it.holds && t.held(it.line):
 		t.wait(it)
 	case stale:
-		t.finish(it, true)
+		t.skipStale(it, last)
 	case t.versioned(it) && t.early(it.Version, last):
 		t.wait(it)
 		t.advance(it.line)
@@ -115,10 +115,6 @@ func (t *txn) admit(it *item) bool {
 	return false
 }
 
-func (r *route) early(version uint64, last memo) bool {
-	return r.Versions == Strict && !last.damaged && version > last.n && version-last.n > 1
-}
-
 // timeLeft returns how long a message has until it expires.
 func (r *route) timeLeft(it *item) (left time.Duration, known bool) {
 	switch {
@@ -132,14 +128,14 @@ func (r *route) timeLeft(it *item) (left time.Duration, known bool) {
 }
 
 // lineOf names the messages that keep order with it, or is empty if none do.
-func (r *route) lineOf(it *item) string {
+func (t *txn) lineOf(it *item) string {
 	switch {
-	case r.Ordered:
+	case t.Ordered:
 		return scoped("", "")
 	case it.Key == "":
 		return ""
 	}
-	return r.aggregate(it)
+	return t.aggregate(it)
 }
 
 // held reports whether a message that was set aside heads the line.

@@ -56,14 +56,21 @@ func (rd *reader) query(b bookmark, found bool) transport.Query {
 }
 
 func (rd *reader) belowFloor(at transport.Position, d transport.Delivery) bool {
+	floor := rd.cfg.Floor
+	return d.Seq <= floor.Seq && rd.inFloorsStream(at) && (floor.Time.IsZero() || !d.Time.After(floor.Time))
+}
+
+// inFloorsStream reports whether a position lies in the very stream that the
+// floor was taken from.
+func (s *shared) inFloorsStream(at transport.Position) bool {
 	const replicaSkew = 2 * time.Second // Each replica has a creation time of its own.
-	switch floor := rd.cfg.Floor; {
-	case d.Seq > floor.Seq || at.Stream != floor.Stream:
+	switch floor := s.cfg.Floor; {
+	case at.Stream != floor.Stream:
 		return false
 	case floor.Time.IsZero():
 		return at.Created.Equal(floor.Created)
 	default:
-		return at.Created.Sub(floor.Created).Abs() < replicaSkew && !d.Time.After(floor.Time)
+		return at.Created.Sub(floor.Created).Abs() < replicaSkew
 	}
 }
 

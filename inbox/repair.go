@@ -37,7 +37,9 @@ func (t *txn) recount() {
 			t.latest, t.lastClock = t.latest.max(m.place), max(t.lastClock, m.touched)
 		}
 	})
+	t.each(t.key(tagRepeat, ""), func(e store.Entry) { t.repeatBytes += messageCost(e.Value) })
 	t.horizon = t.latest
+	t.inherit() // There is no telling which release wrote the records.
 }
 
 var indexTags = map[phase]byte{due: tagDue, untimed: tagUntimed, waiting: tagWaiting, leased: tagLeased, handed: tagHanded, dead: tagDead}
@@ -66,7 +68,7 @@ func (t *txn) sound() bool {
 // number of each message that is set aside, which is a price worth paying once.
 func (t *txn) reindex() {
 	t.damaged++
-	for _, tag := range []byte{tagDue, tagUntimed, tagWaiting, tagLeased, tagHanded, tagDead, tagHold, tagGap} {
+	for _, tag := range []byte{tagDue, tagUntimed, tagWaiting, tagLeased, tagHanded, tagDead, tagExpired, tagHold, tagGap} {
 		for more := true; more; {
 			more = t.deleteSome(tag)
 		}

@@ -1,6 +1,7 @@
 package inbox
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -22,15 +23,38 @@ type RewindOptions struct {
 	Forget bool `json:"forget,omitempty"`
 }
 
-// Rewind makes a route read its stream again. What it remembers is skipped as
-// a duplicate. It never moves a route forward, and needs no link.
+// Rewound says what comes of a rewind.
+type Rewound struct {
+	// FloorSeq is not zero if the point lies at or before [Config.Floor]. The
+	// route then reads only what follows this sequence, whose message was stored
+	// at FloorTime if that is known.
+	FloorSeq  uint64    `json:"floor_seq,omitempty"`
+	FloorTime time.Time `json:"floor_time,omitzero"`
+	// Reapplies is false if the route remembers all that it has read from that
+	// point on, and so will skip it.
+	Reapplies bool `json:"reapplies,omitempty"`
+	// Waits says why the route cannot start reading yet.
+	Waits string `json:"waits,omitempty"`
+}
+
+// Rewind is [Inbox.Reread] for a caller who need not know what comes of it.
 func (in *Inbox[Tx]) Rewind(ctx context.Context, route string, opts RewindOptions) error {
+	_, err := in.Reread(ctx, route, opts)
+	return err
+}
+
+// Reread makes a route read its stream again, as far as the stream still holds
+// it and [Config.Floor] allows. What it remembers is skipped as a duplicate. It
+// never moves a route forward, and needs no link.
+func (in *Inbox[Tx]) Reread(ctx context.Context, route string, opts RewindOptions) (Rewound, error) {
 	r, err := in.named(route)
 	if err != nil {
-		return err
+		return Rewound{}, err
 	}
+	var result Rewound
 	var written bool
 	err = in.update(ctx, r, func(t *txn) error {
+		result = t.foresee(opts)
 		err := t.rewind(opts)
 		written = err == nil
 		return err
@@ -43,7 +67,7 @@ func (in *Inbox[Tx]) Rewind(ctx context.Context, route string, opts RewindOption
 		}
 	}
 	if err != nil {
-		return fmt.Errorf("rewind route %s: %w", route, err)
+		return Rewound{}, fmt.Errorf("rewind route %s: %w", route, err)
 	}
 	for forgetting := opts.Forget; forgetting && err == nil; {
 		err = in.update(ctx, r, func(t *txn) error {
@@ -53,9 +77,28 @@ func (in *Inbox[Tx]) Rewind(ctx context.Context, route string, opts RewindOption
 		})
 	}
 	if err != nil {
-		return fmt.Errorf("route %s is rewound, and will finish forgetting before it reads: %w", route, err)
+		return result, fmt.Errorf("route %s is rewound, and will finish forgetting before it reads: %w", route, err)
 	}
-	return nil
+	result.Waits = in.absentLink(r)
+	if idle := in.notWorking(r); idle != "" {
+		result.Waits = idle
+	}
+	return result, nil
+}
+
+// foresee works out what a rewind will do, from the positions before it.
+func (t *txn) foresee(opts RewindOptions) Rewound {
+	floor := t.cfg.Floor
+	result := Rewound{Reapplies: opts.Forget || !t.remembers(opts)}
+	for _, prefix := range t.cfg.Prefixes {
+		b, _ := t.bookmark(prefix)
+		// The floor does not hold in a stream that was re-created.
+		holds := floor.Seq > 0 && (b.Stream == "" || t.inFloorsStream(b.Position))
+		if holds && opts.reaches(floor.Seq, cmp.Or(floor.Time, floor.Created)) {
+			result.FloorSeq, result.FloorTime = floor.Seq, floor.Time
+		}
+	}
+	return result
 }
 
 func (t *txn) rewind(opts RewindOptions) error {
@@ -121,5 +164,5 @@ func (t *txn) forgetSome() {
 		}
 	}
 	t.forgetting, t.horizon, t.latest = false, place{}, place{}
-	t.memoBytes, t.eventBytes, t.spans = 0, 0, 0
+	t.memoBytes, t.eventBytes, t.spans, t.inherited = 0, 0, 0, false
 }

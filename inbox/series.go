@@ -10,8 +10,15 @@ import (
 	"github.com/edgepost/edgepost/internal/record"
 )
 
-// defaultMaxSpans caps a route's spans at about 15 MB.
-const defaultMaxSpans = 100_000
+const (
+	// defaultMaxSpans caps a route's spans at about 15 MB.
+	defaultMaxSpans = 100_000
+	// maxDroppedRuns is the most runs that an outbox puts into one header. Each
+	// costs a span, so a longer header would get past the quota.
+	maxDroppedRuns = 17
+	// maxTallyName keeps a sender's name within what a key can hold.
+	maxTallyName = 1024
+)
 
 // span is a run of a series' numbers, from first through n, that were all
 // seen or all dropped on purpose. Spans do not overlap.
@@ -51,22 +58,32 @@ func (nb *numbering) of(sender string, id ids.Series) *series {
 	if s != nil {
 		return s
 	}
-	tally := nb.tallies[sender]
+	name := sender[:min(len(sender), maxTallyName)]
+	tally := nb.tallies[name]
 	if tally == nil {
-		value, _, _ := nb.t.get(nb.t.key(tagTally, sender))
+		value, _, _ := nb.t.get(nb.t.key(tagTally, name))
 		tally = new(decodeTally(value))
-		nb.tallies[sender] = tally
+		nb.tallies[name] = tally
 	}
-	s = &series{t: nb.t, prefix: memoSpan + scoped(sender, string(id[:])), tally: tally}
-	s.top = s.floor(math.MaxUint64)
+	s = nb.t.series(scoped(sender, string(id[:])), tally)
 	nb.series[seriesOf{sender, id}] = s
+	return s
+}
+
+func (t *txn) series(name string, tally *SenderStatus) *series {
+	s := &series{t: t, prefix: memoSpan + name, tally: tally}
+	s.top = s.floor(math.MaxUint64)
 	return s
 }
 
 // see notes a message's ID and its header of dropped numbers, and reports
 // whether the ID was seen before.
 func (nb *numbering) see(sender string, id ids.ID, dropped string, at place) bool {
+	var runs int
 	for run := range strings.SplitSeq(dropped, ",") {
+		if runs++; runs > maxDroppedRuns {
+			break
+		}
 		last, ok := ids.ID{Series: id.Series, N: id.N - 1}, true
 		if name, count, earlier := strings.Cut(run, ":"); earlier {
 			last, ok = ids.Parse(strings.TrimSpace(name))
@@ -128,6 +145,13 @@ func (s *series) flush() {
 		s.t.remember(s.name(s.top.first), &s.top.memo)
 		s.dirty = false
 	}
+}
+
+// has reports whether n was seen.
+func (s *series) has(n uint64) bool {
+	s.flush()
+	sp := s.floor(n)
+	return n <= sp.n && !sp.dropped
 }
 
 func (s *series) see(n uint64, at place) (seen bool) {

@@ -61,6 +61,7 @@ func (t *txn) fail(it *item, cause error) {
 // finish makes a message done.
 func (t *txn) finish(it *item, skipped bool) {
 	t.remove(it)
+	t.noteApplied(it)
 	if t.versioned(it) {
 		t.raiseVersion(t.aggregate(it), it.Version)
 	}
@@ -90,7 +91,7 @@ func (t *txn) expire(it *item) {
 	t.report(it, Settlement{Outcome: Expired, Err: errExpired})
 }
 
-// setAside makes a dead letter of a wreck. There is no message to report.
+// setAside makes a dead letter of a wreck. Only receipts can tell of it.
 func (t *txn) setAside(it *item) {
 	t.damaged++
 	if it.stray {
@@ -100,11 +101,12 @@ func (t *txn) setAside(it *item) {
 	t.letGo(it)
 	t.lay(it, errDamaged)
 	t.advance(it.line)
+	t.giveReceipts(it, Dead, errDamaged)
 }
 
 func (t *txn) lay(it *item, cause error) {
 	it.note(cause)
-	it.token = 0
+	it.token, it.boot, it.since = 0, t.boot, t.clock.Now()
 	t.move(it, dead)
 	t.buried = append(t.buried, it)
 }
@@ -112,30 +114,9 @@ func (t *txn) lay(it *item, cause error) {
 // passOver lets a line go on past a message that will not be applied.
 func (t *txn) passOver(it *item) {
 	if t.Versions == Strict && t.versioned(it) {
-		t.raiseVersion(t.aggregate(it), it.Version)
+		t.passVersions(t.aggregate(it), it.Version)
 	}
 	t.release(it)
-}
-
-// settleError is a failure of the OnSettle function.
-type settleError struct{ error }
-
-func (e settleError) Unwrap() error { return e.error }
-
-func (t *txn) report(it *item, s Settlement) {
-	if t.settled == nil || t.err != nil || it.damaged {
-		return
-	}
-	s.Route, s.Message = t.Route, it.message()
-	if s.Outcome != Done {
-		s.Message.Attempt = int(it.tries)
-	}
-	t.check(t.callOut(func() error {
-		if err := protect(func() error { return t.settled(s) }); err != nil {
-			return settleError{fmt.Errorf("report that message %s is %s: %w", it.ID, s.Outcome, err)}
-		}
-		return nil
-	}))
 }
 
 func (it *item) note(err error) {

@@ -43,6 +43,14 @@ type RouteStatus struct {
 	Expired    uint64 `json:"expired"`
 	Damaged    uint64 `json:"damaged"`
 	Removed    uint64 `json:"removed"`
+	// Evicted counts the expired dead letters that were deleted to make room
+	// under the quota.
+	Evicted uint64 `json:"evicted"`
+	// WithoutField counts the messages that lacked a header or field which the
+	// route reads an ID, key or version from, so that its guard passed them.
+	// MissingField says what the last of them lacked, and names any near match.
+	WithoutField uint64 `json:"without_field"`
+	MissingField string `json:"missing_field,omitempty"`
 
 	// Bytes is the route's part of the quota, and MemoryBytes is the part of
 	// that which holds IDs, versions and business keys.
@@ -96,9 +104,6 @@ type SenderStatus struct {
 // Status describes every route, also those that are stored and not registered.
 func (in *Inbox[Tx]) Status(ctx context.Context) (Status, error) {
 	s := Status{Quota: in.cfg.Quota, Routes: map[string]RouteStatus{}}
-	in.mu.Lock()
-	running := in.run != nil
-	in.mu.Unlock()
 	err := in.view(ctx, func(data store.Data) error {
 		for _, r := range in.all() {
 			t := r.begin(data)
@@ -106,7 +111,7 @@ func (in *Inbox[Tx]) Status(ctx context.Context) (Status, error) {
 			if t.err != nil {
 				return t.err
 			}
-			rs.Stalled = strings.Join(append(in.hindrances(r, running), t.hindrances(rs)...), "; ")
+			rs.Stalled = strings.Join(append(in.hindrances(r), t.hindrances(rs)...), "; ")
 			s.Routes[r.Name] = rs
 			s.Bytes += rs.Bytes
 		}
@@ -124,6 +129,7 @@ func (t *txn) status() RouteStatus {
 		Pending: t.backlog() + t.count[waiting], Waiting: t.count[waiting],
 		Processing: t.count[leased] + t.count[handed], Dead: t.count[dead],
 		Done: t.done, Duplicates: t.duplicates, Expired: t.expired, Damaged: t.damaged, Removed: t.removed,
+		Evicted: t.evicted, WithoutField: t.withoutField, MissingField: t.missingField,
 		Bytes: int64(t.bytes()), MemoryBytes: int64(t.memoBytes),
 		RemembersAfter: instant(t.horizon.time), RemembersAfterSeq: t.horizon.seq,
 	}
@@ -138,7 +144,7 @@ func (t *txn) status() RouteStatus {
 		if e, ok := t.first(t.key(tagWaiting, line)); ok {
 			it := t.at(waiting, e)
 			s.MissingVersions = append(s.MissingVersions, MissingVersion{
-				Sender: t.scope(it), Key: it.Key, Version: t.recall(memoVersion+line).n + 1, Next: fromEnd(e.Key, 1),
+				Sender: t.scope(it), Key: t.keyOf(it), Version: t.recall(memoVersion+line).n + 1, Next: fromEnd(e.Key, 1),
 			})
 		}
 	}
@@ -154,28 +160,62 @@ func (t *txn) status() RouteStatus {
 }
 
 // hindrances lists what stops a route from outside.
-func (in *Inbox[Tx]) hindrances(r *route, running bool) []string {
-	switch {
-	case r.kind == unregistered:
-		return []string{"the route is in the store, but not registered"}
-	case !running:
-		return []string{"the inbox is not running"}
+func (in *Inbox[Tx]) hindrances(r *route) []string {
+	if idle := in.notWorking(r); idle != "" {
+		return []string{idle}
 	}
 	r.paused() // Clears a pause that is over.
-	causes := r.stalled()
+	causes := append(r.stalled(), r.heldBackBy()...)
+	if absent := in.absentLink(r); absent != "" {
+		causes = append(causes, absent)
+	}
+	return causes
+}
+
+// notWorking says why a route has no worker, or is empty if it has one.
+func (in *Inbox[Tx]) notWorking(r *route) string {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	switch {
+	case r.kind == unregistered:
+		return "the route is in the store, but not registered"
+	case in.run == nil:
+		return "the inbox is not running"
+	}
+	return ""
+}
+
+// absentLink is empty if a route has the link, or needs none.
+func (in *Inbox[Tx]) absentLink(r *route) string {
 	if r.Local {
-		return causes
+		return ""
 	}
 	if in.link == nil {
-		return append(causes, "there is no link")
+		return "there is no link"
 	}
 	switch state := in.link.State(); {
 	case state.Up:
-		return causes
+		return ""
 	case state.Err != nil:
-		return append(causes, "the link is down: "+state.Err.Error())
+		return "the link is down: " + state.Err.Error()
 	}
-	return append(causes, "the link is down")
+	return "the link is down"
+}
+
+// heldBackBy lists what other routes do that this one waits for.
+func (r *route) heldBackBy() (causes []string) {
+	for _, other := range r.all() {
+		if other == r {
+			continue
+		}
+		if other.holdsStage.Load() && r.kind != pulled {
+			causes = append(causes, fmt.Sprintf("handlers are held back while route %s tries a message alone, since the process keeps dying while it is handled", other.Name))
+		}
+		if _, late := other.overruns(); len(late) > 0 && other.kind != outside {
+			causes = append(causes, fmt.Sprintf("the handler of route %s is past its timeout, and keeps a transaction open", other.Name))
+		}
+	}
+	return causes
 }
 
 // hindrances lists what a route's own messages wait for.
@@ -183,12 +223,15 @@ func (t *txn) hindrances(s RouteStatus) (causes []string) {
 	if len(s.Overrunning) > 0 {
 		causes = append(causes, fmt.Sprintf("the handler of message %d is past its timeout of %v", s.Overrunning[0].Seq, t.Timeout))
 	}
+	if t.kind == handedOver && t.backlog() > 0 && t.count[handed] >= uint64(t.Concurrency) {
+		causes = append(causes, fmt.Sprintf("the limit of %d messages are handed over and not settled: settle them, or raise the route's concurrency", t.Concurrency))
+	}
 	if _, told := t.broker.now(); !told && t.count[untimed] > 0 {
 		causes = append(causes, "messages that can expire wait for the broker to tell the time")
 	}
 	if len(s.MissingVersions) > 0 {
 		m := s.MissingVersions[0]
-		causes = append(causes, fmt.Sprintf("key %q waits for version %d", m.Key, m.Version))
+		causes = append(causes, fmt.Sprintf("key %.200q waits for version %d", m.Key, m.Version))
 	} else if s.Waiting > 0 && s.Waiting == s.Pending && s.Processing == 0 {
 		causes = append(causes, "all pending messages wait behind dead letters: retry or drop those")
 	}

@@ -3,6 +3,7 @@ package inbox
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/edgepost/edgepost/internal/intx"
 	"github.com/edgepost/edgepost/store"
@@ -15,9 +16,7 @@ func (in *Inbox[Tx]) within(ctx context.Context, tx Tx, r *route, fn func(*txn) 
 		return err
 	}
 	t := r.begin(data)
-	if settled := in.onSettle.Load(); settled != nil {
-		t.settled = func(s Settlement) error { return (*settled)(intx.Mark(ctx), tx, s) }
-	}
+	t.onSettle, t.onReceipt = in.onSettle.bind(ctx, tx), in.onReceipt.bind(ctx, tx)
 	if t.err == nil {
 		err = fn(t)
 	}
@@ -54,9 +53,12 @@ func (in *Inbox[Tx]) write(ctx context.Context, commit func(context.Context, fun
 		}
 		return err
 	})
+	if last != nil && last.told > 0 {
+		last.paceHooks(err)
+	}
 	if err == nil {
 		for _, it := range last.buried {
-			r.cfg.Logger.Warn("a message became a dead letter", "route", r.Name, "seq", it.Seq, "id", it.ID, "error", it.errors[len(it.errors)-1])
+			r.cfg.Logger.Warn("a message became a dead letter", "route", r.Name, "seq", it.Seq, "id", fmt.Sprintf("%.200s", it.ID), "error", it.errors[len(it.errors)-1])
 		}
 	}
 	if errors.Is(err, errNoChange) {

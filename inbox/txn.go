@@ -23,9 +23,14 @@ type txn struct {
 	log   store.Log
 	err   error
 
-	// settled tells the inbox's OnSettle function, and is nil without one.
-	settled func(Settlement) error
-	wrote   bool
+	// These call the inbox's hooks, and are nil without any.
+	onSettle  func(Settlement) error
+	onReceipt func(Receipt) error
+	// told counts the calls of hooks.
+	told  int64
+	wrote bool
+	// yielded is true while the code that callOut runs may change the route.
+	yielded bool
 	// stirred is true once there may be more for the route's worker to do.
 	stirred bool
 	// buried lists the new dead letters, to be logged after the commit.
@@ -69,24 +74,27 @@ func (t *txn) save() error {
 	if t.stirred {
 		t.data.Notify(t.work)
 	}
-	if t.backlog() < t.saved.backlog() || t.bytes() < t.saved.bytes() {
+	if t.backlog() < t.saved.backlog() || t.bytes() < t.saved.bytes() || t.expired > t.saved.expired {
 		t.data.Notify(t.freed)
 	}
 	t.saved = t.ledger
 	return t.err
 }
 
-// callOut runs code that is not the inbox's. That code may enqueue a message
-// for this very route, if the route is local, and so change the ledger.
+// callOut runs code that is not the inbox's. That code may change this very
+// route in the same transaction, by enqueuing for it if it is local, or by
+// settling one of its leases. The ledger then has to pass through the store.
 func (t *txn) callOut(fn func() error) error {
-	if t.Local {
+	if t.yielded = t.Local || t.count[leased]+t.count[handed] > 0; t.yielded {
 		t.check(t.save())
 	}
 	if t.err != nil {
 		return t.err
 	}
+	t.callsOut.Add(1)
+	defer t.callsOut.Add(-1)
 	err := fn()
-	if t.Local && err == nil {
+	if t.yielded && err == nil {
 		t.load()
 	}
 	return err
@@ -94,7 +102,7 @@ func (t *txn) callOut(fn func() error) error {
 
 // callBack is the way back in from callOut.
 func (t *txn) callBack(fn func()) error {
-	if !t.Local {
+	if !t.yielded {
 		fn()
 		return t.err
 	}

@@ -64,7 +64,7 @@ func (r *Rig[Tx]) unsettled(ctx context.Context) (string, error) {
 				due++
 			}
 		}
-		over := route.Done + route.Duplicates + route.Dead + route.Waiting
+		over := route.Done + route.Duplicates + route.Dead + route.Evicted + route.Waiting
 		if over < due || route.Pending > route.Waiting || route.Processing > 0 {
 			return fmt.Sprintf("route %s has finished with %d of the stream's %d messages: %+v", name, over, due, route), nil
 		}
