@@ -17,6 +17,8 @@ var (
 	ErrConflict = errors.New("conflict")
 	// ErrLocked means that another node owns the store.
 	ErrLocked = errors.New("locked")
+	// ErrBusy means that a write gave up waiting for another program's lock.
+	ErrBusy = errors.New("busy")
 	// ErrCorrupt means that a file or a record is damaged, or is not a store.
 	ErrCorrupt = errors.New("corrupt")
 	// ErrClosed means that the database was closed, or must be opened again.

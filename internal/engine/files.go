@@ -1,8 +1,10 @@
 package engine
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -68,6 +70,18 @@ func Create(path string, fill func(tmp string) error) error {
 	}
 	_ = os.Remove(tmp) // before the sync, so that a power cut leaves no second name
 	return syncDir(path)
+}
+
+// CreateWith is [Create] for content that is written from start to end.
+func CreateWith(path string, write func(io.Writer) error) error {
+	return Create(path, func(tmp string) error {
+		file, err := os.OpenFile(tmp, os.O_WRONLY, 0)
+		if err != nil {
+			return err
+		}
+		err = write(file)
+		return cmp.Or(err, file.Close())
+	})
 }
 
 // syncFile flushes a file. SQLite must not have it open in this process, which

@@ -85,7 +85,7 @@ func Repair(path string, log *slog.Logger, salvage func(dst string) (store.Repor
 	if err != nil {
 		return fmt.Errorf("%w: the file is damaged, and salvaging it failed: %w", store.ErrCorrupt, err)
 	}
-	kept := keptName(path)
+	kept := FreeName(path, "damaged")
 	log.Error("the store was damaged; going on with what could be salvaged",
 		"path", path, "kept", kept, "records", report.Records, "keys", report.Keys, "findings", len(report.Damage)+report.More)
 	for _, d := range report.Damage {
@@ -111,18 +111,10 @@ func FinishRepair(path string, log *slog.Logger) error {
 	return swap(path)
 }
 
-func keptName(path string) string {
-	for n := 1; ; n++ {
-		if kept := fmt.Sprintf("%s.damaged-%d", path, n); !exists(kept) {
-			return kept
-		}
-	}
-}
-
 // swap can be run again from any point. SQLite's WAL goes first, since it must
 // never be found beside the new file.
 func swap(path string) error {
-	kept := keptName(path)
+	kept := FreeName(path, "damaged")
 	for _, suffix := range []string{"-wal", "-shm", "-journal", ""} {
 		if err := os.Rename(path+suffix, kept+suffix); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err

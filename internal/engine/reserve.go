@@ -99,6 +99,12 @@ func (r *Reserve) Spare(use Use) int64 {
 	return free + r.held() - use.floor(r.size)
 }
 
+// DiskFull reports whether the disk has next to no room beside the reserve. It
+// may be called without the write turn.
+func (r *Reserve) DiskFull() bool {
+	return r.file != nil && r.Spare(Use{appends: true}) < minReserve
+}
+
 // Size returns the size of the reserve when it is whole.
 func (r *Reserve) Size() int64 { return r.size }
 

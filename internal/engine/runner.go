@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"github.com/edgepost/edgepost/internal/intx"
 	"github.com/edgepost/edgepost/store"
@@ -32,6 +33,8 @@ type Runner[Tx any] struct {
 	turn     chan struct{} // holds a token while a write is under way
 	calls    chan *call[Tx]
 	diskFull chan struct{}
+	times    writeTimes
+	failure  atomic.Pointer[error] // why the database must be opened again
 
 	life   context.Context // ends at Close
 	cancel context.CancelFunc
@@ -42,8 +45,16 @@ type Runner[Tx any] struct {
 // NewRunner starts a runner, which must be closed.
 func NewRunner[Tx any](transact Transact[Tx]) *Runner[Tx] {
 	r := &Runner[Tx]{turn: make(chan struct{}, 1), calls: make(chan *call[Tx]), diskFull: make(chan struct{}, 1)}
-	r.transact = func(ctx context.Context, body func(Step[Tx]) error) (bool, error) {
-		unsure, err := transact(ctx, body)
+	r.transact = func(ctx context.Context, body func(Step[Tx]) error) (unsure bool, err error) {
+		if err := r.Failed(); err != nil {
+			return false, err
+		}
+		r.times.wait()
+		defer func() { r.times.end(err) }()
+		unsure, err = transact(ctx, func(step Step[Tx]) error {
+			r.times.begin()
+			return body(step)
+		})
 		if errors.Is(err, ErrDiskFull) {
 			signal(r.diskFull)
 		}
@@ -107,6 +118,16 @@ func (r *Runner[Tx]) Update(ctx context.Context, fn func(Tx) error) error {
 	defer r.endTurn()
 	_, err := r.transact(ctx, func(step Step[Tx]) error { return step(fn) })
 	return err
+}
+
+// Between runs fn between two write transactions, unless Close comes first.
+func (r *Runner[Tx]) Between(fn func()) {
+	select {
+	case r.turn <- struct{}{}:
+		defer r.endTurn()
+		fn()
+	case <-r.life.Done():
+	}
 }
 
 func (r *Runner[Tx]) endTurn() { <-r.turn }

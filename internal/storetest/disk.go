@@ -77,7 +77,9 @@ func (s suite[Tx]) hostileDisk(t *testing.T) {
 		for range 12 {
 			f.write(add(400))
 		}
+		equal(t, "the disk is full", f.Health().DiskFull, false)
 		filler := disktest.Fill(t, dir)
+		equal(t, "the disk is full", f.Health().DiskFull, true)
 		records := 12*400 + 100*untilFull(t, func(int) error { return f.try(add(100)) })
 		wantErr(t, f.Backup(t.Context(), filepath.Join(dir, "backup")), store.ErrFull)
 		must(t, f.Close())
@@ -90,6 +92,7 @@ func (s suite[Tx]) hostileDisk(t *testing.T) {
 		untilFull(t, func(int) error { return f.try(add(400)) })
 		must(t, os.Remove(filler))
 		f.write(add(400))
+		equal(t, "the disk is full", f.Health().DiskFull, false)
 		must(t, second(f.Check(t.Context())))
 	})
 }

@@ -19,6 +19,7 @@ type DB[Tx any] interface {
 	store.DB[Tx]
 	Backup(ctx context.Context, path string) error
 	Check(ctx context.Context) (store.Report, error)
+	Health() store.Health
 	Close() error
 }
 
@@ -52,33 +53,38 @@ type suite[Tx any] struct{ Engine[Tx] }
 func Run[Tx any](t *testing.T, e Engine[Tx]) {
 	s := suite[Tx]{e}
 	for name, test := range map[string]func(*testing.T){
-		"data behaves like sorted maps":                    s.matchesModel,
-		"arguments beyond the limits are refused":          s.limits,
-		"a log emptied in the transaction is empty":        s.emptiedLog,
-		"a scan allows reads and refuses writes":           s.duringScan,
-		"a failed update leaves no trace":                  s.failedUpdate,
-		"a view is a read-only snapshot":                   s.view,
-		"a write inside a write is refused":                s.nestedWrite,
-		"waiting for the write lock heeds the context":     s.lockWait,
-		"a cancelled context does not undo a function":     s.cancelInside,
-		"listeners hear of a commit after it":              s.notify,
-		"the application's own transaction is atomic":      s.ownTransaction,
-		"a foreign or ended transaction is refused":        s.wrongTransaction,
-		"a role has one holder":                            s.roles,
-		"a closed store refuses every call":                s.closed,
-		"callers in a batch do not harm each other":        s.batchIsolation,
-		"a backup is a whole snapshot":                     s.backup,
-		"compacting shrinks the file and keeps the data":   s.compact,
-		"a damaged record is flagged and the rest flow":    s.damagedRecord,
-		"a file that is no store is refused untouched":     s.foreignFile,
-		"a newer format is refused untouched":              s.newerFormat,
-		"damage never panics or passes for data":           s.seededDamage,
-		"salvage loses only what was on the damaged page":  s.lostPage,
-		"an unattended node salvages by itself":            s.selfSalvage,
-		"a salvage cut short by a crash is finished":       s.interruptedSalvage,
-		"a full disk refuses appends and still drains":     s.fullDisk,
-		"a disk that another program fills still drains":   s.hostileDisk,
-		"files level off through rounds of fill and drain": s.levelsOff,
+		"data behaves like sorted maps":                      s.matchesModel,
+		"arguments beyond the limits are refused":            s.limits,
+		"a log emptied in the transaction is empty":          s.emptiedLog,
+		"a scan allows reads and refuses writes":             s.duringScan,
+		"a failed update leaves no trace":                    s.failedUpdate,
+		"a view is a read-only snapshot":                     s.view,
+		"a write inside a write is refused":                  s.nestedWrite,
+		"waiting for the write lock heeds the context":       s.lockWait,
+		"a cancelled context does not undo a function":       s.cancelInside,
+		"listeners hear of a commit after it":                s.notify,
+		"the application's own transaction is atomic":        s.ownTransaction,
+		"a foreign or ended transaction is refused":          s.wrongTransaction,
+		"a role has one holder":                              s.roles,
+		"a closed store refuses every call":                  s.closed,
+		"callers in a batch do not harm each other":          s.batchIsolation,
+		"a backup is a whole snapshot":                       s.backup,
+		"compacting shrinks the file and keeps the data":     s.compact,
+		"a damaged record is flagged and the rest flow":      s.damagedRecord,
+		"a file that is no store is refused untouched":       s.foreignFile,
+		"a newer format is refused untouched":                s.newerFormat,
+		"damage never panics or passes for data":             s.seededDamage,
+		"salvage loses only what was on the damaged page":    s.lostPage,
+		"an unattended node salvages by itself":              s.selfSalvage,
+		"a salvage cut short by a crash is finished":         s.interruptedSalvage,
+		"a full disk refuses appends and still drains":       s.fullDisk,
+		"a disk that another program fills still drains":     s.hostileDisk,
+		"a store that lost its file refuses, and is saved":   s.lostFile,
+		"a store that was overwritten harms no backup":       s.overwritten,
+		"a backup opens whole beside a killed store's files": s.restoredAfterKill,
+		"health tells another's lock from a write of ours":   s.healthOfLocks,
+		"health tells of a long reader until it ends":        s.healthOfReaders,
+		"files level off through rounds of fill and drain":   s.levelsOff,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

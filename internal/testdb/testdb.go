@@ -56,6 +56,7 @@ func Each(t *testing.T, test func(t *testing.T, engine string)) {
 type DB interface {
 	store.DB[store.Data]
 	io.Closer
+	Health() store.Health
 	// Commits counts the transactions that were committed.
 	Commits() int64
 }
@@ -64,6 +65,7 @@ type erased[Tx any] struct {
 	db interface {
 		store.DB[Tx]
 		io.Closer
+		Health() store.Health
 	}
 	committed atomic.Int64
 }
@@ -100,5 +102,6 @@ func (e *erased[Tx]) View(ctx context.Context, fn func(store.Data) error) error 
 func (e *erased[Tx]) Data(d store.Data) (store.Data, error) { return d, nil }
 func (e *erased[Tx]) Lock(role string) (func(), error)      { return e.db.Lock(role) }
 func (e *erased[Tx]) DiskFull() <-chan struct{}             { return e.db.DiskFull() }
+func (e *erased[Tx]) Health() store.Health                  { return e.db.Health() }
 func (e *erased[Tx]) Close() error                          { return e.db.Close() }
 func (e *erased[Tx]) Commits() int64                        { return e.committed.Load() }

@@ -33,7 +33,8 @@ type Options struct {
 	// under another name and goes on with what [Salvage] can read of it.
 	AutoSalvage bool
 
-	// Logger is told what a salvage lost. The default is [slog.Default].
+	// Logger is told what a salvage lost, and where a store that was replaced
+	// while open has been saved. The default is [slog.Default].
 	Logger *slog.Logger
 
 	// NoSync is unsafe: commits do not wait for the disk, so a power cut can
@@ -48,6 +49,7 @@ type DB struct {
 	runner  *engine.Runner[*bbolt.Tx]
 	roles   engine.Roles
 	reserve *engine.Reserve
+	log     *slog.Logger
 	close   func() error
 
 	path     string
@@ -56,9 +58,11 @@ type DB struct {
 
 	writing  atomic.Pointer[write] // our latest write transaction
 	unsynced atomic.Int64          // see awaitDisk
-	failure  atomic.Pointer[error] // why the database must be opened again
 	shared   atomic.Bool           // the application has the handle
 	stuck    atomic.Bool           // bbolt panicked with its locks held
+
+	identity      identity
+	pendingBefore atomic.Int64 // bytes that readers kept before the latest commit
 }
 
 var _ store.DB[*bbolt.Tx] = (*DB)(nil)
@@ -75,8 +79,8 @@ func Open(path string, opts Options) (*DB, error) {
 	return db, nil
 }
 
-func open(path string, opts Options) (*DB, error) {
-	path, err := engine.Resolve(path)
+func open(name string, opts Options) (*DB, error) {
+	path, err := engine.Resolve(name)
 	if err != nil {
 		return nil, err
 	}
@@ -103,7 +107,7 @@ func open(path string, opts Options) (*DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	return adopt(handle, file)
+	return adopt(&DB{bolt: handle, file: file, log: log}, name)
 }
 
 // openBolt locks and opens a file. To be opened for writing, it must be sound.
@@ -182,30 +186,35 @@ func Wrap(handle *bbolt.DB) (*DB, error) {
 	if problem != "" {
 		return nil, fmt.Errorf("wrap bbolt database: %w: %s", store.ErrInvalid, problem)
 	}
-	db, err := adopt(handle, nil)
+	db, err := adopt(&DB{bolt: handle, log: slog.Default()}, handle.Path())
 	if err != nil {
 		return nil, fmt.Errorf("wrap %s: %w", handle.Path(), err)
 	}
 	return db, nil
 }
 
-func adopt(handle *bbolt.DB, file *os.File) (*DB, error) {
-	db := &DB{bolt: handle, path: handle.Path(), file: file, reserve: &engine.Reserve{}}
-	db.shared.Store(file == nil)
+// adopt makes a store of db, whose file the user knows by name.
+func adopt(db *DB, name string) (*DB, error) {
+	db.path, db.reserve = db.bolt.Path(), &engine.Reserve{}
+	db.shared.Store(db.file == nil)
 	db.runner = engine.NewRunner(db.transact)
 	db.close = sync.OnceValue(db.shutDown)
-	if err := db.prepare(); err != nil {
-		db.fail(err) // so that closing writes nothing
+	if err := db.prepare(name); err != nil {
+		_ = db.runner.Fail(err) // so that closing writes nothing
 		_ = db.Close()
 		return nil, err
 	}
 	return db, nil
 }
 
-func (db *DB) prepare() error {
+func (db *DB) prepare(name string) (err error) {
+	if db.identity.pin, err = engine.NewPin(name); err != nil {
+		return err
+	}
 	var fresh bool
-	err := db.View(context.Background(), func(tx *bbolt.Tx) (err error) {
+	err = db.View(context.Background(), func(tx *bbolt.Tx) (err error) {
 		db.pageSize, db.counted = db.bolt.Info().PageSize, db.bolt.Stats().TxN > 0
+		db.identity.noteCommit(tx.ID())
 		fresh, err = checkFormat(tx)
 		return err
 	})
@@ -272,6 +281,7 @@ func (db *DB) shutDown() error {
 	db.runner.Close()
 	db.roles.Close()
 	defer db.reserve.Close()
+	db.rescue()
 	switch {
 	case db.file == nil:
 		return nil

@@ -2,6 +2,7 @@ package bolt
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"log/slog"
 	"os"
@@ -248,4 +249,17 @@ func TestCopiesKeepNestedBucketsAndSequences(t *testing.T) {
 		}
 		return nil
 	}), nil)
+}
+
+func TestAnOlderCopyOfTheSameSizeIsNoticedByItsTransactionID(t *testing.T) {
+	t.Parallel()
+	for _, call := range []func(*DB, context.Context, func(*bbolt.Tx) error) error{(*DB).Update, (*DB).View} {
+		db := openAt(t, tempPath(t))
+		older := must(os.ReadFile(db.path))
+		check(t, db.Update(t.Context(), nothing), nil)
+		file := must(os.OpenFile(db.path, os.O_WRONLY, 0))
+		must(file.Write(older))
+		check(t, file.Close(), nil)
+		check(t, call(db, t.Context(), nothing), store.ErrClosed)
+	}
 }

@@ -20,16 +20,11 @@ import (
 // store stays in use. The file appears complete and on disk, or not at all.
 // If path exists, Backup fails with [store.ErrConflict].
 func (db *DB) Backup(ctx context.Context, path string) error {
-	err := engine.Create(path, func(tmp string) error {
-		file, err := os.OpenFile(tmp, os.O_WRONLY, 0)
-		if err != nil {
-			return err
-		}
-		err = db.View(ctx, func(tx *bbolt.Tx) error {
+	err := engine.CreateWith(path, func(file io.Writer) error {
+		return db.View(ctx, func(tx *bbolt.Tx) error {
 			_, err := tx.WriteTo(interruptible{ctx, file})
 			return cmp.Or(ctx.Err(), err)
 		})
-		return cmp.Or(err, file.Close())
 	})
 	if err != nil {
 		return fmt.Errorf("back up to %s: %w", path, err)

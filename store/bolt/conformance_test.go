@@ -10,12 +10,16 @@ import (
 	"github.com/edgepost/edgepost/store/bolt"
 )
 
+func open(path string, opts storetest.Options) (storetest.DB[*bbolt.Tx], error) {
+	return bolt.Open(path, bolt.Options(opts))
+}
+
+func BenchmarkCommit(b *testing.B) { storetest.BenchmarkCommit(b, open) }
+
 func TestEngineConforms(t *testing.T) {
 	t.Parallel()
 	storetest.Run(t, storetest.Engine[*bbolt.Tx]{
-		Open: func(path string, opts storetest.Options) (storetest.DB[*bbolt.Tx], error) {
-			return bolt.Open(path, bolt.Options(opts))
-		},
+		Open:    open,
 		Check:   bolt.Check,
 		Compact: bolt.Compact,
 		Salvage: bolt.Salvage,

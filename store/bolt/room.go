@@ -23,6 +23,7 @@ func (db *DB) admit(w *write) error {
 	low := db.reserve.LendFor(use)
 	stats := db.bolt.Stats()
 	pages := stats.FreePageN + stats.PendingPageN
+	db.pendingBefore.Store(int64(stats.PendingPageN) * int64(db.pageSize))
 	if db.file != nil {
 		// Without a list on disk, a failed commit has to read the whole file.
 		db.bolt.NoFreelistSync = pages > longFreelist && !low && !db.runner.Closed()

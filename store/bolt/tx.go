@@ -1,6 +1,7 @@
 package bolt
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
@@ -35,15 +36,18 @@ func (db *DB) View(ctx context.Context, fn func(*bbolt.Tx) error) error {
 		return err
 	}
 	defer db.runner.Leave()
-	if err := db.failed(); err != nil {
+	if err := db.verify(); err != nil {
 		return err
 	}
 	var began bool
 	var result error
+	committed := db.identity.lastCommit()
 	err := guard(func() error {
 		return db.bolt.View(func(tx *bbolt.Tx) error {
 			began = true
-			if result = db.awaitDisk(tx.ID()); result == nil {
+			if tx.ID() < committed {
+				result = db.failOverwritten()
+			} else if result = db.awaitDisk(tx.ID()); result == nil {
 				result = fn(tx)
 			}
 			return nil
@@ -52,7 +56,7 @@ func (db *DB) View(ctx context.Context, fn func(*bbolt.Tx) error) error {
 	if err != nil {
 		if !began && isCorrupt(err) {
 			db.stuck.Store(true)
-			db.fail(err)
+			_ = db.runner.Fail(err)
 		}
 		return translate(err)
 	}
@@ -70,11 +74,11 @@ func (db *DB) awaitDisk(id int) error {
 	// may be holding it.
 	if db.unsynced.Load() == int64(id) {
 		if err := db.sync(); err != nil {
-			db.fail(err)
+			_ = db.runner.Fail(err)
 		}
 		db.unsynced.CompareAndSwap(int64(id), 0)
 	}
-	return db.failed()
+	return db.runner.Failed()
 }
 
 func (db *DB) sync() error {
@@ -95,7 +99,7 @@ func (db *DB) Data(tx *bbolt.Tx) (store.Data, error) {
 	if tx.DB() != db.bolt {
 		return nil, fmt.Errorf("%w: the transaction belongs to %s, not to the store %s", store.ErrInvalid, tx.DB().Path(), db.path)
 	}
-	if err := db.failed(); err != nil {
+	if err := db.runner.Failed(); err != nil {
 		return nil, err
 	}
 	if tx.Writable() {
@@ -103,16 +107,22 @@ func (db *DB) Data(tx *bbolt.Tx) (store.Data, error) {
 			return nil, engine.ErrClosed
 		}
 		db.shared.Store(true) // it can also be had from a transaction
+		if err := cmp.Or(db.verifyOrder(tx), db.verify()); err != nil {
+			return nil, err
+		}
 		id := int64(tx.ID())
 		db.unsynced.Store(id)
-		tx.OnCommit(func() { db.unsynced.CompareAndSwap(id, 0) })
+		tx.OnCommit(func() {
+			db.unsynced.CompareAndSwap(id, 0)
+			db.identity.noteCommit(int(id))
+		})
 	}
 	return &engine.Data{Raw: &buckets{tx: tx}, Writable: tx.Writable()}, nil
 }
 
 // transact implements [engine.Transact].
 func (db *DB) transact(ctx context.Context, body func(engine.Step[*bbolt.Tx]) error) (unsure bool, err error) {
-	if err := db.failed(); err != nil {
+	if err := db.runner.Failed(); err != nil {
 		return false, err
 	}
 	if err := db.awaitLock(ctx); err != nil {
@@ -136,8 +146,11 @@ func (db *DB) transact(ctx context.Context, body func(engine.Step[*bbolt.Tx]) er
 					end() // now, for the next transaction will have the same ID
 				}
 			}()
-			if refused = ctx.Err(); refused == nil {
+			if refused = cmp.Or(db.verifyOrder(tx), ctx.Err()); refused == nil {
 				refused = body(w.step)
+			}
+			if refused == nil || isCorrupt(refused) {
+				refused = cmp.Or(db.verify(), refused)
 			}
 			if refused == nil {
 				refused = db.admit(w)
@@ -146,6 +159,9 @@ func (db *DB) transact(ctx context.Context, body func(engine.Step[*bbolt.Tx]) er
 			return refused
 		})
 	})
+	if err == nil {
+		db.identity.noteCommit(w.id)
+	}
 	if err == nil || refused != nil {
 		return false, err
 	}
@@ -165,7 +181,8 @@ func (db *DB) commitFailed(w *write, err error) (unsure bool, _ error) {
 	if isCorrupt(err) {
 		// bbolt panicked half-way, so what it holds in memory is suspect.
 		db.stuck.Store(w.tx == nil || w.tx.DB() != nil)
-		db.fail(err)
+		_ = db.verify() // a file that was cut short is the better reason
+		_ = db.runner.Fail(err)
 		return true, err
 	}
 	if w.tx == nil {
@@ -177,22 +194,9 @@ func (db *DB) commitFailed(w *write, err error) (unsure bool, _ error) {
 		return nil
 	})
 	if visible {
-		db.fail(fmt.Errorf("a commit may or may not be on disk: %w", err))
-		return true, db.failed()
+		return true, db.runner.Fail(fmt.Errorf("a commit may or may not be on disk: %w", err))
 	}
 	return false, translate(err)
-}
-
-func (db *DB) fail(cause error) {
-	err := fmt.Errorf("%w: the database must be opened again: %w", store.ErrClosed, cause)
-	db.failure.CompareAndSwap(nil, &err)
-}
-
-func (db *DB) failed() error {
-	if err := db.failure.Load(); err != nil {
-		return *err
-	}
-	return nil
 }
 
 // awaitLock waits until no transaction of the application's holds the write

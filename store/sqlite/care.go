@@ -6,6 +6,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"strings"
 
@@ -20,18 +21,28 @@ func (db *DB) Backup(ctx context.Context, path string) error {
 	err := db.runner.Enter(ctx)
 	if err == nil {
 		defer db.runner.Leave()
-		err = engine.Create(path, func(tmp string) error {
-			tmp, err := engine.Resolve(tmp)
-			if err == nil {
-				_, err = db.pool.ExecContext(ctx, `VACUUM INTO ?`, uri(tmp))
-			}
-			return translate(err)
-		})
+		if err = db.verify(); err == nil {
+			err = vacuumInto(ctx, db.pool, path)
+		}
 	}
 	if err != nil {
 		return fmt.Errorf("back up to %s: %w", path, err)
 	}
 	return nil
+}
+
+type execer interface {
+	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
+}
+
+func vacuumInto(ctx context.Context, from execer, path string) error {
+	return engine.Create(path, func(tmp string) error {
+		tmp, err := engine.Resolve(tmp)
+		if err == nil {
+			_, err = from.ExecContext(ctx, `VACUUM INTO ?`, uri(tmp))
+		}
+		return translate(err)
+	})
 }
 
 // Check reads the whole store at path, and tests its structure and every
@@ -50,7 +61,9 @@ func (db *DB) Check(ctx context.Context) (store.Report, error) {
 		defer db.runner.Leave()
 		// A new connection reads the disk, where one of the pool would trust
 		// its cache.
-		err = checkFile(ctx, db.path, &found)
+		if err = db.verify(); err == nil {
+			err = checkFile(ctx, db.path, &found)
+		}
 	}
 	return found.Verdict(db.path, err)
 }
@@ -159,6 +172,9 @@ func compact(ctx context.Context, path string) (sizes store.Compaction, err erro
 	if path, err = engine.Resolve(path); err != nil {
 		return sizes, err
 	}
+	if err := setAsideForeignWAL(path, slog.Default()); err != nil {
+		return sizes, err
+	}
 	var found engine.Findings
 	if err := checkFile(ctx, path, &found); err != nil || found.Severe != nil {
 		return sizes, cmp.Or(err, found.Severe)
@@ -180,7 +196,7 @@ func compact(ctx context.Context, path string) (sizes store.Compaction, err erro
 }
 
 func sizeWithWAL(path string) (size int64) {
-	for _, name := range []string{path, path + "-wal"} {
+	for _, name := range []string{path, path + walSuffix} {
 		if info, err := os.Stat(name); err == nil {
 			size += info.Size()
 		}

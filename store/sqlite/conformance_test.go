@@ -9,12 +9,16 @@ import (
 	"github.com/edgepost/edgepost/store/sqlite"
 )
 
+func open(path string, opts storetest.Options) (storetest.DB[*sql.Tx], error) {
+	return sqlite.Open(path, sqlite.Options(opts))
+}
+
+func BenchmarkCommit(b *testing.B) { storetest.BenchmarkCommit(b, open) }
+
 func TestEngineConforms(t *testing.T) {
 	t.Parallel()
 	storetest.Run(t, storetest.Engine[*sql.Tx]{
-		Open: func(path string, opts storetest.Options) (storetest.DB[*sql.Tx], error) {
-			return sqlite.Open(path, sqlite.Options(opts))
-		},
+		Open:    open,
 		Check:   sqlite.Check,
 		Compact: sqlite.Compact,
 		Salvage: sqlite.Salvage,

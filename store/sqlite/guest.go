@@ -147,7 +147,10 @@ func (db *DB) guestData(tx *sql.Tx) (store.Data, error) {
 	latest, data := g.tx, g.data
 	g.mu.Unlock()
 	if latest == tx {
-		return data, nil
+		return data, db.runner.Failed()
+	}
+	if err := db.verify(); err != nil {
+		return nil, err
 	}
 	if err := db.vet(tx); err != nil {
 		return nil, err

@@ -58,7 +58,7 @@ func (r *room) admit() error {
 
 // tidy comes last, when the transaction has ended.
 func (r *room) tidy() {
-	if r.tight {
+	if r.tight && r.db.verify() == nil {
 		// If a reader is in the way, the next transaction tries again.
 		_, _ = r.w.conn.ExecContext(context.Background(), `PRAGMA wal_checkpoint(TRUNCATE)`)
 	}

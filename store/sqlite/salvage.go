@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"log/slog"
 	"os"
-	"sync"
 
 	sqlite3 "modernc.org/sqlite/lib"
 
@@ -52,37 +51,19 @@ func claimAndSalvage(ctx context.Context, src, dst string) (store.Report, error)
 	return report, err
 }
 
-// inUse counts this process's stores by path. Reading the file of one behind
-// SQLite's back would drop its locks.
-var inUse = useCounts{n: map[string]int{}}
-
-type useCounts struct {
-	mu sync.Mutex
-	n  map[string]int
-}
-
-func (u *useCounts) add(path string, delta int) int {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	n := u.n[path] + delta
-	if u.n[path] = n; n == 0 {
-		delete(u.n, path)
-	}
-	return n
-}
-
 var errInUse = fmt.Errorf("%w: the file is in use; stop every program that has it open", store.ErrLocked)
 
 // withFile calls fn with the file at path, unless it is of another kind.
 func withFile(path string, fn func(*os.File) error) error {
-	if inUse.add(path, 0) > 0 {
-		return errInUse
-	}
-	file, err := os.Open(path)
+	d, shared, err := openDescriptor(path)
 	if err != nil {
 		return err
 	}
-	defer file.Close()
+	defer d.release()
+	if shared {
+		return errInUse
+	}
+	file := d.file
 	if !engine.WasStore(engineName, path, file) {
 		if err := checkSize(path); err != nil {
 			return err
@@ -99,7 +80,7 @@ func salvage(ctx context.Context, file *os.File, dst string) (store.Report, erro
 		return found.Report, err
 	}
 	var wal io.ReaderAt
-	if f, err := os.Open(file.Name() + "-wal"); err == nil {
+	if f, err := os.Open(file.Name() + walSuffix); err == nil {
 		defer f.Close()
 		wal = f
 	} else if !errors.Is(err, fs.ErrNotExist) {

@@ -18,6 +18,8 @@ import (
 	"strings"
 	"sync"
 
+	msqlite "modernc.org/sqlite"
+
 	"github.com/edgepost/edgepost/internal/engine"
 	"github.com/edgepost/edgepost/store"
 )
@@ -37,7 +39,8 @@ type Options struct {
 	// under another name and goes on with what [Salvage] can read of it.
 	AutoSalvage bool
 
-	// Logger is told what a salvage lost. The default is [slog.Default].
+	// Logger is told what a salvage lost, and where a store that was replaced
+	// while open has been saved. The default is [slog.Default].
 	Logger *slog.Logger
 
 	// NoSync is unsafe: commits do not wait for the disk, so a power cut can
@@ -47,17 +50,20 @@ type Options struct {
 
 // DB is a store in an SQLite file. It is safe for concurrent use.
 type DB struct {
-	pool    *sql.DB
-	owned   bool // the pool is ours to close
-	noSync  bool
-	path    string
-	runner  *engine.Runner[*sql.Tx]
-	roles   engine.Roles
-	reserve *engine.Reserve
-	writer  writer
-	views   sync.Map // *sql.Tx to *engine.Data
-	guests  guests
-	close   func() error
+	pool     *sql.DB
+	owned    bool // the pool is ours to close
+	noSync   bool
+	path     string
+	runner   *engine.Runner[*sql.Tx]
+	roles    engine.Roles
+	reserve  *engine.Reserve
+	writer   writer
+	views    sync.Map // *sql.Tx to *engine.Data
+	guests   guests
+	identity identity
+	wal      walState
+	log      *slog.Logger
+	close    func() error
 }
 
 var _ store.DB[*sql.Tx] = (*DB)(nil)
@@ -76,11 +82,11 @@ func Open(path string, opts Options) (*DB, error) {
 	return db, nil
 }
 
-func open(path string, opts Options) (*DB, error) {
-	if path == ":memory:" || strings.HasPrefix(path, "file:") {
+func open(name string, opts Options) (*DB, error) {
+	if name == ":memory:" || strings.HasPrefix(name, "file:") {
 		return nil, fmt.Errorf("%w: Open takes the path of a file; for a DSN, use sql.Open and Wrap", store.ErrInvalid)
 	}
-	path, err := engine.Resolve(path)
+	path, err := engine.Resolve(name)
 	if err != nil {
 		return nil, err
 	}
@@ -89,6 +95,9 @@ func open(path string, opts Options) (*DB, error) {
 		return nil, err
 	}
 	if err := createIfMissing(path); err != nil {
+		return nil, err
+	}
+	if err := setAsideForeignWAL(path, log); err != nil {
 		return nil, err
 	}
 	if opts.AutoSalvage {
@@ -103,17 +112,19 @@ func open(path string, opts Options) (*DB, error) {
 	if opts.NoSync {
 		params = strings.Replace(params, "FULL", "OFF", 1)
 	}
-	pool, err := connect(path, params+"&_pragma=foreign_keys(1)&_pragma=fullfsync(1)")
+	base, err := msqlite.NewConnector(uri(path) + "?mode=rw&_pragma=foreign_keys(1)&_pragma=fullfsync(1)&" + params)
 	if err != nil {
 		return nil, err
 	}
-	pool.SetMaxIdleConns(4)
-	return adopt(&DB{pool: pool, owned: true, noSync: opts.NoSync, path: path})
+	db := &DB{owned: true, noSync: opts.NoSync, path: path, log: log}
+	db.pool = sql.OpenDB(connector{base, db})
+	db.pool.SetMaxIdleConns(4)
+	return adopt(db, name)
 }
 
 func createIfMissing(path string) error {
 	// The WAL is looked at first, in case another process is creating both.
-	wal, walErr := os.Stat(path + "-wal")
+	wal, walErr := os.Stat(path + walSuffix)
 	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
@@ -164,34 +175,38 @@ func Wrap(pool *sql.DB) (*DB, error) {
 	if err != nil {
 		return nil, fmt.Errorf("wrap SQLite database: %w", translate(err))
 	}
-	db, err := adopt(&DB{pool: pool, path: path})
+	db, err := adopt(&DB{pool: pool, path: path, log: slog.Default()}, path)
 	if err != nil {
 		return nil, fmt.Errorf("wrap %s: %w", path, err)
 	}
 	return db, nil
 }
 
-func adopt(db *DB) (*DB, error) {
-	inUse.add(db.path, 1)
+// adopt makes a store of db, whose file the user knows by name.
+func adopt(db *DB, name string) (*DB, error) {
+	db.identity.path = db.path
 	db.runner = engine.NewRunner(db.transact)
-	db.roles.Claim = func() (func(), error) { return engine.Claim(db.path) }
+	db.roles.Claim = db.identity.claim
 	db.reserve = &engine.Reserve{}
 	db.close = sync.OnceValue(db.shutDown)
-	if err := db.prepare(context.Background()); err != nil {
+	if err := db.prepare(context.Background(), name); err != nil {
 		_ = db.Close()
 		return nil, translate(err)
 	}
 	return db, nil
 }
 
-func (db *DB) prepare(ctx context.Context) error {
+func (db *DB) prepare(ctx context.Context, name string) (err error) {
+	if db.identity.main, _, err = openDescriptor(db.path); err != nil {
+		return err
+	}
 	inspect := func() error {
 		return db.View(ctx, func(tx *sql.Tx) error {
 			_, err := readFormat(ctx, tx)
 			return err
 		})
 	}
-	err := inspect()
+	err = inspect()
 	if errors.Is(err, store.ErrCorrupt) || errors.Is(err, store.ErrNewerFormat) {
 		return err
 	}
@@ -207,15 +222,25 @@ func (db *DB) prepare(ctx context.Context) error {
 			return err
 		})
 	}
+	if err == nil {
+		err = db.identity.pinDatabase(name)
+	}
 	if err != nil {
 		return err
 	}
-	// The last process may have died between a commit and its sync. A commit
-	// of ours that changes something syncs the same WAL.
-	return db.Update(ctx, func(tx *sql.Tx) error {
-		_, err := tx.ExecContext(ctx, schema+`UPDATE edgepost_meta SET value = value + 1 WHERE name = 'opened'`)
+	return db.Update(ctx, markOpened)
+}
+
+// markOpened makes the first commit. The last process may have died between a
+// commit and its sync, and a commit of ours that changes something syncs the
+// same WAL. Setting user_version to itself raises the counter in the [header].
+func markOpened(tx *sql.Tx) error {
+	var version int32
+	if err := tx.QueryRow(`PRAGMA user_version`).Scan(&version); err != nil {
 		return malformed(err)
-	})
+	}
+	_, err := tx.Exec(fmt.Sprintf(`%s UPDATE edgepost_meta SET value = value + 1 WHERE name = 'opened'; PRAGMA user_version = %d`, schema, version))
+	return malformed(err)
 }
 
 // SQL returns the underlying handle, for queries and for transactions that the
@@ -234,9 +259,13 @@ func (db *DB) Close() error { return db.close() }
 
 func (db *DB) shutDown() error {
 	db.runner.Close()
-	defer inUse.add(db.path, -1)
+	if main := db.identity.main; main != nil {
+		defer main.release()
+	}
 	defer db.roles.Close()
 	defer db.reserve.Close()
+	db.rescue()
+	db.identity.unpinWAL()
 	db.writer.disconnect()
 	if db.owned {
 		return db.pool.Close()

@@ -1,6 +1,7 @@
 package sqlite
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -32,6 +33,9 @@ func (db *DB) View(ctx context.Context, fn func(*sql.Tx) error) error {
 		return err
 	}
 	defer db.runner.Leave()
+	if err := db.verify(); err != nil {
+		return err
+	}
 	conn, err := db.pool.Conn(ctx)
 	if err != nil {
 		return translate(err)
@@ -62,7 +66,7 @@ func (db *DB) Data(tx *sql.Tx) (store.Data, error) {
 func (db *DB) transact(ctx context.Context, body func(engine.Step[*sql.Tx]) error) (unsure bool, err error) {
 	w, err := db.begin(ctx)
 	if err != nil {
-		return false, translate(err)
+		return false, cmp.Or(db.runner.Failed(), translate(err))
 	}
 	room := room{db: db, w: w}
 	defer func() {
@@ -70,10 +74,17 @@ func (db *DB) transact(ctx context.Context, body func(engine.Step[*sql.Tx]) erro
 		_ = w.tx.Rollback() // it has ended already, unless body failed
 		room.tidy()
 	}()
+	if err := db.identity.pinWAL(); err != nil {
+		return false, err
+	}
 	if err := room.borrow(); err != nil {
 		return false, translate(err)
 	}
-	if err := body(w.step); err != nil {
+	err = body(w.step)
+	if err == nil || errors.Is(err, store.ErrCorrupt) {
+		err = cmp.Or(db.verify(), err)
+	}
+	if err != nil {
 		return false, err
 	}
 	if err := room.admit(); err != nil {
@@ -82,6 +93,7 @@ func (db *DB) transact(ctx context.Context, body func(engine.Step[*sql.Tx]) erro
 	w.mayCommit.Store(true)
 	err = w.tx.Commit()
 	w.mayCommit.Store(false)
+	db.identity.noteCheckpoint()
 	if primaryCode(err) == sqlite3.SQLITE_IOERR {
 		// After a failed sync, recovery may still find the commit in the WAL.
 		return true, fmt.Errorf("a commit may or may not be on disk: %w", translate(err))
@@ -101,8 +113,10 @@ func (db *DB) begin(ctx context.Context) (*write, error) {
 		}
 		// With ctx, database/sql would roll back as soon as it ended.
 		w.tx, err = w.conn.BeginTx(context.Background(), nil)
-		if err != nil && primaryCode(err) != sqlite3.SQLITE_BUSY {
-			w.disconnect() // whatever is wrong with it, start afresh next time
+		if err != nil && primaryCode(err) != sqlite3.SQLITE_BUSY && db.verify() == nil {
+			// Whatever is wrong with it, start afresh next time.
+			db.identity.unpinWAL()
+			w.disconnect()
 		}
 		return err
 	})
@@ -115,7 +129,7 @@ func (db *DB) begin(ctx context.Context) (*write, error) {
 	return w, nil
 }
 
-var errBusy = errors.New("another connection has held the write lock for " + busyWait.String())
+var errBusy = fmt.Errorf("%w: another program or connection has held the write lock for %v; end its transaction", store.ErrBusy, busyWait)
 
 // whileBusy repeats try for as long as another connection is in its way.
 func (db *DB) whileBusy(ctx context.Context, try func() error) error {

@@ -1,0 +1,106 @@
+package bolt
+
+import (
+	"context"
+	"io"
+	"sync"
+	"sync/atomic"
+
+	"go.etcd.io/bbolt"
+
+	"github.com/edgepost/edgepost/internal/engine"
+	"github.com/edgepost/edgepost/store"
+)
+
+// Health tells what is wrong with the store at this moment. It is cheap, and
+// waits for no transaction.
+func (db *DB) Health() store.Health {
+	if err := db.runner.Enter(context.Background()); err != nil {
+		return store.Health{Failed: err}
+	}
+	defer db.runner.Leave()
+	_ = db.verify() // a failure shows below
+	h := db.runner.Health()
+	h.DiskFull = h.DiskFull || db.reserve.DiskFull()
+	// The pages that one commit frees are pending until the next, reader or not.
+	stats := db.bolt.Stats()
+	pending := int64(stats.PendingPageN) * int64(db.pageSize)
+	if stats.OpenTxN > 0 && min(pending, db.pendingBefore.Load()) >= engine.MuchRetained {
+		h.Retained = pending
+	}
+	return h
+}
+
+// identity tells whether the file at the store's path is still the store. A
+// file that is copied over it keeps the pin, but bbolt never shrinks its file
+// and never goes back to an earlier transaction.
+type identity struct {
+	pin         engine.Pin
+	overwritten atomic.Bool
+
+	mu        sync.Mutex
+	size      int64 // the largest seen
+	committed int   // the highest ID that is known to have been committed
+}
+
+// verify fails the store for good if its path has stopped naming it.
+func (db *DB) verify() error {
+	id := &db.identity
+	id.mu.Lock()
+	defer id.mu.Unlock()
+	size, err := id.pin.Check()
+	if size >= 0 && size < id.size {
+		return db.failOverwritten()
+	}
+	if err != nil {
+		return db.runner.Fail(err)
+	}
+	id.size = max(id.size, size)
+	return db.runner.Failed()
+}
+
+// verifyOrder fails the store for good unless the write transaction tx follows
+// the last commit. It costs no system call.
+func (db *DB) verifyOrder(tx *bbolt.Tx) error {
+	// Only the application can commit without our knowing.
+	last, committed := tx.ID()-1, db.identity.lastCommit()
+	if last < committed || last > committed && !db.shared.Load() {
+		return db.failOverwritten()
+	}
+	db.identity.noteCommit(last)
+	return nil
+}
+
+func (db *DB) failOverwritten() error {
+	db.identity.overwritten.Store(true)
+	return db.runner.Fail(engine.Overwritten(db.path))
+}
+
+func (id *identity) lastCommit() int {
+	id.mu.Lock()
+	defer id.mu.Unlock()
+	return id.committed
+}
+
+func (id *identity) noteCommit(txID int) {
+	id.mu.Lock()
+	defer id.mu.Unlock()
+	id.committed = max(id.committed, txID)
+}
+
+// rescue runs at Close, and saves a store whose file has lost its name.
+func (db *DB) rescue() {
+	if db.identity.pin.Holds() || db.identity.overwritten.Load() || db.stuck.Load() {
+		return
+	}
+	engine.Rescue(db.path, db.log, func(dst string) error {
+		return engine.CreateWith(dst, func(file io.Writer) error {
+			return guard(func() error {
+				return db.bolt.View(func(tx *bbolt.Tx) error {
+					_, err := tx.WriteTo(file)
+					return err
+				})
+			})
+		})
+	})
+}

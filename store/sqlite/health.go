@@ -1,0 +1,103 @@
+package sqlite
+
+import (
+	"context"
+	"database/sql/driver"
+	"sync/atomic"
+	"time"
+
+	msqlite "modernc.org/sqlite"
+
+	"github.com/edgepost/edgepost/internal/engine"
+	"github.com/edgepost/edgepost/store"
+)
+
+// trimPause is the time between two attempts to cut back a large WAL.
+const trimPause = time.Second
+
+// Health tells what is wrong with the store at this moment. It is cheap, and
+// waits for no transaction.
+func (db *DB) Health() store.Health {
+	if err := db.runner.Enter(context.Background()); err != nil {
+		return store.Health{Failed: err}
+	}
+	defer db.runner.Leave()
+	_ = db.verify() // a failure shows below
+	h := db.runner.Health()
+	h.DiskFull = h.DiskFull || db.reserve.DiskFull()
+	if size := db.wal.size.Load(); db.wal.held.Load() && size >= engine.MuchRetained {
+		h.Retained = size
+	}
+	return h
+}
+
+// verify fails the store for good if the files at its path are not its own.
+func (db *DB) verify() error {
+	size, err := db.identity.check()
+	if err != nil {
+		return db.runner.Fail(err)
+	}
+	db.wal.size.Store(size)
+	if size >= engine.MuchRetained && db.wal.trimming.CompareAndSwap(false, true) && db.runner.Enter(context.Background()) == nil {
+		go db.trimWAL()
+	}
+	return db.runner.Failed()
+}
+
+// walState follows a WAL that has grown large.
+type walState struct {
+	size     atomic.Int64
+	trimming atomic.Bool
+	held     atomic.Bool // another connection was in the way of the last trim
+}
+
+// trimWAL empties the WAL as soon as no reader needs it. SQLite does so only in
+// the course of later commits, and an idle node makes none.
+func (db *DB) trimWAL() {
+	defer db.runner.Leave()
+	defer db.wal.trimming.Store(false)
+	for again := true; again; db.wal.held.Store(again) {
+		select {
+		case <-time.After(trimPause):
+		case <-db.runner.Closing():
+			return
+		}
+		again = false
+		db.runner.Between(func() {
+			if db.verify() != nil || db.writer.conn == nil || db.wal.size.Load() < engine.MuchRetained {
+				return
+			}
+			var frames, copied int
+			// After an error, the next commit starts this anew.
+			_ = db.writer.conn.QueryRowContext(context.Background(), `PRAGMA wal_checkpoint(TRUNCATE)`).Scan(&again, &frames, &copied)
+			db.identity.noteCheckpoint()
+		})
+	}
+}
+
+// A connector makes the connections of a pool that [Open] owns. One that was
+// made after a backup took the store's name would pair the backup with the
+// store's WAL.
+type connector struct {
+	base driver.Connector
+	db   *DB
+}
+
+func (c connector) Driver() driver.Driver { return c.base.Driver() }
+
+func (c connector) Connect(ctx context.Context) (driver.Conn, error) {
+	if err := c.db.verify(); err != nil {
+		return nil, err
+	}
+	conn, err := c.base.Connect(ctx)
+	if hooks, ok := conn.(msqlite.HookRegisterer); ok {
+		// This covers the application's own commits. The writer has its own hook.
+		hooks.RegisterCommitHook(func() int32 {
+			if c.db.verify() != nil {
+				return 1
+			}
+			return 0
+		})
+	}
+	return conn, err
+}
