@@ -16,17 +16,21 @@ func (d *daemon[Tx]) addMQTT() error {
 		Broker: string(s.MQTTBroker), Topics: s.MQTTTopics, Prefix: s.MQTTPrefix, ClientID: s.MQTTClientID,
 		Username: s.MQTTUser, Password: string(s.MQTTPassword),
 		CAFile: string(s.MQTTCA), CertFile: string(s.MQTTCert), KeyFile: string(s.MQTTKey),
-		AllowPlaintext: s.MQTTNoTLS, Logger: d.log,
+		AllowPlaintext: s.MQTTNoTLS, MaxMessageSize: int64(s.MaxMessageSize), Logger: d.log,
 	})
 	if err != nil {
 		return err
 	}
 	d.parts = append(d.parts, bridge.Run)
+	d.collectors = append(d.collectors, bridge.Collector())
+	d.reloaders = append(d.reloaders, bridge.Reload)
+	d.certificates = append(d.certificates, certificate{setting: "mqtt-cert", expires: bridge.CertificateExpiry})
 	d.warners = append(d.warners, func(context.Context) []string {
-		if s := bridge.Status(); s.Error != "" {
-			return []string{fmt.Sprintf("Nothing comes from the MQTT broker at %s: %s", s.Broker, s.Error)}
+		s := bridge.Status()
+		if s.Error != "" {
+			return append(s.Warnings, fmt.Sprintf("Nothing comes from the MQTT broker at %s: %s", s.Broker, s.Error))
 		}
-		return nil
+		return s.Warnings
 	})
 	return nil
 }

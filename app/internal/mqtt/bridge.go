@@ -7,43 +7,41 @@ package mqtt
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/edgepost/edgepost/app"
+	"github.com/edgepost/edgepost/app/internal/mqtt/client"
 	"github.com/edgepost/edgepost/internal/backoff"
 	"github.com/edgepost/edgepost/store"
 )
 
-// Status describes a bridge.
-type Status struct {
-	// State is "up" once the broker has answered the subscription, else "down".
-	State string `json:"state"`
-	// Error says why it is down, or why messages are not moving.
-	Error  string `json:"error,omitempty"`
-	Broker string `json:"broker"`
-	// These count messages since the start. Skipped ones were retained
-	// messages that had been taken in before.
-	Enqueued uint64 `json:"enqueued"`
-	Dead     uint64 `json:"dead"`
-	Skipped  uint64 `json:"skipped"`
-}
+// keptWhole is the size up to which a payload that is over the outbox's limit
+// is read all the same, so that its dead letter is complete.
+const keptWhole = 2 << 20
 
 // Bridge is one session at one broker. A node has at most one.
 type Bridge struct {
-	broker   broker
-	clientID string
-	filters  []string
-	sink     sink
-	log      *slog.Logger
+	opts Options
+	// config lacks its TLS settings, which a reload replaces.
+	config client.Config
+	tls    atomic.Pointer[tls.Config]
+	sink   sink
+	log    *slog.Logger
+	report *report
 
-	mu     sync.Mutex
-	status Status
-	// stalled says why the message in hand cannot be committed.
-	stalled string
+	// These outlast a connection, and belong to Run.
+	subscriptions *subscriptions
+	sequence      sequence
+	twins         twins
+	// refresh asks for the retained messages, as their changes may have been dropped.
+	refresh bool
+	// retained counts those at QoS 1 that the latest subscription has brought.
+	retained int
 }
 
 // New checks opts, and does not connect. db must be the database of node.
@@ -57,14 +55,21 @@ func New[Tx any](db store.DB[Tx], node *app.Node[Tx], opts Options) (*Bridge, er
 	if err != nil {
 		return nil, err
 	}
-	return &Bridge{
-		broker:   broker,
-		clientID: cmp.Or(opts.ClientID, "edgepost-"+status.Node),
-		filters:  filters,
-		sink:     nodeSink[Tx]{db: db, node: node, prefix: opts.Prefix},
-		log:      cmp.Or(opts.Logger, slog.Default()).With("broker", broker.String()),
-		status:   Status{State: "down", Error: "not connected yet", Broker: broker.String()},
-	}, nil
+	maxSize := int(min(cmp.Or(opts.MaxMessageSize, 1<<20), client.MaxPacket))
+	b := &Bridge{
+		opts: opts,
+		config: client.Config{
+			Address: broker.address, ClientID: cmp.Or(opts.ClientID, "edgepost-"+status.Node),
+			Username: broker.username, Password: broker.password, MaxPayload: max(maxSize, keptWhole),
+		},
+		sink:  nodeSink[Tx]{db: db, node: node, prefix: opts.Prefix, maxSize: maxSize},
+		log:   cmp.Or(opts.Logger, slog.Default()).With("broker", broker.String()),
+		twins: newTwins(filters),
+	}
+	b.tls.Store(broker.tls)
+	b.report = newReport(broker.String(), b.log)
+	b.subscriptions = &subscriptions{filters: filters, ids: b.twins.ids, sink: b.sink, report: b.report}
+	return b, nil
 }
 
 // Run takes messages in until ctx ends, and then returns nil. It connects
@@ -73,8 +78,10 @@ func (b *Bridge) Run(ctx context.Context) error {
 	// A connection that ends sooner, as when two clients share an ID, counts
 	// as a failure.
 	const steady = 10 * time.Second
-	defer b.setState("down", "stopped")
-	for failures := 1; ; failures++ {
+	// So many connections in a row that are cut soon after the login are no accident.
+	const suspicious = 3
+	defer b.report.setDown("stopped")
+	for failures, cut := 1, 0; ; failures++ {
 		start := time.Now()
 		err := b.serve(ctx)
 		switch {
@@ -83,10 +90,18 @@ func (b *Bridge) Run(ctx context.Context) error {
 		case errors.Is(err, store.ErrClosed):
 			return fmt.Errorf("take in MQTT messages: %w", err)
 		case time.Since(start) > steady:
-			failures = 1
+			failures, cut = 1, 0
+		case errors.Is(err, errLost):
+			cut++
+		default:
+			cut = 0
 		}
-		if b.setState("down", err.Error()) || failures == 1 {
+		wasUp := b.report.setDown(err.Error())
+		if wasUp || failures == 1 {
 			b.log.Warn("the MQTT broker is out of reach", "error", err)
+		}
+		if cut >= suspicious || errors.Is(err, client.ErrTakenOver) {
+			b.report.rival(b.config.ClientID)
 		}
 		if !backoff.Sleep(ctx, backoff.Delay(failures, 100*time.Millisecond, 5*time.Second)) {
 			return nil
@@ -94,37 +109,44 @@ func (b *Bridge) Run(ctx context.Context) error {
 	}
 }
 
-// Status needs no connection.
-func (b *Bridge) Status() Status {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	s := b.status
-	s.Error = cmp.Or(b.stalled, s.Error)
-	return s
-}
-
-// setState reports whether the state has changed.
-func (b *Bridge) setState(state, cause string) bool {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	changed := b.status.State != state
-	b.status.State, b.status.Error = state, cause
-	return changed
-}
-
-func (b *Bridge) setStalled(cause string) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.stalled = cause
-}
-
-func (b *Bridge) count(t tally) {
-	if len(t.refusals) > 0 {
-		b.log.Warn("MQTT messages became dead letters", "count", len(t.refusals), "first", t.refusals[0])
+// serve takes messages in until the broker is lost, and returns the cause.
+func (b *Bridge) serve(ctx context.Context) error {
+	b.subscriptions.renew()
+	for redelivery := false; ; redelivery = true {
+		config := b.config
+		config.TLS = b.tls.Load()
+		conn, err := client.Dial(ctx, config)
+		if err != nil {
+			return err
+		}
+		b.sequence.reconnected(redelivery && conn.Session().Resumed)
+		err = newConnection(b, conn).run(ctx)
+		if !errors.Is(err, errRedeliver) {
+			return err
+		}
+		b.log.Debug("connecting again, for the MQTT messages that the broker may have left unsent")
 	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.status.Enqueued += uint64(t.taken - t.skipped - len(t.refusals))
-	b.status.Dead += uint64(len(t.refusals))
-	b.status.Skipped += uint64(t.skipped)
+}
+
+// Status needs no connection.
+func (b *Bridge) Status() Status { return b.report.snapshot() }
+
+// Reload reads the certificate files again, for the connections to come. If it
+// fails, those that were read before stay in use.
+func (b *Bridge) Reload() error {
+	broker, err := b.opts.broker()
+	if err != nil {
+		return fmt.Errorf("reload the MQTT certificates: %w", err)
+	}
+	b.tls.Store(broker.tls)
+	return nil
+}
+
+// CertificateExpiry is the zero time if there is no client certificate.
+func (b *Bridge) CertificateExpiry() time.Time {
+	config := b.tls.Load()
+	if config == nil || len(config.Certificates) == 0 || config.Certificates[0].Leaf == nil {
+		return time.Time{}
+	}
+	return config.Certificates[0].Leaf.NotAfter
 }

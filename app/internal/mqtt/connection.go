@@ -2,211 +2,273 @@ package mqtt
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
-	"net"
-	"net/url"
-	"slices"
-	"sync"
 	"time"
 
-	paho "github.com/eclipse/paho.mqtt.golang"
-	"golang.org/x/sync/semaphore"
-
+	"github.com/edgepost/edgepost/app/internal/mqtt/client"
 	"github.com/edgepost/edgepost/internal/backoff"
 	"github.com/edgepost/edgepost/store"
 )
 
 const (
-	// No more than this is read ahead of the commits. The broker holds the rest.
-	aheadMessages = 1024
-	aheadBytes    = 8 << 20
-
-	connectTimeout = 10 * time.Second
-	keepAlive      = 30 * time.Second
-	// farewell is how long the last acknowledgements get to leave.
+	// A lull ends a burst of messages: the bridge has caught up. What waits for
+	// one is done after longestWait all the same.
+	lull        = 250 * time.Millisecond
+	longestWait = 3 * time.Second
+	// farewell is how long the last acknowledgements get to reach the broker.
 	farewell = time.Second
 
-	atLeastOnce = 1
-	mqtt311     = 4
+	// usualQueue is how many messages Mosquitto queues for a client by default,
+	// and usualWindow how many more it sends unacknowledged in MQTT 3.1.1.
+	usualQueue  = 1000
+	usualWindow = 20
+	// smallQueue is that of Mosquitto 1. A burst so long may have overflowed.
+	smallQueue = 100
 )
 
-// A connection has a client of its own, so that an acknowledgement can never
-// reach a later connection, where its number may mean another message. What it
-// leaves unacknowledged, the broker sends again.
+var (
+	errLost = errors.New("the connection was lost")
+	// errRedeliver ends a connection in order to make the next at once.
+	//
+	// Mosquitto discards packets that pile up behind a full socket, yet counts
+	// their messages as sent. Only a new connection makes it send them.
+	errRedeliver = errors.New("messages may be waiting for a new connection")
+)
+
+// An arrival is a message on its way to the outbox.
+type arrival struct {
+	message *client.Message
+	content uint64
+	// twin marks a further copy, for another filter, of the message before.
+	twin bool
+	// doubt says that the broker may have dropped messages before this one.
+	doubt bool
+}
+
+// A burst is the messages since the last lull.
+type burst struct {
+	// Count is of those at QoS 1, and live of those among them that are not
+	// retained copies.
+	count, live, atQoS0 int
+	// lagged says that they came much faster than they were committed.
+	lagged bool
+}
+
+// A connection commits and acknowledges what one client.Conn delivers. An
+// acknowledgement never reaches a later one, where its ID may mean another message.
 type connection struct {
-	*Bridge
-	client  paho.Client
-	resumed bool // the broker had kept the session
-	arrived chan paho.Message
-	room    *semaphore.Weighted
+	bridge *Bridge
+	conn   *client.Conn
+	ahead  *readAhead
+
+	burst burst
+	// backlog says that the burst is what the session held.
+	backlog bool
+	// holding says that messages at QoS 1 are left for the next connection,
+	// which will first bring those that this one skipped.
+	holding bool
+	// dropping says that the broker has just been found to drop messages for
+	// good, so that further gaps are not worth a new connection each.
+	dropping bool
+	// subscribed is not nil while a goroutine subscribes, and gets its result.
+	subscribed chan error
 }
 
-// serve connects once, and returns why the connection ended.
-func (b *Bridge) serve(ctx context.Context) error {
-	ctx, end := context.WithCancelCause(ctx)
-	defer end(nil)
-	socket, err := b.broker.dial(ctx)
+func newConnection(b *Bridge, conn *client.Conn) *connection {
+	return &connection{bridge: b, conn: conn, ahead: startReading(conn), backlog: conn.Session().Resumed}
+}
+
+// run returns why the connection ended.
+func (c *connection) run(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	// A broker that has stopped reading would block a write.
+	context.AfterFunc(ctx, func() { time.AfterFunc(farewell, c.conn.Close) })
+	defer func() {
+		cancel()
+		_ = c.conn.Disconnect()
+		c.ahead.discard()
+		if c.subscribed != nil {
+			<-c.subscribed
+		}
+		c.bridge.report.setStalled("")
+	}()
+
+	urgent, err := c.bridge.subscriptions.prepare(ctx, c.conn.Session())
 	if err != nil {
-		return err
+		return fmt.Errorf("record the subscription: %w", err)
 	}
-	defer socket.Close()
-	// Paho heeds no context, and a broker that has stopped reading would block it.
-	context.AfterFunc(ctx, func() { time.AfterFunc(farewell, func() { _ = socket.Close() }) })
-
-	c := &connection{Bridge: b, arrived: make(chan paho.Message, aheadMessages), room: semaphore.NewWeighted(aheadBytes)}
-	c.client = paho.NewClient(c.options(ctx, socket, end))
-	connected := c.client.Connect().(*paho.ConnectToken)
-	if <-connected.Done(); connected.Error() != nil {
-		return fmt.Errorf("connect as %s: %w", b.clientID, connected.Error())
+	// A session that has its filters already subscribes after its backlog. The
+	// retained messages would otherwise vie with that for the broker's queue.
+	if urgent {
+		c.subscribe(ctx)
 	}
-	defer c.client.Disconnect(uint(farewell.Milliseconds()))
-	c.resumed = connected.SessionPresent()
-
-	// The answer to the subscription comes behind the session's backlog.
-	var subscribing sync.WaitGroup
-	subscribing.Go(func() {
-		if err := c.subscribe(ctx); err != nil {
-			end(fmt.Errorf("subscribe: %w", err))
-		}
-	})
-	end(c.consume(ctx))
-	subscribing.Wait()
-	return context.Cause(ctx)
+	return c.consume(ctx)
 }
 
-func (b broker) dial(ctx context.Context) (net.Conn, error) {
-	dialer := &net.Dialer{Timeout: connectTimeout}
-	if b.tls == nil {
-		return dialer.DialContext(ctx, "tcp", b.address)
-	}
-	return (&tls.Dialer{NetDialer: dialer, Config: b.tls}).DialContext(ctx, "tcp", b.address)
-}
-
-func (c *connection) options(ctx context.Context, socket net.Conn, end func(error)) *paho.ClientOptions {
-	return paho.NewClientOptions().
-		AddBroker(c.broker.String()).
-		SetCustomOpenConnectionFn(func(*url.URL, paho.ClientOptions) (net.Conn, error) { return socket, nil }).
-		SetProtocolVersion(mqtt311).
-		SetClientID(c.clientID).SetUsername(c.broker.username).SetPassword(c.broker.password).
-		SetConnectTimeout(connectTimeout).SetKeepAlive(keepAlive).
-		SetCleanSession(false).SetAutoReconnect(false).SetAutoAckDisabled(true).SetOrderMatters(true).
-		SetConnectionLostHandler(func(_ paho.Client, err error) { end(fmt.Errorf("the connection was lost: %w", err)) }).
-		SetDefaultPublishHandler(func(_ paho.Client, m paho.Message) {
-			if c.room.Acquire(ctx, weight(m)) != nil {
-				return
-			}
-			select {
-			case c.arrived <- m:
-			case <-ctx.Done():
-			}
-		})
-}
-
-func weight(m paho.Message) int64 { return min(int64(len(m.Topic())+len(m.Payload())), aheadBytes) }
-
-// subscribe makes the session's filters those of the options. It subscribes
-// even in a resumed session, to learn of retained messages that changed.
-func (c *connection) subscribe(ctx context.Context) error {
-	before, err := c.sink.filters(ctx)
-	if err != nil {
-		return err
-	}
-	// A filter is on record for as long as the session may have it.
-	stale := slices.DeleteFunc(slices.Clone(before), func(f string) bool { return slices.Contains(c.filters, f) })
-	if len(before)-len(stale) < len(c.filters) {
-		if err := c.sink.setFilters(ctx, slices.Concat(c.filters, stale)); err != nil {
-			return err
-		}
-	}
-	wanted := map[string]byte{}
-	for _, f := range c.filters {
-		wanted[f] = atLeastOnce
-	}
-	subscribed := c.client.SubscribeMultiple(wanted, nil).(*paho.SubscribeToken)
-	if err := await(ctx, subscribed); err != nil {
-		return err
-	}
-	if len(stale) > 0 {
-		if err := await(ctx, c.client.Unsubscribe(stale...)); err != nil {
-			return err
-		}
-		if err := c.sink.setFilters(ctx, c.filters); err != nil {
-			return err
-		}
-	}
-	c.announce(subscribed.Result(), len(before) > 0)
-	return nil
-}
-
-// announce tells of a subscription. Again says that it is not the node's first.
-func (c *connection) announce(granted map[string]byte, again bool) {
-	var problem string
-	if refused := slices.DeleteFunc(slices.Clone(c.filters), func(f string) bool { return granted[f] == atLeastOnce }); len(refused) > 0 {
-		problem = fmt.Sprintf("the broker did not grant QoS 1 for %q: check its access rules", refused)
-		c.log.Warn(problem)
-	}
-	if again && !c.resumed {
-		c.log.Warn("the MQTT broker had not kept the session, so what was published since the last connection is missed")
-	}
-	c.log.Info("subscribed to MQTT", "topics", c.filters)
-	c.setState("up", problem)
-}
-
-func await(ctx context.Context, token paho.Token) error {
-	select {
-	case <-token.Done():
-		return token.Error()
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-// consume commits together all that arrived during the commit before.
-func (c *connection) consume(ctx context.Context) error {
-	defer c.setStalled("")
-	for {
+func (c *connection) consume(ctx context.Context) (err error) {
+	quiet, overdue := time.NewTimer(lull), time.NewTicker(longestWait)
+	defer overdue.Stop()
+	for err == nil {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case first := <-c.arrived:
-			batch := []paho.Message{first}
-			for range len(c.arrived) {
-				batch = append(batch, <-c.arrived)
+		case first, open := <-c.ahead.messages:
+			if !open {
+				return fmt.Errorf("%w: %w", errLost, c.ahead.err)
 			}
-			if err := c.takeIn(ctx, batch); err != nil {
-				return err
+			batch, lagged := c.ahead.gather(first)
+			c.burst.lagged = c.burst.lagged || lagged
+			err = c.takeIn(ctx, c.sift(batch))
+			c.ahead.release(batch)
+			quiet.Reset(lull)
+		case <-quiet.C:
+			if len(c.ahead.messages) == 0 {
+				err = c.endBurst(ctx)
+			}
+		case <-overdue.C:
+			err = c.catchUp(ctx)
+		case err = <-c.subscribed:
+			c.subscribed = nil
+			if errors.Is(err, client.ErrClosed) {
+				err = nil // The reader knows why.
 			}
 		}
 	}
+	return err
+}
+
+// sift returns the messages to commit, and notes the gaps between them.
+func (c *connection) sift(batch []*client.Message) []arrival {
+	arrivals := make([]arrival, 0, len(batch))
+	for _, m := range batch {
+		a := arrival{message: m}
+		if m.QoS == 0 {
+			c.burst.atQoS0++
+		} else if c.holding || !c.admit(&a) {
+			c.holding = true
+			continue
+		}
+		a.content = contentOf(m)
+		a.twin = c.bridge.twins.repeats(a)
+		arrivals = append(arrivals, a)
+	}
+	return arrivals
+}
+
+// admit reports false for a message that may have overtaken others.
+func (c *connection) admit(a *arrival) bool {
+	m, sequence := a.message, &c.bridge.sequence
+	if gap := sequence.gapBefore(m); gap > 0 {
+		if c.conn.Session().Version == client.V5 && !sequence.redelivering && !c.dropping {
+			return false
+		}
+		c.bridge.report.dropped(gap)
+		c.dropping = true
+		// Next to a retained message, the gap was there before the last
+		// subscription or was made by it, so another would bring nothing.
+		c.bridge.refresh = c.bridge.refresh || !m.Retained && !sequence.lastRetained
+	}
+	a.doubt = !sequence.advance(m)
+	c.burst.count++
+	if m.Retained {
+		c.bridge.retained++
+	} else {
+		c.burst.live++
+		a.doubt = a.doubt || c.burst.live%smallQueue == 0
+	}
+	return true
+}
+
+// endBurst deals with what may be missing at the end of a burst, where no later
+// message shows a gap.
+func (c *connection) endBurst(ctx context.Context) error {
+	b, isV5 := c.burst, c.conn.Session().Version == client.V5
+	window := usualWindow
+	if isV5 {
+		window = client.Window
+	}
+	switch {
+	case c.dropping, c.holding: // A gap tells more.
+	case c.backlog && b.live == usualQueue:
+		c.bridge.report.queueFull(b.live)
+	case b.count > b.live && c.bridge.retained == window+usualQueue:
+		c.bridge.report.queueFull(c.bridge.retained)
+	}
+	filled := c.ahead.filled.Swap(false)
+	if filled && b.atQoS0 >= usualQueue {
+		c.bridge.report.outrun()
+	}
+	if isV5 && b.lagged && b.count >= usualQueue {
+		return errRedeliver
+	}
+	c.burst, c.backlog, c.dropping = burst{}, false, false
+	return c.catchUp(ctx)
+}
+
+// catchUp does what was put off until the messages ease.
+func (c *connection) catchUp(ctx context.Context) error {
+	switch {
+	case c.holding:
+		return errRedeliver
+	case c.dropping:
+		c.dropping = false
+	case c.subscribed == nil:
+		if c.bridge.refresh {
+			c.bridge.subscriptions.renew()
+			c.bridge.refresh = false
+		}
+		c.subscribe(ctx)
+	}
+	return nil
+}
+
+// subscribe does not wait, since the answer comes behind the broker's backlog.
+func (c *connection) subscribe(ctx context.Context) {
+	if !c.bridge.subscriptions.due {
+		return
+	}
+	result := make(chan error, 1)
+	c.subscribed, c.bridge.retained = result, 0
+	go func() { result <- c.bridge.subscriptions.apply(ctx, c.conn) }()
 }
 
 // takeIn acknowledges each message once it is on disk, and waits while the
-// outbox is full.
-func (c *connection) takeIn(ctx context.Context, batch []paho.Message) error {
+// outbox is full. It goes on after the connection is lost, as long as it need
+// not wait, because the broker may have lost these messages too.
+func (c *connection) takeIn(ctx context.Context, batch []arrival) error {
 	// A full outbox that is draining fails a few times between any two commits.
 	const worthLogging = 6
+	report := c.bridge.report
 	for failures := 0; len(batch) > 0; {
-		t, err := c.sink.commit(ctx, batch, c.resumed)
+		t, err := c.bridge.sink.commit(ctx, batch)
 		switch {
 		case err == nil:
-			for _, m := range batch[:t.taken] {
-				m.Ack()
-				c.room.Release(weight(m))
-			}
+			c.acknowledge(batch[:t.taken])
 			batch, failures = batch[t.taken:], 0
-			c.setStalled("")
-			c.count(t)
+			report.setStalled("")
+			report.count(t)
 		case ctx.Err() != nil, errors.Is(err, store.ErrClosed):
 			return err
+		case c.conn.Closed():
+			return fmt.Errorf("%w while messages waited: %w", errLost, err)
 		default:
-			c.setStalled(err.Error())
+			cause := fmt.Sprintf("%v. The broker holds the messages, up to its limit (in Mosquitto, %s)", err, queueSettings)
+			report.setStalled(cause)
 			if failures++; failures == worthLogging {
-				c.log.Warn("MQTT messages wait at the broker", "error", err)
+				c.bridge.log.Warn("MQTT messages wait at the broker", "error", cause)
 			}
 			backoff.Sleep(ctx, backoff.Delay(failures, 20*time.Millisecond, time.Second))
 		}
 	}
 	return nil
+}
+
+func (c *connection) acknowledge(taken []arrival) {
+	messages := make([]*client.Message, len(taken))
+	for i, a := range taken {
+		messages[i] = a.message
+	}
+	// A failure closes the connection, which the reader reports.
+	_ = c.conn.Ack(messages...)
 }

@@ -1,10 +1,12 @@
 package mqtt
 
 import (
+	"bufio"
 	"bytes"
 	"context"
 	"database/sql"
 	"fmt"
+	"io"
 	"log/slog"
 	"net"
 	"os"
@@ -18,10 +20,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/eclipse/paho.golang/packets"
 	paho "github.com/eclipse/paho.mqtt.golang"
 	"go.etcd.io/bbolt"
 
 	"github.com/edgepost/edgepost/app"
+	"github.com/edgepost/edgepost/internal/intx"
 	"github.com/edgepost/edgepost/internal/natstest"
 	"github.com/edgepost/edgepost/internal/testprog"
 	"github.com/edgepost/edgepost/outbox"
@@ -97,6 +101,74 @@ func (m *mosquitto) publish(topic string, qos byte, retain bool, payloads ...str
 	wait(c.Unsubscribe("nothing")) // QoS 0 has no answer of its own.
 }
 
+// send publishes in MQTT 5, and returns once the broker has dealt with it all.
+func (m *mosquitto) send(messages ...*packets.Publish) {
+	conn := must(net.Dial("tcp", m.address))
+	defer conn.Close()
+	check(conn.SetDeadline(time.Now().Add(time.Minute)))
+	must((&packets.Connect{ProtocolName: "MQTT", ProtocolVersion: 5, CleanStart: true}).WriteTo(conn))
+	var writing sync.WaitGroup
+	defer writing.Wait()
+	writing.Go(func() {
+		out := bufio.NewWriter(conn)
+		for i, p := range messages {
+			p.PacketID = uint16(i + 1)
+			must(p.WriteTo(out))
+		}
+		must(packets.NewControlPacket(packets.PINGREQ).WriteTo(out))
+		check(out.Flush())
+	})
+	for in, done := bufio.NewReader(conn), false; !done; {
+		done = must(packets.ReadPacket(in)).Type == packets.PINGRESP
+	}
+}
+
+// series makes n messages at QoS 1, whose payloads are their numbers, padded to
+// size. Retained ones get a topic each.
+func series(n, size int, topic string, retain bool) (all []*packets.Publish) {
+	for i := range n {
+		p := &packets.Publish{Topic: topic, QoS: 1, Retain: retain, Payload: fmt.Appendf(nil, "%-*d", size, i)}
+		if retain {
+			p.Topic = fmt.Sprint(topic, "/", i)
+		}
+		all = append(all, p)
+	}
+	return all
+}
+
+// front returns the address of a relay to the broker, which hangs up on each
+// CONNECT whose version it is told to refuse.
+func (m *mosquitto) front(refuse func(version byte) bool) string {
+	const versionAt = 8 // in a CONNECT of under 128 bytes
+	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	m.t.Cleanup(func() { _ = listener.Close() })
+	relay := func(near net.Conn) {
+		defer near.Close()
+		in := bufio.NewReader(near)
+		if start, err := in.Peek(versionAt + 1); err != nil || refuse(start[versionAt]) {
+			return
+		}
+		far, err := net.Dial("tcp", m.address)
+		if err != nil {
+			return
+		}
+		defer far.Close()
+		go func() {
+			_, _ = io.Copy(far, in)
+			_ = far.(*net.TCPConn).CloseWrite()
+		}()
+		_, _ = io.Copy(near, far)
+	}
+	go func() {
+		for near, err := listener.Accept(); err == nil; near, err = listener.Accept() {
+			go relay(near)
+		}
+	}()
+	return listener.Addr().String()
+}
+
+func refuseV5(version byte) bool { return version == 5 }
+
 // A site is a broker, a node that relays only if told to, and a bridge that can be restarted.
 type site struct {
 	*testing.T
@@ -111,7 +183,9 @@ type site struct {
 	outbox interface {
 		List(context.Context, outbox.Query) (outbox.Page, error)
 		Run(context.Context) error
+		RetryDead(context.Context, string) error
 	}
+	withKeys  func(func(store.Keys) error)
 	newBridge func() (*Bridge, error)
 	bridge    *Bridge
 	stop      func()
@@ -126,6 +200,12 @@ func (b *logBuffer) Write(p []byte) (int, error) {
 	b.Lock()
 	defer b.Unlock()
 	return b.text.Write(p)
+}
+
+func (b *logBuffer) String() string {
+	b.Lock()
+	defer b.Unlock()
+	return b.text.String()
 }
 
 type watchedDB[Tx any] struct {
@@ -165,7 +245,8 @@ func newSite[Tx any](t *testing.T, db store.DB[Tx], cfg outbox.Config) *site {
 	t.Cleanup(func() { _ = link.Close() })
 	log := slog.New(slog.NewTextHandler(&s.logs, &slog.HandlerOptions{Level: slog.LevelDebug}))
 	node := must(app.New(db, link, app.Config{Name: "n1", Logger: log, Outbox: cfg}))
-	s.opts, s.outbox = Options{Broker: s.broker.address, Topics: []string{"#"}, Logger: log}, node.Outbox()
+	s.opts, s.outbox = Options{Broker: s.broker.address, Topics: []string{"#"}, MaxMessageSize: cfg.MaxMessageSize, Logger: log}, node.Outbox()
+	s.withKeys = func(fn func(store.Keys) error) { check(db.Update(t.Context(), intx.Keys(db, fn))) }
 	s.newBridge = func() (*Bridge, error) { return New(watchedDB[Tx]{db, s}, node, s.opts) }
 	return s
 }
@@ -206,8 +287,36 @@ func (s *site) untilError(text string) {
 	until(s.T, "the status says "+text, func() bool { return strings.Contains(s.bridge.Status().Error, text) })
 }
 
-func (s *site) records(state outbox.State) []outbox.Record {
-	return must(s.outbox.List(s.Context(), outbox.Query{State: state, Limit: 1000})).Records
+// untilWarned waits for the text in the status, and checks that the log has it too.
+func (s *site) untilWarned(text string) {
+	s.Helper()
+	until(s.T, "the status warns of "+text, func() bool { return strings.Contains(strings.Join(s.bridge.Status().Warnings, "\n"), text) })
+	if !strings.Contains(s.logs.String(), text) {
+		s.Errorf("the log lacks %q: %s", text, &s.logs)
+	}
+}
+
+func (s *site) untilEnqueued(n uint64) {
+	s.Helper()
+	until(s.T, fmt.Sprint(n, " are enqueued"), func() bool { return s.bridge.Status().Enqueued >= n })
+}
+
+func (s *site) records(state outbox.State) (all []outbox.Record) {
+	for query := (outbox.Query{State: state, Limit: 1000}); ; {
+		page := must(s.outbox.List(s.Context(), query))
+		all = append(all, page.Records...)
+		if query.After = page.Next; page.Next == "" {
+			return all
+		}
+	}
+}
+
+// payloads returns those of the pending messages, without their padding.
+func (s *site) payloads() (all []string) {
+	for _, r := range s.records(outbox.Pending) {
+		all = append(all, strings.TrimSpace(string(r.Data)))
+	}
+	return all
 }
 
 // expect waits for as many pending messages as it is given payloads.

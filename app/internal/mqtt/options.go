@@ -34,6 +34,8 @@ type Options struct {
 	AllowPlaintext bool
 	// Prefix, if set, goes before each subject.
 	Prefix string
+	// MaxMessageSize is the outbox's limit on a message. Default: 1 MiB.
+	MaxMessageSize int64
 	// Logger defaults to [slog.Default].
 	Logger *slog.Logger
 }

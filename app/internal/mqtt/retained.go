@@ -5,10 +5,10 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"slices"
 
-	paho "github.com/eclipse/paho.mqtt.golang"
-
+	"github.com/edgepost/edgepost/app/internal/mqtt/client"
 	"github.com/edgepost/edgepost/internal/layout"
 	"github.com/edgepost/edgepost/store"
 )
@@ -26,10 +26,17 @@ const (
 
 	keyPrefix = string(layout.Node) + "mqtt"
 	bucketKey = keyPrefix + "t"
+	// epochKey counts the times that the broker may have dropped messages.
+	epochKey = keyPrefix + "e"
 )
 
-// A memo holds digests: of a topic, of its latest payload, and of the latest
-// that came flagged as retained.
+// A memo holds digests: of a topic, of its latest content, and of the latest
+// that came flagged as retained. The last has its epoch added, so it matches
+// nothing in a later one.
+//
+// Within an epoch, a topic that said A and B, and whose retained message is A,
+// had B published as not retained. Across epochs it may have changed back
+// unheard, and a repeat is better than a loss.
 type memo struct{ Topic, Latest, Retained uint64 }
 
 func digest(b []byte) uint64 {
@@ -37,19 +44,34 @@ func digest(b []byte) uint64 {
 	return binary.BigEndian.Uint64(sum[:])
 }
 
-// repeats reports whether a flagged message was taken in before. Whole says
-// that the session would have queued it, had it been published anew.
-//
-// Without that, a topic that said A, B and now A may have changed back unheard,
-// and a repeat is better than a loss.
-func (m memo) repeats(payload uint64, whole bool) bool {
-	return payload == m.Latest || payload == m.Retained && whole
+// contentOf digests a message's payload and properties. For a bare payload it
+// must stay that payload's digest, which is what stores hold.
+func contentOf(m *client.Message) uint64 {
+	payload := digest(m.Payload)
+	if m.RestSum == nil && m.ContentType == "" && len(m.Properties) == 0 {
+		return payload
+	}
+	return digest(fmt.Appendf(nil, "%x %x %q %q", payload, m.RestSum, m.ContentType, m.Properties))
 }
 
-// remember records m, and reports whether it is a repeat of a retained message.
-// Resumed says that the broker had kept the session.
-func remember(keys store.Keys, m paho.Message, resumed bool) (repeat bool, err error) {
-	topic, payload := digest([]byte(m.Topic())), digest(m.Payload())
+// loadEpoch never gives 0, which is the epoch of memos that were stored with none.
+func loadEpoch(keys store.Keys) (uint64, error) {
+	value, err := load(keys, []byte(epochKey))
+	epoch, _ := binary.Uvarint(value)
+	return max(epoch, 1), err
+}
+
+func nextEpoch(keys store.Keys) (uint64, error) {
+	epoch, err := loadEpoch(keys)
+	if err != nil {
+		return 0, err
+	}
+	return epoch + 1, keys.Put([]byte(epochKey), binary.AppendUvarint(nil, epoch+1))
+}
+
+// remember records a, and reports whether it is a repeat of a retained message.
+func remember(keys store.Keys, a arrival, epoch uint64) (repeat bool, err error) {
+	topic := digest([]byte(a.message.Topic))
 	key := binary.BigEndian.AppendUint16([]byte(bucketKey), uint16(topic%buckets))
 	stored, err := load(keys, key)
 	if err != nil {
@@ -64,12 +86,14 @@ func remember(keys store.Keys, m paho.Message, resumed bool) (repeat bool, err e
 		own = memos[i]
 		memos = slices.Delete(memos, i, i+1)
 	}
-	if m.Retained() {
-		repeat = own.repeats(payload, resumed && m.Qos() > 0)
-		own.Retained = payload
+	if a.message.Retained {
+		// A session does not queue what is published at QoS 0.
+		unchanged := own.Retained == a.content+epoch && a.message.QoS > 0
+		repeat = own.Latest == a.content || unchanged
+		own.Retained = a.content + epoch
 	}
 	if !repeat {
-		own.Latest = payload
+		own.Latest = a.content
 	}
 	memos = slices.Insert(memos[:min(len(memos), bucketSize-1)], 0, own)
 	value, err := binary.Append(nil, binary.BigEndian, memos)

@@ -2,10 +2,10 @@ package mqtt
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"slices"
 	"strings"
-
-	paho "github.com/eclipse/paho.mqtt.golang"
 
 	"github.com/edgepost/edgepost/app"
 	"github.com/edgepost/edgepost/app/internal/intake"
@@ -18,58 +18,118 @@ import (
 // filtersKey holds the filters that the session may have, one a line.
 const filtersKey = keyPrefix + "f"
 
+// excerpt is what is kept of a payload that was too large to read whole.
+const excerpt = 256
+
 // A sink is a bridge's node and store, whatever their engine.
 type sink interface {
 	// commit takes in the first messages of batch: at least one, or it fails.
-	commit(ctx context.Context, batch []paho.Message, resumed bool) (tally, error)
+	commit(ctx context.Context, batch []arrival) (tally, error)
+	// doubt records that messages may have been missed.
+	doubt(ctx context.Context) error
 	filters(ctx context.Context) ([]string, error)
 	setFilters(ctx context.Context, filters []string) error
 }
 
 // A tally says what became of the messages of one commit.
 type tally struct {
-	taken, skipped int
-	refusals       []error
+	taken, enqueued, skipped, twins int
+	refusals                        []refusal
+	// trimmed names the topics of those that were enqueued without some property.
+	trimmed []string
 }
+
+// A refusal is a message that became a dead letter.
+type refusal struct {
+	topic string
+	size  int
+	cause error
+}
+
+func (r refusal) oversized() bool { return errors.Is(r.cause, store.ErrTooLarge) }
 
 type nodeSink[Tx any] struct {
-	db     store.DB[Tx]
-	node   *app.Node[Tx]
-	prefix string
+	db      store.DB[Tx]
+	node    *app.Node[Tx]
+	prefix  string
+	maxSize int
 }
 
-func (s nodeSink[Tx]) commit(ctx context.Context, batch []paho.Message, resumed bool) (tally, error) {
+func (s nodeSink[Tx]) commit(ctx context.Context, batch []arrival) (tally, error) {
 	var t tally
 	_, err := intake.Commit(ctx, s.db, len(batch), func(tx Tx, limit int) (int, error) {
-		data, err := s.db.Data(tx)
-		if err != nil {
-			return 0, err
-		}
-		for t = (tally{}); t.taken < limit; t.taken++ {
-			m := batch[t.taken]
-			repeat, err := remember(data.Keys(), m, resumed)
-			if err != nil {
-				return t.taken, err
-			}
-			if repeat {
-				t.skipped++
-				continue
-			}
-			refusal, err := intake.Enqueue(ctx, s.node, tx, outbox.Message{
-				Subject: subject.Join(s.prefix, subjectOf(m.Topic())),
-				Headers: headersOf(m.Topic(), m.Retained()),
-				Data:    m.Payload(),
-			})
-			if err != nil {
-				return t.taken, err
-			}
-			if refusal != nil {
-				t.refusals = append(t.refusals, refusal)
-			}
-		}
-		return limit, nil
+		t = tally{}
+		err := s.fill(ctx, tx, batch[:limit], &t)
+		return t.taken, err
 	})
 	return t, err
+}
+
+func (s nodeSink[Tx]) fill(ctx context.Context, tx Tx, batch []arrival, t *tally) error {
+	data, err := s.db.Data(tx)
+	if err != nil {
+		return err
+	}
+	epoch, err := loadEpoch(data.Keys())
+	if err != nil {
+		return err
+	}
+	for _, a := range batch {
+		if a.doubt {
+			if epoch, err = nextEpoch(data.Keys()); err != nil {
+				return err
+			}
+		}
+		repeat, err := remember(data.Keys(), a, epoch)
+		switch {
+		case err != nil:
+			return err
+		case repeat:
+			t.skipped++
+		case a.twin:
+			t.twins++
+		default:
+			if err := s.enqueue(ctx, tx, a, t); err != nil {
+				return err
+			}
+		}
+		t.taken++
+	}
+	return nil
+}
+
+func (s nodeSink[Tx]) enqueue(ctx context.Context, tx Tx, a arrival, t *tally) (err error) {
+	in := a.message
+	headers, complete := headersOf(in, s.maxSize)
+	out := outbox.Message{Subject: subject.Join(s.prefix, subjectOf(in.Topic)), Headers: headers, Data: in.Payload}
+	var cause error
+	if len(in.Payload) < in.Size {
+		// Without a header that no message may have, a retry would send the
+		// start as if it were the whole.
+		out.Data, out.Headers[cutHeader] = in.Payload[:excerpt], fmt.Sprint(in.Size)
+		cause = fmt.Errorf("message %w: its payload has %d bytes, and the size limit is %d, so only the start was kept", store.ErrTooLarge, in.Size, s.maxSize)
+		err = intake.Bury(ctx, s.node, tx, out, cause)
+	} else {
+		cause, err = intake.Enqueue(ctx, s.node, tx, out)
+	}
+	switch {
+	case err != nil:
+		return err
+	case cause != nil:
+		t.refusals = append(t.refusals, refusal{topic: in.Topic, size: in.Size, cause: cause})
+		return nil
+	case !complete:
+		t.trimmed = append(t.trimmed, in.Topic)
+	}
+	t.enqueued++
+	return nil
+}
+
+func (s nodeSink[Tx]) doubt(ctx context.Context) error {
+	return s.db.Update(ctx, intx.Keys(s.db, func(keys store.Keys) error {
+		_, err := nextEpoch(keys)
+		return err
+	}))
 }
 
 func (s nodeSink[Tx]) filters(ctx context.Context) (filters []string, err error) {

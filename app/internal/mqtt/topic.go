@@ -4,19 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"net/url"
 	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
-)
-
-// The headers that a message gains.
-const (
-	topicHeader = "Mqtt-Topic"
-	// escapedHeader stands in for topicHeader if a header cannot hold the topic.
-	escapedHeader  = "Mqtt-Topic-Escaped"
-	retainedHeader = "Mqtt-Retained"
 )
 
 // subjectOf makes each level of a topic one part of a subject. What a part
@@ -54,17 +45,6 @@ func escape(level string) string {
 		level = level[size:]
 	}
 	return string(out)
-}
-
-func headersOf(topic string, retained bool) map[string]string {
-	headers := map[string]string{topicHeader: topic}
-	if !utf8.ValidString(topic) || topic != strings.TrimSpace(topic) || strings.ContainsFunc(topic, unicode.IsControl) {
-		headers = map[string]string{escapedHeader: url.PathEscape(topic)}
-	}
-	if retained {
-		headers[retainedHeader] = "1"
-	}
-	return headers
 }
 
 // distinctFilters checks filters, and leaves out each that another covers,
@@ -120,4 +100,20 @@ func covers(wide, narrow string) bool {
 		}
 	}
 	return len(w) == len(n)
+}
+
+// overlap reports whether some topic may match both filters.
+func overlap(a, b string) bool {
+	x, y := strings.Split(a, "/"), strings.Split(b, "/")
+	for i := range min(len(x), len(y)) {
+		switch {
+		case x[i] == "#", y[i] == "#":
+			return true
+		case x[i] != y[i] && x[i] != "+" && y[i] != "+":
+			return false
+		}
+	}
+	// A filter that ends in /# also matches its parent.
+	rest := slices.Concat(x[min(len(x), len(y)):], y[min(len(x), len(y)):])
+	return len(rest) == 0 || rest[0] == "#"
 }

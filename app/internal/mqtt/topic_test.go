@@ -63,3 +63,15 @@ func TestAFilterThatAnotherCoversIsLeftOut(t *testing.T) {
 		}
 	}
 }
+
+func TestFiltersOverlapIfSomeTopicMatchesBoth(t *testing.T) {
+	t.Parallel()
+	for pair, want := range map[string]bool{
+		"a/# +/b": true, "a/+ +/b": true, "+ a/#": true, "a/+/c a/b/+": true,
+		"a/# b/#": false, "a/+ a/b/c": false, "+ a/+/#": false, "+/b +/c": false,
+	} {
+		if a, b, _ := strings.Cut(pair, " "); overlap(a, b) != want || overlap(b, a) != want {
+			t.Errorf("%s: want %v", pair, want)
+		}
+	}
+}
