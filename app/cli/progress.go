@@ -41,6 +41,22 @@ func (c *call) progress(ctx context.Context, describe func(context.Context) stri
 	}
 }
 
+// warnOnce returns a function that puts each different warning on standard
+// error, over any line of progress.
+func (c *call) warnOnce() func(string) {
+	said := map[string]bool{}
+	return func(warning string) {
+		if said[warning] {
+			return
+		}
+		said[warning] = true
+		if isTerminal(c.stderr) {
+			fmt.Fprintf(c.stderr, "\r%*s\r", progressWidth, "")
+		}
+		fmt.Fprintln(c.stderr, "edgepost: warning: "+visible(warning))
+	}
+}
+
 // working is progress for work that cannot tell how far it is.
 func (c *call) working(ctx context.Context, what string) (stop func()) {
 	return c.progress(ctx, func(context.Context) string { return what })

@@ -41,6 +41,7 @@ func (cmd *publishCmd) Run(ctx context.Context, c *call) error {
 	if err != nil {
 		return err
 	}
+	node = node.WithWarnings(c.warnOnce())
 	if cmd.File != "" {
 		return publishFile(ctx, c, node, m, cmd.File)
 	}

@@ -71,6 +71,9 @@ func (m Message) Outbox() (outbox.Message, error) {
 // Published answers POST /v1/publish/{subject}.
 type Published struct {
 	ID string `json:"id"`
+	// Warnings tell of what was committed and may not be meant, such as a
+	// hub's message for a node that is not enrolled.
+	Warnings []string `json:"warnings,omitempty"`
 }
 
 // Inbound is an [inbox.Message], less its lease.

@@ -38,6 +38,7 @@ var statuses = []struct {
 	{store.ErrNotFound, http.StatusNotFound},
 	{store.ErrClosed, http.StatusServiceUnavailable},
 	{store.ErrLocked, http.StatusServiceUnavailable},
+	{store.ErrBusy, http.StatusServiceUnavailable},
 }
 
 // NewProblem returns a problem with the title that goes with its status.

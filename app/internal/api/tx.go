@@ -30,6 +30,8 @@ type Committed struct {
 	IDs []string `json:"ids"`
 	// Versions has the new version of each key that was set.
 	Versions map[string]uint64 `json:"versions"`
+	// Warnings are as in [Published].
+	Warnings []string `json:"warnings,omitempty"`
 }
 
 // Entry answers GET /v1/state/{key}.

@@ -21,6 +21,7 @@ import (
 	"time"
 
 	"github.com/edgepost/edgepost/app/internal/api"
+	"github.com/edgepost/edgepost/app/internal/idempotency"
 	"github.com/edgepost/edgepost/store"
 )
 
@@ -42,6 +43,7 @@ type Options struct {
 type Client struct {
 	addr, base, token string
 	http              http.Client
+	warn              func(string)
 }
 
 // New checks the options, and does not connect.
@@ -102,6 +104,23 @@ func proxy(r *http.Request) (*url.URL, error) {
 		return nil, nil
 	}
 	return http.ProxyFromEnvironment(r)
+}
+
+// WithWarnings returns a client on the same connections that passes warn each
+// warning in the answer to a write.
+func (c *Client) WithWarnings(warn func(string)) *Client {
+	warning := *c
+	warning.warn = warn
+	return &warning
+}
+
+func (c *Client) passOn(warnings []string) {
+	if c.warn == nil {
+		return
+	}
+	for _, w := range warnings {
+		c.warn(w)
+	}
 }
 
 // Close closes the connections that are kept open.
@@ -195,9 +214,14 @@ func (c *Client) order(ctx context.Context, path string, body any) error {
 	return err
 }
 
+// keyed sends a key as it was given, which a node of any release reads the same
+// way each time. Only spaces at its ends need quotes, as HTTP would drop them.
 func keyed(idempotencyKey string) http.Header {
 	if idempotencyKey == "" {
 		return http.Header{}
+	}
+	if strings.TrimSpace(idempotencyKey) != idempotencyKey {
+		idempotencyKey = idempotency.Quote(idempotencyKey)
 	}
 	return http.Header{"Idempotency-Key": {idempotencyKey}}
 }

@@ -33,6 +33,7 @@ func (c *Client) Publish(ctx context.Context, m outbox.Message, idempotencyKey s
 	header := keyed(idempotencyKey)
 	header.Set("Content-Type", "application/octet-stream")
 	answer, err := call[api.Published](ctx, c, http.MethodPost, "/v1/publish/"+segment(m.Subject)+q.String(), header, m.Data)
+	c.passOn(answer.Warnings)
 	return answer.ID, err
 }
 
@@ -42,7 +43,9 @@ func (c *Client) Tx(ctx context.Context, tx api.Tx, idempotencyKey string) (api.
 	if err := checkText(tx); err != nil {
 		return api.Committed{}, err
 	}
-	return post[api.Committed](ctx, c, "/v1/tx", idempotencyKey, tx)
+	answer, err := post[api.Committed](ctx, c, "/v1/tx", idempotencyKey, tx)
+	c.passOn(answer.Warnings)
+	return answer, err
 }
 
 // checkText refuses the strings that encoding/json would silently change.

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"strings"
+	"sync"
 
 	"github.com/edgepost/edgepost/app/internal/api"
 	"github.com/edgepost/edgepost/app/internal/idempotency"
@@ -14,7 +14,10 @@ import (
 	"github.com/edgepost/edgepost/store"
 )
 
-const maxIdempotencyKey = 255
+// eagerDigest is the largest body whose digest is made before the store's one
+// writer is held. A digest can take six times the memory of its request, so a
+// larger request first has to show that it is within the limits.
+const eagerDigest = 1 << 20
 
 // commit runs write in a shared commit, and answers with its result. Under an
 // Idempotency-Key that result commits too, and a repeat gets it from there.
@@ -27,7 +30,7 @@ func (h *handler[Tx]) commit(r *web.Request, status int, asked any, write func(T
 	var answer []byte
 	var repeat, crowded bool
 	recall := func(data store.Data) (err error) {
-		answer, err = h.answers.Recall(data.Keys(), *once)
+		answer, err = once.recall(h.answers, data.Keys())
 		repeat = answer != nil
 		return err
 	}
@@ -49,7 +52,7 @@ func (h *handler[Tx]) commit(r *web.Request, status int, asked any, write func(T
 				return err
 			}
 			if answer, err = web.Encode(result); err == nil && once != nil {
-				crowded, err = h.answers.Keep(data.Keys(), *once, answer)
+				crowded, err = once.keep(h.answers, data.Keys(), answer)
 			}
 			return err
 		})
@@ -73,22 +76,61 @@ func (h *handler[Tx]) commit(r *web.Request, status int, asked any, write func(T
 	return reply, nil
 }
 
+// keyed is a request with an Idempotency-Key.
+type keyed struct {
+	// spellings are those of its key, its own first.
+	spellings []string
+	digest    func() ([sha256.Size]byte, error)
+}
+
 // keyedRequest returns nil if r has no Idempotency-Key.
-func keyedRequest(r *web.Request, asked any) (*idempotency.Request, error) {
+func keyedRequest(r *web.Request, asked any) (*keyed, error) {
 	keys := r.Header.Values("Idempotency-Key")
 	switch {
 	case len(keys) == 0:
 		return nil, nil
 	case len(keys) > 1:
 		return nil, fmt.Errorf("%w Idempotency-Key: it is given %d times", store.ErrInvalid, len(keys))
-	case keys[0] == "" || len(keys[0]) > maxIdempotencyKey || !visible(strings.ReplaceAll(keys[0], " ", "")):
-		return nil, fmt.Errorf("%w Idempotency-Key %.40q: use 1 to %d printable ASCII characters", store.ErrInvalid, keys[0], maxIdempotencyKey)
+	}
+	spellings, err := idempotency.Spellings(keys[0])
+	if err != nil {
+		return nil, err
 	}
 	// Digests are stored, so a field that is added to a request must be left
 	// out of its JSON while it is empty.
-	digest := sha256.New()
-	if err := json.NewEncoder(digest).Encode(asked); err != nil {
-		return nil, err
+	k := &keyed{spellings: spellings, digest: sync.OnceValues(func() ([sha256.Size]byte, error) {
+		digest := sha256.New()
+		err := json.NewEncoder(digest).Encode(asked)
+		return [sha256.Size]byte(digest.Sum(nil)), err
+	})}
+	if len(r.Data) <= eagerDigest {
+		_, err = k.digest()
 	}
-	return &idempotency.Request{Key: keys[0], Digest: [sha256.Size]byte(digest.Sum(nil))}, nil
+	return k, err
+}
+
+// recall returns the first answer, or nil if the key is new. A store may hold a
+// different request under each spelling, and then either can be repeated.
+func (k *keyed) recall(answers *idempotency.Memory, keys store.Keys) (answer []byte, err error) {
+	for _, key := range k.spellings {
+		if !answers.Knows(keys, key) {
+			continue
+		}
+		request := idempotency.Request{Key: key}
+		if request.Digest, err = k.digest(); err != nil {
+			return nil, err
+		}
+		if answer, err = answers.Recall(keys, request); !errors.Is(err, idempotency.ErrReused) {
+			break
+		}
+	}
+	return answer, err
+}
+
+func (k *keyed) keep(answers *idempotency.Memory, keys store.Keys, answer []byte) (early bool, err error) {
+	digest, err := k.digest()
+	if err != nil {
+		return false, err
+	}
+	return answers.Keep(keys, idempotency.Request{Key: k.spellings[0], Digest: digest}, answer)
 }

@@ -28,6 +28,7 @@ func (h *handler[Tx]) enroll(r *web.Request, hub *fleet.Hub) (any, error) {
 }
 
 func (h *handler[Tx]) revoke(r *web.Request, hub *fleet.Hub) (any, error) {
+	defer h.addressees.forget(r.PathValue("node"))
 	if err := hub.Revoke(r.Context(), r.PathValue("node")); err != nil {
 		return nil, err
 	}

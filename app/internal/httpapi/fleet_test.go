@@ -1,14 +1,9 @@
 package httpapi
 
 import (
-	"net"
 	"testing"
 
 	"github.com/edgepost/edgepost/app"
-	"github.com/edgepost/edgepost/app/internal/fleet"
-	"github.com/edgepost/edgepost/app/internal/joinfile"
-	"github.com/edgepost/edgepost/internal/testdb"
-	"github.com/edgepost/edgepost/store"
 )
 
 // tryHubRoutes takes a running node's rig, and starts it again as a hub.
@@ -19,15 +14,7 @@ func tryHubRoutes(t *testing.T, r *rig) {
 	)
 	r.stop()
 
-	registry, err := fleet.OpenRegistry[store.Data](t.Context(), testdb.New(t, r.engine))
-	must(t, err)
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
-	defer listener.Close()
-	layout := joinfile.Layout{Up: "up", Down: "down", UpStream: "UP", DownStream: "DOWN"}
-	r.opts.Hub, err = fleet.NewHub(registry, fleet.Options{Layout: layout, Listener: listener})
-	must(t, err)
-	r.cfg.Role = app.RoleHub
+	r.opts.Hub, r.cfg.Role = hubOf(t, r.engine), app.RoleHub
 	r.start().run(
 		step{call: "POST /v1/fleet/n1/enroll?routes=2", status: 200, has: `"routes":2`},
 		step{call: "POST /v1/fleet/all/enroll", status: 400, has: "every node"},

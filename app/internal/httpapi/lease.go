@@ -20,7 +20,7 @@ func (h *handler[Tx]) claim(r *web.Request) (any, error) {
 	if err := p.Err(); err != nil {
 		return nil, err
 	}
-	messages, err := h.node.Inbox().Claim(r.Context(), r.PathValue("route"), opts)
+	messages, err := h.claimAsWaiter(r.Context(), r.PathValue("route"), opts)
 	// A stop only cuts the wait short.
 	if err != nil && !errors.Is(err, context.Canceled) {
 		return nil, err
@@ -30,6 +30,24 @@ func (h *handler[Tx]) claim(r *web.Request) (any, error) {
 		answer.Messages[i] = api.Leased{Lease: m.Lease, Inbound: api.InboundOf(m), Attempt: m.Attempt, IdempotencyKey: m.IdempotencyKey}
 	}
 	return answer, nil
+}
+
+// claimAsWaiter lets a claim that may not wait have what is there, so that the
+// waiters on one route cannot starve another.
+func (h *handler[Tx]) claimAsWaiter(ctx context.Context, route string, opts inbox.ClaimOptions) ([]inbox.Message, error) {
+	if opts.Wait == 0 {
+		return h.node.Inbox().Claim(ctx, route, opts)
+	}
+	if done, ok := h.turns.wait(); ok {
+		defer done()
+		return h.node.Inbox().Claim(ctx, route, opts)
+	}
+	opts.Wait = 0
+	messages, err := h.node.Inbox().Claim(ctx, route, opts)
+	if err == nil && len(messages) == 0 {
+		err = h.turns.refuseWaiter()
+	}
+	return messages, err
 }
 
 // checkLease refuses a lease of another route than the path names. A lease

@@ -2,7 +2,6 @@ package httpapi
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -12,24 +11,16 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/net/netutil"
-
 	"github.com/edgepost/edgepost/store"
 )
 
-const (
-	// Further connections wait to be accepted, so that clients cannot take the
-	// file descriptors that the store and the link need.
-	maxConnections = 1000
-	// The longest path of a socket that every system takes.
-	maxSocketPath = 103
-)
+// maxSocketPath is the longest path of a socket that every system takes.
+const maxSocketPath = 103
 
-// listen also returns the address that a client would use. Without TLS, secure
-// is nil.
-func listen(opts Options, secure *certificate) (l net.Listener, addr string, err error) {
+// listen also returns the address that a client would use.
+func listen(opts Options) (l net.Listener, addr string, err error) {
 	switch path, unix := strings.CutPrefix(opts.Addr, "unix:"); {
-	case unix && secure != nil:
+	case unix && opts.CertFile != "":
 		err = fmt.Errorf("%w: a Unix socket takes no TLS", store.ErrInvalid)
 	case unix:
 		l, err = listenUnix(path)
@@ -41,9 +32,6 @@ func listen(opts Options, secure *certificate) (l net.Listener, addr string, err
 	}
 	if err != nil {
 		return nil, "", fmt.Errorf("listen for HTTP at %s: %w", opts.Addr, err)
-	}
-	if l = netutil.LimitListener(l, maxConnections); secure != nil {
-		return tls.NewListener(l, secure.config()), "https://" + addr, nil
 	}
 	return l, addr, nil
 }

@@ -14,8 +14,8 @@ import (
 // metrics makes its registry anew, so a node that nobody scrapes has none.
 func (h *handler[Tx]) metrics(*web.Request) (any, error) {
 	registry := prometheus.NewRegistry()
-	own := []prometheus.Collector{h.collector, collectors.NewProcessCollector(collectors.ProcessCollectorOpts{})}
-	for _, c := range append(own, h.opts.Collectors...) {
+	process := collectors.NewProcessCollector(collectors.ProcessCollectorOpts{})
+	for _, c := range append([]prometheus.Collector{process}, h.collectors...) {
 		if err := registry.Register(c); err != nil {
 			return nil, err
 		}

@@ -33,6 +33,9 @@ type Options struct {
 	// MaxBody limits the body of a write. Set it above the size limit of a
 	// message. Default: 16 MiB.
 	MaxBody int64
+	// MaxConnections limits those that are open at once. Default: 1,000, or
+	// half of the process's file descriptors if that is less.
+	MaxConnections int
 	// IdempotencyAge and IdempotencySize limit how long, in running time, and
 	// in how many bytes first answers are kept. Defaults: 24 hours and 64 MB.
 	IdempotencyAge  time.Duration
@@ -67,11 +70,12 @@ func (o Options) settled() (Options, error) {
 		return o, fmt.Errorf("%w API token: use printable ASCII, with no spaces or line breaks", store.ErrInvalid)
 	case (o.CertFile == "") != (o.KeyFile == ""):
 		return o, fmt.Errorf("%w TLS settings: give both a certificate file and a key file", store.ErrInvalid)
-	case o.MaxBody < 0 || o.IdempotencyAge < 0 || o.IdempotencySize < 0:
+	case o.MaxBody < 0 || o.MaxConnections < 0 || o.IdempotencyAge < 0 || o.IdempotencySize < 0:
 		return o, fmt.Errorf("%w HTTP settings: a limit is negative", store.ErrInvalid)
 	}
 	o.Addr = cmp.Or(o.Addr, api.DefaultAddr)
 	o.MaxBody = cmp.Or(o.MaxBody, api.MaxBody)
+	o.MaxConnections = cmp.Or(o.MaxConnections, connectionLimit(descriptorLimit()))
 	o.IdempotencyAge = cmp.Or(o.IdempotencyAge, 24*time.Hour)
 	o.IdempotencySize = cmp.Or(o.IdempotencySize, 64e6)
 	o.Logger = cmp.Or(o.Logger, slog.Default())

@@ -23,10 +23,15 @@ func (h *handler[Tx]) publish(r *web.Request) (any, error) {
 		return nil, err
 	}
 	traced := traceOf(r.Header).onto(m.Message)
-	return h.commit(r, http.StatusCreated, m, func(tx Tx, _ store.Data) (any, error) {
+	strangers := h.addressees.strangers(m.Message)
+	answer, err := h.commit(r, http.StatusCreated, m, func(tx Tx, _ store.Data) (any, error) {
 		id, err := h.node.Enqueue(r.Context(), tx, traced)
-		return api.Published{ID: id}, err
+		return api.Published{ID: id, Warnings: h.addressees.warnings(strangers)}, err
 	})
+	if err == nil {
+		h.addressees.logSent(strangers)
+	}
+	return answer, err
 }
 
 // posted is a message that is put into JSON only if a digest is needed.

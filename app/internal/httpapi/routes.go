@@ -3,6 +3,7 @@ package httpapi
 import (
 	"context"
 	"net/http"
+	"slices"
 	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -22,14 +23,20 @@ type handler[Tx any] struct {
 	db      store.DB[Tx]
 	answers *idempotency.Memory
 
-	collector prometheus.Collector
+	turns      *turns
+	addressees *addressees
+	collectors []prometheus.Collector
 
 	warnCrowded sync.Once
 	caring      sync.Mutex // held by a backup or a check
 }
 
-func newMux[Tx any](node *app.Node[Tx], db store.DB[Tx], opts Options) (*web.Mux, error) {
-	h := &handler[Tx]{opts: opts, node: node, db: db, collector: metrics.NewCollector(node)}
+func newMux[Tx any](s *Server, node *app.Node[Tx], db store.DB[Tx], opts Options) (*web.Mux, error) {
+	h := &handler[Tx]{
+		opts: opts, node: node, db: db, turns: s.turns,
+		addressees: &addressees{hub: opts.Hub, reported: node.Fleet, log: opts.Logger},
+		collectors: slices.Concat([]prometheus.Collector{metrics.NewCollector(node)}, s.collectors(), opts.Collectors),
+	}
 	err := h.view(context.Background(), func(data store.Data) (err error) {
 		h.answers, err = idempotency.Open(data.Keys(), opts.IdempotencyAge, opts.IdempotencySize)
 		return err
@@ -37,7 +44,13 @@ func newMux[Tx any](node *app.Node[Tx], db store.DB[Tx], opts Options) (*web.Mux
 	if err != nil {
 		return nil, err
 	}
-	operator := admin.Options{Token: opts.Token, Hosts: opts.Hosts, Note: opts.Note, Warnings: opts.Warnings}
+	operator := admin.Options{Token: opts.Token, Hosts: opts.Hosts, Note: opts.Note}
+	operator.Warnings = func(ctx context.Context) (warnings []string) {
+		if opts.Warnings != nil {
+			warnings = opts.Warnings(ctx)
+		}
+		return slices.Concat(warnings, s.crowding.warnings())
+	}
 	if opts.Hub != nil {
 		operator.Enrolled = opts.Hub.Enrolled
 	}

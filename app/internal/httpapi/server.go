@@ -5,9 +5,10 @@ package httpapi
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
-	"log/slog"
+	"log"
 	"net"
 	"net/http"
 	"time"
@@ -28,10 +29,15 @@ const (
 
 // Server listens, and answers once Serve is called.
 type Server struct {
-	addr        string
+	addr string
+	// listener is connections, under TLS if there is a certificate.
 	listener    net.Listener
-	certificate *certificate // nil without TLS
+	certificate *certificate
 	http        http.Server
+
+	connections *connections
+	turns       *turns
+	crowding    *crowding
 }
 
 // Listen checks the options and takes the address. node must live in db.
@@ -40,30 +46,38 @@ func Listen[Tx any](node *app.Node[Tx], db store.DB[Tx], opts Options) (*Server,
 	if err != nil {
 		return nil, err
 	}
-	mux, err := newMux(node, db, opts)
-	if err != nil {
-		return nil, err
-	}
-	var secure *certificate
+	s := &Server{crowding: &crowding{log: opts.Logger}}
 	if opts.CertFile != "" {
-		secure = &certificate{certFile: opts.CertFile, keyFile: opts.KeyFile}
-		if err := secure.load(); err != nil {
+		s.certificate = &certificate{certFile: opts.CertFile, keyFile: opts.KeyFile}
+		if err := s.certificate.load(); err != nil {
 			return nil, err
 		}
 	}
-	listener, addr, err := listen(opts, secure)
+	plain, addr, err := listen(opts)
 	if err != nil {
 		return nil, err
 	}
+	s.connections = newConnections(plain, opts.MaxConnections, func() { s.crowding.note(closedIdle) })
+	s.turns = newTurns(opts.MaxConnections, s.crowding.note)
+	s.listener, s.addr = s.connections, addr
+	if s.certificate != nil {
+		s.listener, s.addr = tls.NewListener(s.connections, s.certificate.config()), "https://"+addr
+	}
+	mux, err := newMux(s, node, db, opts)
+	if err != nil {
+		return nil, errors.Join(err, plain.Close())
+	}
 	sweepBackups(opts.BackupDir)
-	return &Server{addr: addr, listener: listener, certificate: secure, http: http.Server{
+	s.http = http.Server{
 		Handler:           mux,
+		ConnContext:       func(ctx context.Context, c net.Conn) context.Context { return connOf(c).context(ctx, s.turns) },
 		ReadHeaderTimeout: headerTimeout,
 		ReadTimeout:       web.Patience, // each step of a body renews it
 		IdleTimeout:       idleTimeout,
 		MaxHeaderBytes:    maxHeaderBytes,
-		ErrorLog:          slog.NewLogLogger(opts.Logger.Handler(), slog.LevelWarn),
-	}}, nil
+		ErrorLog:          log.New(newServerLog(opts.Logger), "", 0),
+	}
+	return s, nil
 }
 
 // Addr returns where the server listens, in a form that a client takes:

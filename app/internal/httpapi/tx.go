@@ -76,9 +76,15 @@ func (h *handler[Tx]) transact(r *web.Request) (any, error) {
 	for i, m := range p.messages {
 		p.messages[i] = trace.onto(m)
 	}
+	strangers := h.addressees.strangers(p.messages...)
 	answer, err := h.commit(r, http.StatusOK, p.Tx, func(tx Tx, data store.Data) (any, error) {
-		return h.apply(r.Context(), tx, state.In(data), p)
+		committed, err := h.apply(r.Context(), tx, state.In(data), p)
+		committed.Warnings = h.addressees.warnings(strangers)
+		return committed, err
 	})
+	if err == nil {
+		h.addressees.logSent(strangers)
+	}
 	return answer, h.excuse(err, p.Done...)
 }
 

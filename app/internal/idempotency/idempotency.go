@@ -72,6 +72,12 @@ func Open(keys store.Keys, age time.Duration, size int64) (*Memory, error) {
 	return &Memory{age: age, size: size, now: clock.Resume(t.clock).Now}, nil
 }
 
+// Knows reports whether there is an answer under key.
+func (m *Memory) Knows(keys store.Keys, key string) bool {
+	_, err := keys.Get(answerPlace(key))
+	return !errors.Is(err, store.ErrNotFound) // Recall reports any other error
+}
+
 // Recall returns the first answer to r, or nil if its key is not known.
 func (m *Memory) Recall(keys store.Keys, r Request) ([]byte, error) {
 	stored, err := keys.Get(answerPlace(r.Key))

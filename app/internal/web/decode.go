@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -20,6 +19,13 @@ import (
 const (
 	wholeNumber = "a whole number from 0 to 18446744073709551615"
 	aTime       = "a time like 2026-01-31T08:00:00Z"
+)
+
+const (
+	// maxMessageHeaders is more than fit in the bytes that a message has for them.
+	maxMessageHeaders = 16_000
+	// maxHeaders limits those of all messages in a body.
+	maxHeaders = 250_000
 )
 
 // Decode reads one JSON object into the struct at v. It refuses all that
@@ -78,8 +84,9 @@ func (e *FieldError) Unwrap() error { return e.err }
 // A decoder stops at its first fault, and path then says where that is.
 type decoder struct {
 	scanner
-	path  []Step
-	items int
+	path []Step
+	// These count over the whole body.
+	items, headers int
 }
 
 func (d *decoder) value(v reflect.Value) error {
@@ -105,9 +112,11 @@ func (d *decoder) value(v reflect.Value) error {
 	case *string:
 		return d.parsed("a string", func(s string) error { *to = s; return nil })
 	case *uint64:
-		n, err := strconv.ParseUint(string(d.skip()), 10, 64)
+		// Libraries put 64-bit numbers in quotes, to keep them from JavaScript.
+		text := bytes.Trim(d.skip(), `"`)
+		n, want := parseWhole(string(text[:min(len(text), maxNumberText+1)]))
 		*to = n
-		return d.expected(err == nil, wholeNumber)
+		return d.expected(want == "", want)
 	case *bool:
 		word := string(d.skip())
 		*to = word == "true"
@@ -212,11 +221,20 @@ func (d *decoder) members(each func(name string) error) error {
 	return nil
 }
 
+// table reads the headers of a message. It counts them as it goes, since each
+// takes far more memory in a map than in the body.
 func (d *decoder) table(v reflect.Value) error {
 	v.Set(reflect.MakeMap(v.Type()))
 	return d.members(func(name string) error {
+		d.headers++
+		switch {
+		case v.Len() == maxMessageHeaders:
+			return fmt.Errorf("message %w: it has more than %d headers", store.ErrTooLarge, maxMessageHeaders)
+		case d.headers > maxHeaders:
+			return fmt.Errorf("request %w: its messages have more than %d headers; split it", store.ErrTooLarge, maxHeaders)
+		}
 		elem := reflect.New(v.Type().Elem()).Elem()
-		err := d.at(Step{Field: strconv.Quote(name)}, elem)
+		err := d.at(Step{Field: fmt.Sprintf("%.80q", name)}, elem)
 		v.SetMapIndex(reflect.ValueOf(name), elem)
 		return err
 	})

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"reflect"
 	"strings"
 	"testing"
@@ -35,33 +36,38 @@ var payloads = map[string]string{
 
 // faults maps bodies to a part of the error that they must get.
 var faults = map[string]string{
-	" ":                                       "empty",
-	"null":                                    "expected an object, found null",
-	"[]":                                      "expected an object",
-	"{} {}":                                   "line 1, column 4",
-	"{\n\"done\":[],\n}":                      "line 3, column 1",
-	"\xff\xfe{\x00}\x00":                      "UTF-16",
-	`{"Publish":[]}`:                          `unknown field "Publish": use check, set, delete, publish, done`,
-	`{"done":[],"d\u006fne":[]}`:              `"done" is given twice`,
-	`{"done":"x"}`:                            "done: invalid JSON: expected an array",
-	`{"delete":["a",null]}`:                   "delete[1]: invalid JSON: expected a string",
-	"{\"set\":[{\"value\":\"\xff\"}]}":        "set[0].value: invalid JSON: it holds bytes that are not UTF-8",
-	nested(api.MaxDepth + 1):                  "nested 101 deep",
-	nested(20_000):                            "depth",
-	message("\"data\":\"\xe9\""):              "not UTF-8",
-	message(`"data":"\ud83d"`):                `publish[0].data: invalid JSON: \ud83d is half`,
-	message(`"data":"\ude00\ud83d"`):          "half",
-	message(`"data":"\ud83d\u0041"`):          "half",
-	message(`"data":{"sku":42}`):              `expected a string, found {"sku":42}`,
-	message(`"data_base64":[1]`):              "base64",
-	message(`"data_base64":"_w"`):             "standard alphabet",
-	message(`"version":1.5`):                  "whole number",
-	message(`"version":"1"`):                  "whole number",
-	message(`"version":18446744073709551616`): "whole number",
-	message(`"ttl":30`):                       "with a unit",
-	message(`"receipt":1`):                    "true or false",
-	message(`"headers":{"A":"1","A":"2"}`):    "twice",
-	message(`"headers":{"A":1}`):              `publish[0].headers."A": `,
+	" ":                                        "empty",
+	"null":                                     "expected an object, found null",
+	"[]":                                       "expected an object",
+	"{} {}":                                    "line 1, column 4",
+	"{\n\"done\":[],\n}":                       "line 3, column 1",
+	"\xff\xfe{\x00}\x00":                       "UTF-16",
+	`{"Publish":[]}`:                           `unknown field "Publish": use check, set, delete, publish, done`,
+	`{"done":[],"d\u006fne":[]}`:               `"done" is given twice`,
+	`{"done":"x"}`:                             "done: invalid JSON: expected an array",
+	`{"delete":["a",null]}`:                    "delete[1]: invalid JSON: expected a string",
+	"{\"set\":[{\"value\":\"\xff\"}]}":         "set[0].value: invalid JSON: it holds bytes that are not UTF-8",
+	nested(api.MaxDepth + 1):                   "nested 101 deep",
+	nested(20_000):                             "depth",
+	message("\"data\":\"\xe9\""):               "not UTF-8",
+	message(`"data":"\ud83d"`):                 `publish[0].data: invalid JSON: \ud83d is half`,
+	message(`"data":"\ude00\ud83d"`):           "half",
+	message(`"data":"\ud83d\u0041"`):           "half",
+	message(`"data":{"sku":42}`):               `expected a string, found {"sku":42}`,
+	message(`"data_base64":[1]`):               "base64",
+	message(`"data_base64":"_w"`):              "standard alphabet",
+	message(`"version":1.5`):                   "whole number",
+	message(`"version":"one"`):                 "whole number",
+	message(`"version":""`):                    "whole number",
+	message(`"version":-1`):                    "whole number",
+	message(`"version":1e999999999`):           "whole number",
+	message(`"version":4.0000000000000000001`): "whole number",
+	message(`"version":9007199254740992.0`):    "plain digits",
+	message(`"version":18446744073709551616`):  "whole number",
+	message(`"ttl":30`):                        "with a unit",
+	message(`"receipt":1`):                     "true or false",
+	message(`"headers":{"A":"1","A":"2"}`):     "twice",
+	message(`"headers":{"A":1}`):               `publish[0].headers."A": `,
 }
 
 func TestDecodeKeepsAPayloadExactly(t *testing.T) {
@@ -92,6 +98,36 @@ func TestDecodeTakesABodyAtItsLimits(t *testing.T) {
 	}
 }
 
+func TestDecodeReadsAVersionAsLibrariesWriteIt(t *testing.T) {
+	t.Parallel()
+	for text, want := range map[string]uint64{
+		`4.0`: 4, `"4"`: 4, `"4.00"`: 4, `1e+06`: 1e6, `1.0E7`: 1e7, `40e-1`: 4, `1.800000000000101e15`: 1800000000000101,
+		`9007199254740993`: 1<<53 + 1, `"18446744073709551615"`: 1<<64 - 1,
+	} {
+		var tx api.Tx
+		if err := web.Decode([]byte(message(`"version":`+text)), &tx); err != nil || tx.Publish[0].Version != want {
+			t.Errorf("%s gave %+v, %v", text, tx.Publish, err)
+		}
+	}
+}
+
+func TestDecodeCountsHeadersInEachMessageAndInAll(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct {
+		messages, headers int
+		want              string
+	}{{1, 16_001, "more than 16000 headers"}, {251, 1000, "more than 250000 headers"}} {
+		var m strings.Builder
+		for i := range c.headers {
+			fmt.Fprintf(&m, `,"%x":""`, i)
+		}
+		body := `{"publish":[{}` + strings.Repeat(`,{"headers":{`+m.String()[1:]+`}}`, c.messages) + `]}`
+		if err := web.Decode([]byte(body), new(api.Tx)); !errors.Is(err, store.ErrTooLarge) || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("got %v, want %q", err, c.want)
+		}
+	}
+}
+
 // FuzzDecode holds that what Decode takes, encoding/json reads the same way.
 func FuzzDecode(f *testing.F) {
 	f.Add([]byte(`{"check":[{"key":"a","version":7}],"set":[{"key":"a","value":{"n":[1e9,null]}}],"delete":["b"],"done":["c"],` +
@@ -109,7 +145,10 @@ func FuzzDecode(f *testing.F) {
 			}
 			return
 		}
-		if err := json.Unmarshal(bytes.TrimPrefix(body, []byte("\ufeff")), &want); err != nil {
+		err := json.Unmarshal(bytes.TrimPrefix(body, []byte("\ufeff")), &want)
+		if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Type.Kind() == reflect.Uint64 {
+			return // Decode knows more ways to write a version
+		} else if err != nil {
 			t.Fatalf("Decode took what encoding/json refuses: %v", err)
 		}
 		// Encoding makes an empty list the same as none.

@@ -48,7 +48,7 @@ func (m *Mux) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		m.Next.ServeHTTP(w, r)
 		return
 	}
-	req := &Request{Request: r, w: w, unread: r.ContentLength != 0, room: &m.room}
+	req := &Request{Request: r, w: w, unread: r.ContentLength != 0, room: &m.room, gate: gateOf(r.Context())}
 	defer func() { m.room.give(req.held) }()
 	defer func() {
 		if p := recover(); p != nil {
@@ -60,9 +60,9 @@ func (m *Mux) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Cache-Control", "no-store")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 
-	answer, err := m.handle(req, route, allowed)
+	err := m.read(req, route, allowed)
 	if err == nil {
-		err = req.answer(answer)
+		err = req.serve(route)
 	}
 	if errors.Is(err, context.Canceled) {
 		err = api.NewProblem(http.StatusServiceUnavailable, "the node is stopping: "+err.Error())
@@ -72,25 +72,23 @@ func (m *Mux) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func (m *Mux) handle(r *Request, route *Route, allowed []string) (any, error) {
+// read admits a request to its route, and takes in all of it.
+func (m *Mux) read(r *Request, route *Route, allowed []string) error {
 	if err := m.Guard.admit(r, route != nil && route.Open); err != nil {
-		return nil, err
+		return err
 	}
 	if route == nil && len(allowed) == 0 {
-		return nil, api.NewProblem(http.StatusNotFound, fmt.Sprintf("there is no route %.200q: routes start with /v1/", r.URL.Path))
+		return api.NewProblem(http.StatusNotFound, fmt.Sprintf("there is no route %.200q: routes start with /v1/", r.URL.Path))
 	}
 	if route == nil {
 		methods := strings.Join(allowed, ", ")
 		r.w.Header().Set("Allow", methods)
-		return nil, api.NewProblem(http.StatusMethodNotAllowed, fmt.Sprintf("%.200q takes %s, and not %.20s", r.URL.Path, methods, r.Method))
+		return api.NewProblem(http.StatusMethodNotAllowed, fmt.Sprintf("%.200q takes %s, and not %.20s", r.URL.Path, methods, r.Method))
 	}
 	if err := r.readParams(route.Params); err != nil {
-		return nil, err
+		return err
 	}
-	if err := r.readBody(route.MaxBody); err != nil {
-		return nil, err
-	}
-	return route.Handle(r)
+	return r.readBody(route.MaxBody)
 }
 
 // find returns the route for r, or else the methods that its path allows.

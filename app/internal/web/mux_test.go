@@ -16,6 +16,7 @@ import (
 
 	"github.com/edgepost/edgepost/app/internal/api"
 	"github.com/edgepost/edgepost/app/internal/web"
+	"github.com/edgepost/edgepost/store"
 )
 
 func echo(g web.Guard) *web.Mux {
@@ -168,4 +169,18 @@ func TestAPanicIsAnsweredAsAProblemAndPassedOn(t *testing.T) {
 		}
 	}()
 	mux.ServeHTTP(w, httptest.NewRequest("GET", "http://localhost/", nil))
+}
+
+func TestWhatMayPassLaterSaysWhenToTryAgain(t *testing.T) {
+	t.Parallel()
+	for cause, want := range map[error]string{
+		store.ErrFull: "507 10", store.ErrClosed: "503 2", store.ErrBusy: "503 2", context.Canceled: "503 2", store.ErrTooLarge: "413 ",
+	} {
+		mux := &web.Mux{Routes: []web.Route{{Method: "GET", Path: "/", Handle: func(*web.Request) (any, error) { return nil, cause }}}}
+		w := httptest.NewRecorder()
+		mux.ServeHTTP(w, httptest.NewRequest("GET", "http://localhost/", nil))
+		if got := fmt.Sprint(w.Code, " ", w.Header().Get("Retry-After")); got != want {
+			t.Errorf("%v got %q, want %q", cause, got, want)
+		}
+	}
 }

@@ -52,10 +52,9 @@ func (p *Params) Text(name string) string {
 // Uint reads a whole number.
 func (p *Params) Uint(name string) uint64 {
 	text := p.Text(name)
-	n, err := strconv.ParseUint(cmp.Or(text, "0"), 10, 64)
-	if err != nil {
-		p.fail(name, "%.40q is not %s", text, wholeNumber)
-		return 0
+	n, want := parseWhole(cmp.Or(text, "0"))
+	if want != "" {
+		p.fail(name, "%.40q is not %s", text, want)
 	}
 	return n
 }

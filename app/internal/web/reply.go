@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/http"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/edgepost/edgepost/app/internal/api"
@@ -14,6 +15,10 @@ import (
 
 // drainTime is how long the body of a refused request is still taken.
 const drainTime = 2 * time.Second
+
+// retryAfter holds the seconds after which a refused request may get through.
+// Room in a quota or on a disk is slower to come than a turn.
+var retryAfter = map[int]string{http.StatusServiceUnavailable: "2", http.StatusInsufficientStorage: "10"}
 
 // Reply is an answer other than JSON with status 200.
 type Reply struct {
@@ -43,10 +48,22 @@ func Encode(v any) ([]byte, error) {
 // OK is the outcome of a route that has nothing to report but err.
 func OK(err error) (any, error) { return api.OK{OK: true}, err }
 
-func (r *Request) answer(v any) error {
+// serve handles a request that has been read, and sends its answer.
+func (r *Request) serve(route *Route) error {
+	leave, err := r.gate.Enter(r.Context(), route)
+	if err != nil {
+		return err
+	}
+	leave = sync.OnceFunc(leave)
+	defer leave()
+	v, err := route.Handle(r)
+	if err != nil {
+		return err
+	}
 	if s, ok := v.(Stream); ok {
 		return r.stream(s)
 	}
+	leave()
 	reply, ok := v.(Reply)
 	if !ok {
 		text, err := Encode(v)
@@ -64,7 +81,11 @@ func (r *Request) refuse(err error) {
 	text, _ := Encode(p) // strings and numbers always encode
 	reply := JSON(p.Status, text)
 	reply.Type = api.ProblemType
-	if r.unread {
+	if seconds, ok := retryAfter[p.Status]; ok {
+		r.w.Header().Set("Retry-After", seconds)
+	}
+	// A node that is too busy has a better use for the connection.
+	if r.unread || p.Status == http.StatusServiceUnavailable {
 		r.w.Header().Set("Connection", "close")
 	}
 	r.send(reply)
@@ -96,6 +117,7 @@ func (r *Request) send(reply Reply) {
 		if err != nil {
 			return
 		}
+		r.gate.Progress()
 		_ = conn.SetWriteDeadline(time.Now().Add(Patience))
 		if _, err := r.w.Write(buf[:n]); err != nil {
 			return

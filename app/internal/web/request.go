@@ -32,6 +32,7 @@ type Request struct {
 
 	w      http.ResponseWriter
 	unread bool // some of the body may be yet to come
+	gate   Gate
 	room   *room
 	held   int64 // of the room
 }
@@ -64,7 +65,7 @@ func (r *Request) readUpTo(limit int64) error {
 	if r.ContentLength > limit {
 		return fmt.Errorf("request %w: its body has %d bytes, and the limit is %d", store.ErrTooLarge, r.ContentLength, limit)
 	}
-	// Memory is given for bytes that have come, and not for promised ones.
+	// A mere promise of bytes gets no memory.
 	body := bytes.NewBuffer(make([]byte, 0, min(max(r.ContentLength, 0), step)+bytes.MinRead))
 	conn := http.NewResponseController(r.w)
 	for {
@@ -77,7 +78,10 @@ func (r *Request) readUpTo(limit int64) error {
 			if r.held, err = r.room.take(r.Context(), need); err != nil {
 				return err
 			}
+			// The room is taken, so one allocation can stand in for many.
+			body.Grow(max(int(r.ContentLength)-body.Len(), 0) + bytes.MinRead)
 		}
+		r.gate.Progress()
 		_ = conn.SetReadDeadline(time.Now().Add(Patience)) // a writer that cannot has its own limits
 		_, err := io.CopyN(body, r.Body, step)
 		switch {

@@ -1,0 +1,126 @@
+package httpapi
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/time/rate"
+)
+
+// noticeTime is how long the status tells of a client that was turned away,
+// and the least time between two lines of the log for one reason.
+const noticeTime = time.Minute
+
+// A reason is why a client was turned away.
+type reason int
+
+const (
+	closedIdle reason = iota
+	tooManyWaiters
+	writesStalled
+)
+
+// reasons holds each one's label in the metrics, and what people are told.
+var reasons = [...]struct{ label, notice string }{
+	closedIdle:     {"idle", "connections are at their limit, so idle ones are closed: look for a client that leaves them open"},
+	tooManyWaiters: {"waiters", "claims, tails and flushes that wait are at their limit, so more get 503: run fewer at once"},
+	writesStalled:  {"stalled", "writes are at their limit and none ends, so more get 503: look for what holds the store up"},
+}
+
+// crowding tells the log, the status and the metrics of clients that were
+// turned away.
+type crowding struct {
+	log *slog.Logger
+
+	mu      sync.Mutex
+	tallies [len(reasons)]tally
+}
+
+type tally struct {
+	count          uint64
+	latest, logged time.Time
+}
+
+func (c *crowding) note(why reason) {
+	now := time.Now()
+	c.mu.Lock()
+	t := &c.tallies[why]
+	t.count, t.latest = t.count+1, now
+	count, due := t.count, now.Sub(t.logged) >= noticeTime
+	if due {
+		t.logged = now
+	}
+	c.mu.Unlock()
+	if due {
+		c.log.Warn("HTTP "+reasons[why].notice, "turned_away", count)
+	}
+}
+
+func (c *crowding) snapshot() [len(reasons)]tally {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.tallies
+}
+
+func (c *crowding) warnings() (warnings []string) {
+	for why, t := range c.snapshot() {
+		if time.Since(t.latest) < noticeTime {
+			warnings = append(warnings, fmt.Sprintf("HTTP %s (%d turned away since the start).", reasons[why].notice, t.count))
+		}
+	}
+	return warnings
+}
+
+func (s *Server) collectors() []prometheus.Collector {
+	gauge := func(name, help string, value func() int) prometheus.Collector {
+		return prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "edgepost_http_" + name, Help: help}, func() float64 { return float64(value()) })
+	}
+	all := []prometheus.Collector{
+		gauge("connections", "Open HTTP connections.", s.connections.count),
+		gauge("connections_limit", "The most HTTP connections that stay open.", func() int { return s.connections.limit }),
+		gauge("waiters", "Claims, tails and flushes that are waiting.", func() int { return int(s.turns.waiters.Load()) }),
+		gauge("waiters_limit", "The most claims, tails and flushes that may wait.", func() int { return s.turns.maxWaiters }),
+	}
+	for why, r := range reasons {
+		opts := prometheus.CounterOpts{
+			Name: "edgepost_http_turned_away_total", Help: "Connections closed and requests refused for lack of room.",
+			ConstLabels: prometheus.Labels{"reason": r.label},
+		}
+		all = append(all, prometheus.NewCounterFunc(opts, func() float64 { return float64(s.crowding.snapshot()[why].count) }))
+	}
+	return all
+}
+
+// serverLog takes the lines of net/http, which has one for each connection
+// that ends before its TLS handshake does, and for each failed accept.
+type serverLog struct {
+	log                 *slog.Logger
+	handshakes, accepts rate.Sometimes
+}
+
+func newServerLog(log *slog.Logger) *serverLog {
+	return &serverLog{log: log, handshakes: rate.Sometimes{First: 10, Interval: noticeTime}, accepts: rate.Sometimes{Interval: noticeTime}}
+}
+
+func (l *serverLog) Write(p []byte) (int, error) {
+	line := strings.TrimSpace(string(p))
+	warn := func() { l.log.Warn(line) }
+	switch {
+	case strings.HasPrefix(line, "http: TLS handshake error"):
+		// These two mean that the server itself closed the connection.
+		if !strings.HasSuffix(line, context.Canceled.Error()) && !strings.HasSuffix(line, net.ErrClosed.Error()) {
+			l.handshakes.Do(warn)
+		}
+	case strings.HasPrefix(line, "http: Accept error"):
+		l.accepts.Do(warn)
+	default:
+		warn()
+	}
+	return len(p), nil
+}

@@ -1,0 +1,143 @@
+package httpapi
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/edgepost/edgepost/app/internal/api"
+	"github.com/edgepost/edgepost/app/internal/web"
+)
+
+const (
+	maxConnections = 1000
+	// stallTime is how long all turns may be held, with none changing hands,
+	// before further writes are refused.
+	stallTime = 2 * time.Second
+)
+
+// connectionLimit leaves half of the process's file descriptors to the store
+// and the link. Zero descriptors means that their number is not known.
+func connectionLimit(descriptors uint64) int {
+	if descriptors == 0 {
+		return maxConnections
+	}
+	return int(min(descriptors/2, maxConnections))
+}
+
+// turns shares the connections out among requests, so that some are always
+// left for those that only read, such as the status.
+//
+// A waiter is a request that stays open for as long as its client likes: a
+// claim with a wait, a tail or a flush. Waiters get four fifths of the
+// connections, and together with writes nineteen twentieths.
+type turns struct {
+	maxWaiters, maxTurns int
+	// refused is told of each request that is turned away.
+	refused func(reason)
+
+	waiters atomic.Int64
+	free    *semaphore.Weighted
+	// lastTaken is when a turn last was, as the time since began.
+	began     time.Time
+	lastTaken atomic.Int64
+}
+
+func newTurns(connections int, refused func(reason)) *turns {
+	t := &turns{maxWaiters: connections * 4 / 5, maxTurns: connections * 19 / 20, refused: refused, began: time.Now()}
+	t.free = semaphore.NewWeighted(int64(t.maxTurns))
+	return t
+}
+
+// wait admits a waiter, which calls done when it ends.
+func (t *turns) wait() (done func(), ok bool) {
+	for {
+		n := t.waiters.Load()
+		if n >= int64(t.maxWaiters) {
+			return nil, false
+		}
+		if t.waiters.CompareAndSwap(n, n+1) {
+			return func() { t.waiters.Add(-1) }, true
+		}
+	}
+}
+
+func (t *turns) refuseWaiter() error {
+	t.refused(tooManyWaiters)
+	return api.NewProblem(http.StatusServiceUnavailable,
+		fmt.Sprintf("%d claims, tails and flushes are waiting, which is the limit: try again, or run fewer at once", t.maxWaiters))
+}
+
+// take waits for a turn as long as turns change hands, so that a burst of
+// writes queues up, and writes to a store that hangs do not.
+func (t *turns) take(ctx context.Context) error {
+	for !t.free.TryAcquire(1) {
+		patience := stallTime - (time.Since(t.began) - time.Duration(t.lastTaken.Load()))
+		if patience <= 0 {
+			t.refused(writesStalled)
+			return api.NewProblem(http.StatusServiceUnavailable,
+				fmt.Sprintf("%d requests are under way, which is the limit, and none has ended for %v: see the status, and try again", t.maxTurns, stallTime))
+		}
+		limited, cancel := context.WithTimeout(ctx, patience)
+		err := t.free.Acquire(limited, 1)
+		cancel()
+		if err == nil {
+			break
+		} else if ctx.Err() != nil {
+			return ctx.Err()
+		}
+	}
+	t.lastTaken.Store(int64(time.Since(t.began)))
+	return nil
+}
+
+// enter takes what a request on the route needs. A claim is a waiter only if
+// it has a wait, so its handler sees to that.
+func (t *turns) enter(ctx context.Context, route *web.Route) (leave func(), err error) {
+	done := func() {}
+	switch {
+	case route.Path == "/v1/tail" || route.Path == "/v1/flush":
+		var ok bool
+		if done, ok = t.wait(); !ok {
+			return nil, t.refuseWaiter()
+		}
+	case route.Method == http.MethodGet:
+		return done, nil
+	}
+	if err := t.take(ctx); err != nil {
+		done()
+		return nil, err
+	}
+	return func() {
+		t.free.Release(1)
+		done()
+	}, nil
+}
+
+// gate is the [web.Gate] of one connection.
+type gate struct {
+	conn  *conn
+	turns *turns
+}
+
+func (g gate) Progress() { g.conn.progress() }
+
+func (g gate) Enter(ctx context.Context, route *web.Route) (func(), error) {
+	if !g.conn.work() {
+		return nil, net.ErrClosed
+	}
+	leave, err := g.turns.enter(ctx, route)
+	if err != nil {
+		g.conn.rest()
+		return nil, err
+	}
+	return func() {
+		leave()
+		g.conn.rest()
+	}, nil
+}
