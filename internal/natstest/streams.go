@@ -104,21 +104,20 @@ func (s *Server) Messages(stream string) []transport.Delivery {
 	found, err := s.JetStream().Stream(ctx, stream)
 	s.check(err)
 	state := found.CachedInfo().State
+	// This client asks the leader. A direct get would add headers, and nats.go
+	// would take a message's own Status header for the server's.
+	leader, err := s.Conn().JetStream(nats.MaxWait(patience))
+	s.check(err)
 	var all []transport.Delivery
 	for seq := max(state.FirstSeq, 1); seq <= state.LastSeq; seq++ {
-		m, err := found.GetMsg(ctx, seq)
-		if errors.Is(err, jetstream.ErrMsgNotFound) {
+		m, err := leader.GetMsg(stream, seq)
+		if errors.Is(err, nats.ErrMsgNotFound) {
 			continue
 		}
 		s.check(err)
 		headers := map[string]string{}
 		for name, values := range m.Header {
 			headers[name] = values[0]
-		}
-		if found.CachedInfo().Config.AllowDirect {
-			for _, added := range []string{"Nats-Stream", "Nats-Subject", "Nats-Sequence", "Nats-Time-Stamp"} {
-				delete(headers, added)
-			}
 		}
 		all = append(all, transport.Delivery{
 			Message: transport.Message{Subject: m.Subject, Headers: headers, Data: m.Data},

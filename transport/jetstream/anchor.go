@@ -196,9 +196,10 @@ func (s *session) getDirect(ctx context.Context, op string, request []byte) (mar
 		}
 		return ""
 	}
-	seq, err := strconv.ParseUint(added("Nats-Sequence"), 10, 64)
+	seq, err := strconv.ParseUint(added(sequenceHeader), 10, 64)
 	if err != nil {
-		if added("Status") == statusNotFound {
+		// nats.go drops all headers of a message that has a malformed one.
+		if status := added("Status"); status == statusNotFound || status == "" {
 			return mark{}, nil
 		}
 		return mark{}, fmt.Errorf("read back with %s: %s %s", op, added("Status"), added("Description"))

@@ -11,17 +11,27 @@ import (
 
 // The server's error codes that the link acts on.
 const (
+	codeAccountFull      = 10002
 	codeBadRequest       = 10003
 	codeNoConsumer       = 10014
 	codeUnknownField     = 10025
+	codeMaxConsumers     = 10026
+	codeMaxStreams       = 10027
+	codeNoMemory         = 10028
 	codeNoMessage        = 10037
+	codeNoStorage        = 10047
+	codeBadStream        = 10052
 	codeMessageTooLarge  = 10054
 	codeStreamExists     = 10058
 	codeNoStream         = 10059
 	codeWrongLast        = 10071
 	codeStoreFailed      = 10077
 	codeHeadersTooLarge  = 10097
+	codeSizeRequired     = 10113
+	codeNoTier           = 10120
+	codeStreamTooLarge   = 10122
 	codeWrongLastPending = 10164
+	codeTooManyBatches   = 10211
 )
 
 // The statuses of replies that the server makes up itself.

@@ -43,10 +43,14 @@ func certificate(t *testing.T) (cert, key string) {
 
 // operator returns the config of a server that trusts JWTs, and a creds file.
 func operator(t *testing.T) (config, credsFile string) {
+	return operatorWith(t, func(l *jwt.OperatorLimits) { l.DiskStorage, l.MemoryStorage = -1, -1 })
+}
+
+func operatorWith(t *testing.T, limit func(*jwt.OperatorLimits)) (config, credsFile string) {
 	op, system, account, user := must(nkeys.CreateOperator()), must(nkeys.CreateAccount()), must(nkeys.CreateAccount()), must(nkeys.CreateUser())
 	systemID, accountID := must(system.PublicKey()), must(account.PublicKey())
 	claims := jwt.NewAccountClaims(accountID)
-	claims.Limits.DiskStorage, claims.Limits.MemoryStorage = -1, -1
+	limit(&claims.Limits)
 	config = fmt.Sprintf("operator: %q\nsystem_account: %s\nresolver: MEMORY\nresolver_preload: {%s: %q, %s: %q}",
 		must(jwt.NewOperatorClaims(must(op.PublicKey())).Encode(op)), systemID,
 		systemID, must(jwt.NewAccountClaims(systemID).Encode(op)), accountID, must(claims.Encode(op)))

@@ -2,7 +2,6 @@ package jetstream
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"slices"
 	"strconv"
@@ -75,7 +74,7 @@ func (g *sending) sendBatch(ctx context.Context) error {
 			}
 			continue
 		}
-		l, err := await(ctx, g.s, box.letters, 0)
+		l, err := box.await(ctx, 0)
 		if err != nil {
 			return b.explain(&b.flying[0].outgoing, err)
 		}
@@ -161,9 +160,9 @@ func (b *batch) take(ctx context.Context, l letter) error {
 		b.blame(n, nats.ErrNoResponders)
 		return nil
 	}
-	var ack pubAck
-	if json.Unmarshal(l.Data, &ack) != nil || ack.Type == "" && ack.Stream == "" && ack.Error == nil {
-		return nil // from some subscriber that is no stream
+	ack, ok := parseAck(l.Data)
+	if !ok {
+		return nil
 	}
 	switch err := ack.failure(b.stream.Config.Name); {
 	case err != nil:
@@ -249,7 +248,7 @@ func (b *batch) settle(ctx context.Context) error {
 	limited, cancel := context.WithTimeout(ctx, 2*b.s.upward.horizon())
 	defer cancel()
 	for b.acked < b.faultAt-1 || errors.Is(b.fault, errGap) {
-		l, err := await(limited, b.s, b.box.letters, 0)
+		l, err := b.box.await(limited, 0)
 		if err != nil {
 			break
 		}

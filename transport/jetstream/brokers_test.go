@@ -35,14 +35,14 @@ func TestADomainIsReachedThroughALeafNode(t *testing.T) {
 	wantError(t, err, "$JS.typo.API", "domain")
 }
 
-func startCluster(t *testing.T) (members []*natstest.Server) {
+func startCluster(t *testing.T, config string) (members []*natstest.Server) {
 	// The first member must name a route, and has no other member to name.
 	nowhere := proxy.Start(t, "")
 	nowhere.Refuse()
 	route := nowhere.URL()
 	for i := range 3 {
 		members = append(members, natstest.Start(t, natstest.Options{
-			Config: fmt.Sprintf(`server_name: s%d, cluster {name: c, listen: "127.0.0.1:-1"}`, i),
+			Config: fmt.Sprintf(`server_name: s%d, cluster {name: c, listen: "127.0.0.1:-1"}`, i) + "\n" + config,
 			Adjust: func(o *server.Options) { o.Routes = server.RoutesFromStr(route) },
 		}))
 		route = "nats://" + members[0].NATS().ClusterAddr().String()
@@ -52,7 +52,7 @@ func startCluster(t *testing.T) (members []*natstest.Server) {
 
 func TestOrderAndAnchorsOutlastAChangeOfLeader(t *testing.T) {
 	t.Parallel()
-	members := startCluster(t)
+	members := startCluster(t, "")
 	srv := members[0]
 	eventually(t, "the cluster creates a stream", func() bool {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)

@@ -30,6 +30,9 @@ type consumerConfig struct {
 }
 
 type consumerInfo struct {
+	Config struct {
+		MaxBatch int `json:"max_batch"` // the server's max_request_batch
+	}
 	Created   time.Time
 	Pending   uint64 `json:"num_pending"`
 	Delivered struct {
@@ -47,6 +50,9 @@ func (r *reading) passing(seq uint64) consumerConfig {
 		Name: r.granted, Filter: r.query.Filter, Deliver: "by_start_sequence", StartSeq: seq + 1,
 		Ack: "none", Inactive: abandoned, InMemory: true,
 	}
+	if limit := r.stream.Config.ConsumerLimits.Inactive; limit > 0 {
+		cfg.Inactive = min(abandoned, limit)
+	}
 	if r.stream.Config.Retention == byLimits {
 		cfg.Replicas = 1 // other streams insist on their own number
 	}
@@ -62,6 +68,15 @@ func (r *reading) passing(seq uint64) consumerConfig {
 func (r *reading) durable(name string) consumerConfig {
 	const never = 10 * 365 * 24 * time.Hour
 	return consumerConfig{Name: name, Durable: name, Filter: r.query.Filter, Deliver: "all", Ack: "explicit", AckWait: never, MaxAckPending: -1}
+}
+
+// warnOfExpiry names a limit that no reader can keep to: a stream with interest
+// retention keeps nothing for a consumer that has expired.
+func (r *reading) warnOfExpiry() {
+	if limit := r.stream.Config.ConsumerLimits.Inactive; limit > 0 {
+		r.s.opts.Logger.Warn("a reader that is away for longer than the stream's inactive_threshold misses messages: lift that limit, or use limits retention",
+			"stream", r.stream.Config.Name, "filter", r.query.Filter, "inactive_threshold", limit)
+	}
 }
 
 // replace creates a consumer in place of any that has its name.
@@ -81,7 +96,14 @@ func (r *reading) create(ctx context.Context, cfg consumerConfig) (info consumer
 		Stream string         `json:"stream_name"`
 		Config consumerConfig `json:"config"`
 	}{stream, cfg}
-	if err := r.s.api(ctx, "CONSUMER.CREATE."+stream+"."+cfg.Name+"."+cfg.Filter, request, &info); err != nil {
+	err = r.s.api(ctx, "CONSUMER.CREATE."+stream+"."+cfg.Name+"."+cfg.Filter, request, &info)
+	switch c := code(err); {
+	case c == codeNoTier && cfg.Replicas < r.stream.Config.Replicas:
+		cfg.Replicas = r.stream.Config.Replicas // the account has a tier for that many
+		return r.create(ctx, cfg)
+	case c == codeMaxConsumers:
+		return info, fmt.Errorf("create a consumer: %w: raise max_consumers on the stream or the account, or delete consumers", err)
+	case err != nil:
 		return info, fmt.Errorf("create a consumer: %w", err)
 	}
 	return info, nil
@@ -137,12 +159,18 @@ func parseDelivery(m *nats.Msg) (delivery, error) {
 	}
 	d := delivery{number: numbers[1], pending: numbers[3]}
 	d.Seq, d.Time = numbers[0], time.Unix(0, int64(numbers[2])).UTC()
-	d.Subject, d.Data = m.Subject, m.Data
+	d.Message = messageOf(m)
+	return d, nil
+}
+
+// messageOf keeps the first value of each header.
+func messageOf(m *nats.Msg) transport.Message {
+	out := transport.Message{Subject: m.Subject, Data: m.Data}
 	if len(m.Header) > 0 {
-		d.Headers = make(map[string]string, len(m.Header))
+		out.Headers = make(map[string]string, len(m.Header))
 		for name, values := range m.Header {
-			d.Headers[name] = values[0]
+			out.Headers[name] = values[0]
 		}
 	}
-	return d, nil
+	return out
 }

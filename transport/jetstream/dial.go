@@ -91,7 +91,7 @@ func (s *session) dial(client nats.Options) error {
 		return cmp.Or(d.err, err)
 	}
 	s.peer, _ = nc.TLSConnectionState() // fails without TLS
-	s.nc, s.maxPayload = nc, nc.MaxPayload()
+	s.attach(nc)
 	s.release = nc.Close
 	return nil
 }

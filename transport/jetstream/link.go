@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/edgepost/edgepost/internal/backoff"
@@ -35,6 +36,8 @@ type Link struct {
 	stopped  chan struct{}
 	reloaded chan struct{}   // cuts the wait before the next dial short
 	unready  map[string]bool // streams that the log says so of; one session uses it at a time
+
+	saidCrowded atomic.Bool // the log has named the limit on subscriptions
 
 	losses   packLosses
 	unpacked tally

@@ -1,43 +1,67 @@
 package jetstream
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/base64"
 	"errors"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
 )
 
-// mailbox is a subscription for the replies to one call at a time.
+// mailbox takes the replies to one call at a time.
 type mailbox struct {
-	s       *session
-	address string // replies come on the subjects below it
-	letters chan letter
-	closed  context.Context
-	close   context.CancelFunc
-	serial  int
+	s          *session
+	address    string // replies come on it, or on the subjects below it
+	letters    chan letter
+	closed     context.Context
+	close      context.CancelFunc
+	serial     int
+	subscribed time.Time   // zero if it shares that of all requests; under the session's mutex
+	used       atomic.Bool // something has come
 
 	mu       sync.Mutex
 	subjects map[string]struct{} // those whose denial concerns this call
 }
 
-// letter is a reply, or else the news that a subject was denied.
+// letter is a reply, or else the news that a subject was denied or that the
+// mailbox will get nothing.
 type letter struct {
 	*nats.Msg
 	at     time.Time
 	denied string
+	deaf   error
 }
 
+// sequenceHeader is among those that a direct get adds to a stored message.
+const sequenceHeader = "Nats-Sequence"
+
 // status returns the code of a reply that the server made up itself.
+//
+// nats.go files that code under the header Status, which a user's message may
+// have too. But a consumer gives such a message a reply subject, and a direct
+// get gives it a sequence.
 func (l letter) status() string {
-	if len(l.Data) > 0 || l.Reply != "" {
+	if len(l.Data) > 0 || l.Reply != "" || len(l.Header[sequenceHeader]) > 0 {
 		return ""
 	}
 	return l.Header.Get("Status")
+}
+
+// failure says why a request reached nobody, or returns nil.
+func (l letter) failure() error {
+	switch {
+	case l.denied != "":
+		return deniedError{l.denied}
+	case l.status() == statusNoResponders:
+		return nats.ErrNoResponders
+	}
+	return nil
 }
 
 // token returns 48 random bits. Each message of a batch carries one, so it is
@@ -48,21 +72,31 @@ func token() string {
 	return base64.RawURLEncoding.EncodeToString(bits[:])
 }
 
-// openMailbox subscribes until the mailbox is closed or the session ends.
-func (s *session) openMailbox(ctx context.Context) (*mailbox, error) {
-	box := &mailbox{s: s, address: s.inboxPrefix() + "." + token(), letters: make(chan letter, 64), subjects: map[string]struct{}{}}
+// newMailbox returns one that hears of denials until it is closed or the
+// session ends.
+func (s *session) newMailbox(address string) *mailbox {
+	box := &mailbox{s: s, address: address, letters: make(chan letter, 64), subjects: map[string]struct{}{}}
 	box.closed, box.close = context.WithCancel(s.ctx)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.mailboxes[address] = box
+	context.AfterFunc(box.closed, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.mailboxes, address)
+	})
+	return box
+}
+
+// openMailbox returns one with a subscription of its own.
+func (s *session) openMailbox(ctx context.Context) (*mailbox, error) {
+	box := s.newMailbox(s.inboxPrefix() + "." + token())
 	err := s.write(ctx, func() error {
 		s.mu.Lock()
-		s.mailboxes[box] = struct{}{}
+		box.subscribed = time.Now()
 		s.mu.Unlock()
 		sub, err := s.nc.Subscribe(box.address+".>", box.receive)
-		context.AfterFunc(box.closed, func() {
-			s.mu.Lock()
-			delete(s.mailboxes, box)
-			s.mu.Unlock()
-			_ = sub.Unsubscribe() // fails only if there is nothing to undo
-		})
+		context.AfterFunc(box.closed, func() { _ = sub.Unsubscribe() }) // fails only if there is nothing to undo
 		return err
 	})
 	if err != nil {
@@ -73,10 +107,22 @@ func (s *session) openMailbox(ctx context.Context) (*mailbox, error) {
 }
 
 func (b *mailbox) receive(m *nats.Msg) {
-	if b.s.socket == nil {
-		b.s.link.traffic.in.Add(uint64(m.Size()))
-	}
+	b.s.heard(m)
+	b.used.Store(true)
 	b.put(letter{Msg: m, at: time.Now()})
+}
+
+// heard counts m where there is no socket to count at.
+func (s *session) heard(m *nats.Msg) {
+	if s.socket == nil {
+		s.link.traffic.in.Add(uint64(m.Size()))
+	}
+}
+
+// await returns the next reply or denial, which should come within expected.
+func (b *mailbox) await(ctx context.Context, expected time.Duration) (letter, error) {
+	l, err := await(ctx, b.s, b.letters, expected)
+	return l, cmp.Or(err, l.deaf)
 }
 
 func (b *mailbox) put(l letter) {
@@ -127,35 +173,7 @@ func (b *mailbox) nextAddress() string {
 	return b.address + "." + strconv.FormatInt(int64(b.serial), 36)
 }
 
-// request publishes m and returns the reply.
-func (s *session) request(ctx context.Context, m *nats.Msg) (*nats.Msg, error) {
-	box, err := s.borrowMailbox(ctx)
-	if err != nil {
-		return nil, err
-	}
-	m.Reply = box.nextAddress()
-	err = s.write(ctx, func() error { return box.post(m) })
-	for err == nil {
-		var l letter
-		l, err = await(ctx, s, box.letters, 0)
-		switch {
-		case err != nil:
-		case l.denied == m.Subject:
-			err = deniedError{m.Subject}
-		case l.Msg == nil || l.Subject != m.Reply:
-			// A second answer to an earlier request.
-		case l.status() == statusNoResponders:
-			err = nats.ErrNoResponders
-		default:
-			s.returnMailbox(box)
-			return l.Msg, nil
-		}
-	}
-	box.close()
-	return nil, err
-}
-
-// borrowMailbox spares most requests a subscription of their own.
+// borrowMailbox spares most runs of packs a subscription of their own.
 func (s *session) borrowMailbox(ctx context.Context) (*mailbox, error) {
 	s.mu.Lock()
 	if last := len(s.spare) - 1; last >= 0 {

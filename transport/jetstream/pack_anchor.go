@@ -182,7 +182,7 @@ func (s *session) readRun(ctx context.Context, a transport.Anchor) (pack.Run, er
 			err = cmp.Or(infoErr, errors.New("it does not answer: see that its allow_direct setting is on"))
 		}
 	case err != nil:
-	case len(reply.Data) > 0:
+	case (letter{Msg: reply}).status() == "":
 		progress, err = pack.DecodeProgress(reply.Data, a.Stream)
 	case reply.Header.Get("Status") != statusNotFound:
 		err = fmt.Errorf("%s %s", reply.Header.Get("Status"), reply.Header.Get("Description"))

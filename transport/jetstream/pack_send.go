@@ -3,7 +3,6 @@ package jetstream
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -126,10 +125,13 @@ func (p *packing) prepare(ctx context.Context) error {
 	if err := cmp.Or(callErr, packsErr, baseErr); err != nil {
 		return err
 	}
-	p.largest = int(min(s.maxPayload, maxPackBytes))
-	if limit := packs.Config.MaxMsgSize; limit > 0 {
-		p.largest = int(min(int64(p.largest), limit))
+	largest := min(s.maxPayload.Load(), maxPackBytes)
+	for _, limit := range []int64{packs.Config.MaxMsgSize, packs.Config.MaxBytes / 4} {
+		if limit > 0 {
+			largest = min(largest, limit)
+		}
 	}
+	p.largest = int(largest)
 	return nil
 }
 
@@ -186,7 +188,7 @@ func (p *packing) sendPacks(ctx context.Context) (err error) {
 			return nil
 		default:
 			var l letter
-			if l, err = await(ctx, p.s, box.letters, 0); err == nil {
+			if l, err = box.await(ctx, 0); err == nil {
 				err = p.take(l)
 			}
 		}
@@ -233,14 +235,14 @@ func (p *packing) take(l letter) error {
 		return deniedError{l.denied}
 	}
 	i := slices.IndexFunc(p.flying, func(f packFlight) bool { return f.reply == l.Subject })
-	var ack pubAck
+	ack, ok := parseAck(l.Data)
 	switch {
 	case i < 0:
 		return nil // a second answer
 	case l.status() == statusNoResponders:
 		p.flying[i].err = nats.ErrNoResponders
-	case json.Unmarshal(l.Data, &ack) != nil || ack.Error == nil && ack.Stream == "":
-		return nil // from some subscriber that is no stream
+	case !ok:
+		return nil
 	default:
 		p.flying[i].err = ack.failure(p.place.Stream)
 	}

@@ -52,7 +52,7 @@ func (r *reading) keepPulling(ctx context.Context) (err error) {
 	if p.left > 0 {
 		return nil
 	}
-	p.pullRequest = pullRequest{Batch: maxPullMessages, MaxBytes: min(r.downward.size(), maxPullBytes), Expires: r.s.pullExpiry(p.idle)}
+	p.pullRequest = pullRequest{Batch: r.maxBatch, MaxBytes: min(r.downward.size(), maxPullBytes), Expires: r.s.pullExpiry(p.idle)}
 	if p.oversize {
 		p.Batch, p.MaxBytes = 1, 0
 	}
@@ -83,7 +83,7 @@ func (r *reading) gather(ctx context.Context) (messages []transport.Delivery, er
 		if err := r.keepPulling(ctx); err != nil {
 			return nil, err
 		}
-		l, err := await(ctx, r.s, r.box.letters, max(r.pull.Expires-time.Since(r.pull.began), 0))
+		l, err := r.box.await(ctx, max(r.pull.Expires-time.Since(r.pull.began), 0))
 		if errors.Is(err, errNoAnswer) {
 			err = errConsumerGone
 		}
@@ -131,6 +131,9 @@ func tooSoon(ctx context.Context, l letter, tries int) bool {
 func (r *reading) take(l letter, messages []transport.Delivery) ([]transport.Delivery, error) {
 	if l.denied != "" {
 		return nil, deniedError{l.denied}
+	}
+	if l.deaf != nil {
+		return nil, l.deaf
 	}
 	if l.status() != "" {
 		return messages, r.takeStatus(l)

@@ -1,6 +1,7 @@
 package jetstream
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,6 +21,7 @@ type reading struct {
 
 	consumer consumerConfig
 	created  time.Time // the consumer's
+	maxBatch int       // of one request
 	box      *mailbox
 	pull     pull
 	downward window
@@ -104,6 +106,7 @@ func (r *reading) open(ctx context.Context) (first transport.Batch, err error) {
 	var standIn consumerConfig
 	if consumes && retention == byInterest {
 		r.consumer.Deliver, r.consumer.StartSeq = "by_start_sequence", r.position.Seq+1
+		r.warnOfExpiry()
 		// The stream would drop the backlog while the consumer is replaced.
 		standIn = r.durable(r.consumer.Name + "-hold")
 		if _, err := r.create(ctx, standIn); err != nil {
@@ -118,6 +121,7 @@ func (r *reading) open(ctx context.Context) (first transport.Batch, err error) {
 		return first, err
 	}
 	r.created, r.last.pending = info.Created, info.Pending
+	r.maxBatch = min(cmp.Or(info.Config.MaxBatch, maxPullMessages), maxPullMessages)
 	r.clock.set(info.Created)
 	if standIn.Name != "" {
 		if err := r.remove(ctx, standIn.Name); err != nil {

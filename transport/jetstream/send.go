@@ -34,6 +34,10 @@ type outgoing struct {
 	odd     bool // it could fail in a way that does not stop a batch
 }
 
+// aloneWhenBusy is how many messages go alone once the stream has as many open
+// batches as it allows.
+const aloneWhenBusy = 256
+
 // framing is about what the protocol adds to a message.
 const framing = 64
 
@@ -88,6 +92,9 @@ func (s *session) send(ctx context.Context, stream string, src transport.Source,
 
 	if err := way(g, ctx); err != nil {
 		s.forget(stream)
+		if code(err) == codeTooManyBatches {
+			g.doubt = aloneWhenBusy
+		}
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		// A retry that is bound to fail should not cost a whole window.
@@ -143,7 +150,7 @@ func (g *sending) startsBatch() bool {
 func (g *sending) fitsBatch(m *outgoing, window int) bool {
 	limit := g.stream.Config.MaxMsgSize
 	return !m.odd && m.size() <= window &&
-		int64(m.payload) <= g.s.maxPayload && (limit <= 0 || int64(m.payload) <= limit)
+		int64(m.payload) <= g.s.maxPayload.Load() && (limit <= 0 || int64(m.payload) <= limit)
 }
 
 // sendAlone stores the next message with an ordinary publish.
@@ -165,13 +172,9 @@ func (g *sending) store(ctx context.Context, m *outgoing) error {
 		defer s.bulk.Add(-int64(m.size()))
 	}
 	began := time.Now()
-	reply, err := s.request(ctx, new(encoder).encode(m.Message))
+	ack, err := s.publish(ctx, new(encoder).encode(m.Message))
 	if err != nil {
 		return g.explain(m, err)
-	}
-	var ack pubAck
-	if json.Unmarshal(reply.Data, &ack) != nil || ack.Error == nil && ack.Stream == "" {
-		return fmt.Errorf("something other than stream %s answers on %q", g.stream.Config.Name, m.Subject)
 	}
 	if err := ack.failure(g.stream.Config.Name); err != nil {
 		return g.explain(m, err)
@@ -194,11 +197,13 @@ func (g *sending) explain(m *outgoing, err error) error {
 	name := g.stream.Config.Name
 	switch c := code(err); {
 	case errors.Is(err, nats.ErrMaxPayload):
-		return fmt.Errorf("%w: the message has %d bytes, and the server's max_payload is %d", transport.ErrRejected, m.payload, g.s.maxPayload)
+		return fmt.Errorf("%w: the message has %d bytes, and the server's max_payload is %d", transport.ErrRejected, m.payload, g.s.maxPayload.Load())
 	case c == codeMessageTooLarge:
 		return fmt.Errorf("%w: the message has %d bytes, more than the max_msg_size of stream %s: %w", transport.ErrRejected, m.payload, name, err)
 	case c == codeHeadersTooLarge, isRefusedByClient(err):
 		return fmt.Errorf("%w: %w", transport.ErrRejected, err)
+	case c == codeAccountFull:
+		return fmt.Errorf("the account is full: %w: raise its max_file or max_mem, or remove messages", err)
 	case isFull(err):
 		return fmt.Errorf("stream %s is full: %w: raise its limit or remove messages", name, err)
 	case errors.Is(err, nats.ErrNoResponders):
@@ -218,6 +223,14 @@ type pubAck struct {
 	Seq    uint64 // in the stream if Type is empty, and otherwise in the batch
 	Count  int    // how many of a batch's messages were taken
 	Error  *apiError
+}
+
+// parseAck reports false for the reply of some subscriber that is no stream,
+// whose own errors may look much like JetStream's.
+func parseAck(data []byte) (ack pubAck, ok bool) {
+	err := json.Unmarshal(data, &ack)
+	inBatch := ack.Type == "ack" || ack.Type == "gap" || ack.Type == "err"
+	return ack, err == nil && (inBatch || ack.Type == "" && ack.Stream != "")
 }
 
 func (a *pubAck) failure(stream string) error {

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -24,13 +25,18 @@ type session struct {
 	server     string
 	nc         *nats.Conn
 	socket     *socket // nil on a wrapped connection
-	maxPayload int64
+	maxPayload atomic.Int64
 	release    func()
 	login      login // empty on a wrapped connection
 	peer       tls.ConnectionState
 
 	ctx context.Context // its cause says why the connection broke
 	end context.CancelCauseFunc
+
+	replyPrefix   string // of the replies to requests
+	requests      atomic.Uint64
+	subscribeOnce func() error
+	answered      atomic.Bool // some request was
 
 	upward  window
 	bulk    atomic.Int64 // bytes on their way in messages that are larger than the window
@@ -39,7 +45,7 @@ type session struct {
 	readers atomic.Int32
 
 	mu        sync.Mutex
-	mailboxes map[*mailbox]struct{}
+	mailboxes map[string]*mailbox // by address
 	spare     []*mailbox
 	pong      chan struct{}              // of the probe under way, if any
 	streams   map[string]*streamInfo     // by name
@@ -55,7 +61,7 @@ func newSession(l *Link, server string) *session {
 		opts:      &l.opts,
 		server:    server,
 		release:   func() {},
-		mailboxes: map[*mailbox]struct{}{},
+		mailboxes: map[string]*mailbox{},
 		streams:   map[string]*streamInfo{},
 		turns:     map[string]context.Context{},
 		doubted:   map[string]int{},
@@ -63,7 +69,14 @@ func newSession(l *Link, server string) *session {
 		denied:    map[string]bool{},
 	}
 	s.ctx, s.end = context.WithCancelCause(l.ctx)
+	s.replyPrefix, s.subscribeOnce = s.inboxPrefix()+"."+token()+".", sync.OnceValue(s.subscribeToReplies)
 	return s
+}
+
+// attach gives s its connection, which is up.
+func (s *session) attach(nc *nats.Conn) {
+	s.nc = nc
+	s.maxPayload.Store(nc.MaxPayload())
 }
 
 // Done is closed when the connection has broken.
@@ -111,6 +124,9 @@ var violation = regexp.MustCompile(`(?i)(publish|subscription) to ("(?:[^"\\]|\\
 // notice takes the errors that the server sends outside any reply. Their text
 // is all that ties them to a call.
 func (s *session) notice(_ *nats.Conn, _ *nats.Subscription, err error) {
+	if errors.Is(err, nats.ErrMaxSubscriptionsExceeded) {
+		s.noticeCrowding()
+	}
 	parts := violation.FindStringSubmatch(err.Error())
 	if parts == nil || !errors.Is(err, nats.ErrPermissionViolation) {
 		return
@@ -121,12 +137,31 @@ func (s *session) notice(_ *nats.Conn, _ *nats.Subscription, err error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for box := range s.mailboxes {
-		switch {
-		case strings.EqualFold(parts[1], "publish"):
+	if strings.EqualFold(parts[1], "publish") {
+		for _, box := range s.mailboxes {
 			box.deny(subject)
-		case strings.HasPrefix(subject, box.address):
-			s.end(fmt.Errorf("permission denied: the server does not let this user subscribe to %s.>: grant that, or set the inbox prefix", s.inboxPrefix()))
+		}
+	} else if subject == s.replyPrefix+">" || s.mailboxes[strings.TrimSuffix(subject, ".>")] != nil {
+		s.end(fmt.Errorf("permission denied: the server does not let this user subscribe to %s.>: grant that, or set the inbox prefix", s.inboxPrefix()))
+	}
+}
+
+var errCrowded = errors.New("the server allows this connection no more subscriptions: raise max_subscriptions to 8 more than the number of readers")
+
+// noticeCrowding fails the calls whose subscription may be the one that was
+// refused, which the server does not name.
+func (s *session) noticeCrowding() {
+	if !s.link.saidCrowded.Swap(true) {
+		s.opts.Logger.Warn("a subscription was refused", "error", errCrowded)
+	}
+	if s.requests.Load() > 0 && !s.answered.Load() {
+		s.end(errCrowded)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, box := range s.mailboxes {
+		if !box.used.Load() && time.Since(box.subscribed) < s.quiet() {
+			go box.put(letter{deaf: errCrowded})
 		}
 	}
 }

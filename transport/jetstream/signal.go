@@ -34,7 +34,7 @@ func (s *session) Listen(ctx context.Context, filters []string, fn func(transpor
 			sub, err := s.nc.Subscribe(filter, func(m *nats.Msg) {
 				one.Lock()
 				defer one.Unlock()
-				fn(transport.Message{Subject: m.Subject, Data: m.Data})
+				fn(messageOf(m))
 			})
 			if err != nil {
 				return err

@@ -148,7 +148,7 @@ func (r *reading) peek(ctx context.Context, seq uint64) (delivery, error) {
 	var l letter
 	for tries := 0; tries == 0 || err == nil && tooSoon(ctx, l, tries); tries++ {
 		if _, err = r.ask(ctx, box, cfg.Name, pullRequest{Batch: 1, NoWait: true}); err == nil {
-			l, err = await(ctx, r.s, box.letters, 0)
+			l, err = box.await(ctx, 0)
 		}
 	}
 	switch {

@@ -17,16 +17,20 @@ import (
 // streamInfo is what the broker said of a stream at one moment.
 type streamInfo struct {
 	Config struct {
-		Name       string
-		Subjects   []string
-		Retention  string
-		Replicas   int   `json:"num_replicas"`
-		MaxMsgSize int64 `json:"max_msg_size"`
-		PerSubject int64 `json:"max_msgs_per_subject"`
-		NoAck      bool  `json:"no_ack"`
-		Rollup     bool  `json:"allow_rollup_hdrs"`
-		Direct     bool  `json:"allow_direct"`
-		Batched    bool  `json:"allow_batched"`
+		Name           string
+		Subjects       []string
+		Retention      string
+		Replicas       int   `json:"num_replicas"`
+		MaxMsgSize     int64 `json:"max_msg_size"`
+		MaxBytes       int64 `json:"max_bytes"`
+		PerSubject     int64 `json:"max_msgs_per_subject"`
+		NoAck          bool  `json:"no_ack"`
+		Rollup         bool  `json:"allow_rollup_hdrs"`
+		Direct         bool  `json:"allow_direct"`
+		Batched        bool  `json:"allow_batched"`
+		ConsumerLimits struct {
+			Inactive time.Duration `json:"inactive_threshold"`
+		} `json:"consumer_limits"`
 	}
 	State struct {
 		FirstSeq  uint64            `json:"first_seq"`
@@ -80,6 +84,13 @@ func (s *session) learn(ctx context.Context, op, name string, request any) (*str
 	if err == nil && info.Config.Replicas > 1 && info.Cluster.Leader == "" {
 		// Then any replica answers, and one that lags would look rolled back.
 		err = errors.New("it has no leader")
+	}
+	if err == nil {
+		// The server tells an account's own max_payload only after the handshake.
+		err = s.write(ctx, func() error {
+			s.maxPayload.Store(s.nc.MaxPayload())
+			return nil
+		})
 	}
 	if err != nil {
 		s.forget(name)
@@ -165,7 +176,7 @@ func (s *session) covering(filter string) *streamInfo {
 func (s *session) findConfigured(ctx context.Context, filter string) (names []string, trouble error) {
 	for _, cfg := range s.opts.Streams {
 		// A stream that exists may have other subjects than its config.
-		info, err := s.ensure(ctx, cfg)
+		info, err := s.ensure(ctx, cfg, resizeSafely)
 		switch {
 		case err != nil && (len(cfg.Subjects) == 0 || overlapsAny(cfg.Subjects, filter)):
 			trouble = cmp.Or(trouble, err)
@@ -186,7 +197,7 @@ func (s *session) createConfigured() {
 		if onlyNamed(cfg) {
 			continue
 		}
-		_, err := s.ensure(s.ctx, cfg)
+		_, err := s.ensure(s.ctx, cfg, resizeSafely)
 		failed := err != nil && s.ctx.Err() == nil
 		if failed && !s.link.unready[cfg.Name] {
 			s.opts.Logger.Warn("stream is not ready", "error", err)
@@ -222,7 +233,7 @@ func (s *session) takeTurn(ctx context.Context, stream string) (end func(), err 
 }
 
 // ensure looks a stream up, and creates it if it is missing.
-func (s *session) ensure(ctx context.Context, cfg StreamConfig) (*streamInfo, error) {
+func (s *session) ensure(ctx context.Context, cfg StreamConfig, resize resizer) (*streamInfo, error) {
 	end, err := s.takeTurn(ctx, cfg.Name)
 	if err != nil {
 		return nil, err
@@ -232,11 +243,7 @@ func (s *session) ensure(ctx context.Context, cfg StreamConfig) (*streamInfo, er
 	if code(err) != codeNoStream || onlyNamed(cfg) {
 		return info, err
 	}
-	info, err = s.learn(ctx, "STREAM.CREATE.", cfg.Name, cfg)
-	if c := code(err); cfg.AllowBatchPublish && (c == codeUnknownField || c == codeBadRequest) {
-		cfg.AllowBatchPublish = false
-		info, err = s.learn(ctx, "STREAM.CREATE.", cfg.Name, cfg)
-	}
+	info, err = s.createStream(ctx, cfg, resize)
 	switch {
 	case code(err) == codeStreamExists:
 		return s.info(ctx, cfg.Name)

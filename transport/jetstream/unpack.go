@@ -165,7 +165,7 @@ func nodeOf(subj string) string { return subj[strings.LastIndexByte(subj, '.')+1
 func (u *unpacker) survey(ctx context.Context) error {
 	for _, cfg := range u.opts.streams() {
 		u.s.forget(cfg.Name)
-		if _, err := u.s.ensure(ctx, cfg); err != nil {
+		if _, err := u.s.ensure(ctx, cfg, u.opts.resize); err != nil {
 			return err
 		}
 	}
@@ -191,11 +191,28 @@ func (o *UnpackOptions) streams() []StreamConfig {
 		{
 			Name: all.Stream, Subjects: []string{all.Subject()}, Replicas: o.Replicas,
 			MaxBytes: o.StreamSize, MaxMsgSize: maxPackBytes, Discard: natsjs.DiscardNew,
-			// One node may fill a quarter of the stream.
-			MaxMsgsPerSubject: max(o.StreamSize/4/maxPackBytes, 4), DiscardNewPerSubject: true,
+			MaxMsgsPerSubject: packsPerNode(o.StreamSize), DiscardNewPerSubject: true,
 			RePublish: &natsjs.RePublish{Source: all.Subject(), Destination: same.NewsSubject(), HeadersOnly: true},
 		},
 	}
+}
+
+// packsPerNode lets one node fill a quarter of a stream.
+func packsPerNode(streamSize int64) int64 { return max(streamSize/4/maxPackBytes, 4) }
+
+// resize fits one of the streams into an account, and leaves most of the room
+// to the packs.
+func (o *UnpackOptions) resize(cfg *StreamConfig, most int64) bool {
+	const progressSize = 64 << 20 // for 200,000 nodes
+	switch all := o.place("*"); cfg.Name {
+	case all.DoneStream():
+		cfg.MaxBytes = min(most, progressSize, max(most/8, maxPackBytes))
+	case all.AsideStream():
+		cfg.MaxBytes = min(most, max(most/8, 4*maxPackBytes))
+	default:
+		cfg.MaxBytes, cfg.MaxMsgsPerSubject = most, packsPerNode(most)
+	}
+	return true
 }
 
 // answerCalls tells nodes which format this hub reads, until ctx ends.

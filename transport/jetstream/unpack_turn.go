@@ -2,7 +2,6 @@ package jetstream
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"strconv"
@@ -202,11 +201,7 @@ func (t *turn) setAside(ctx context.Context, m storedMessage, fault error) error
 
 // put stores one of the hub's own records, and returns its sequence.
 func (t *turn) put(ctx context.Context, stream string, m *nats.Msg) (uint64, error) {
-	var ack pubAck
-	reply, err := t.round.s.request(ctx, m)
-	if err == nil {
-		err = json.Unmarshal(reply.Data, &ack)
-	}
+	ack, err := t.round.s.publish(ctx, m)
 	if err == nil {
 		err = ack.failure(stream)
 	}

@@ -73,7 +73,7 @@ func (w *wrapper) follow(s *session, ready chan<- struct{}) {
 			return
 		}
 	}
-	s.nc, s.maxPayload = w.nc, w.nc.MaxPayload()
+	s.attach(w.nc)
 	if u, err := url.Parse(w.nc.ConnectedUrl()); err == nil {
 		s.server = display(u)
 	}
