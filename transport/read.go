@@ -37,7 +37,14 @@ type Query struct {
 	StartTime time.Time // the first message stored at or after this time
 	StartNew  bool      // the next message to be stored
 	StartLast int       // the last so many messages that match
+
+	// AllowOmitted lets a message whose data is too large to reach this link
+	// come without it, marked by [OmittedHeader]. Otherwise Read fails there.
+	AllowOmitted bool
 }
+
+// OmittedHeader says why a message came without its data.
+const OmittedHeader = "Edgepost-Omitted"
 
 // Position is a place in a stream. All times are the broker's.
 type Position struct {

@@ -12,6 +12,7 @@ type pair struct {
 	closed chan struct{}
 	close  func()
 	lost   bool // silent for good; guarded by the proxy's mutex
+	up     int  // bytes that have gone to the server
 }
 
 // chunk is a piece of traffic on its way. One with no data is the end.
@@ -96,6 +97,12 @@ func (c *pair) allow(n int, up bool) (allowed int, cut bool) {
 		} else {
 			p.cutAfter -= int64(n)
 		}
+	}
+	if up {
+		if p.ration > 0 && c.up+n >= p.ration {
+			n, cut = max(p.ration-c.up, 0), true
+		}
+		c.up += n
 	}
 	p.bytes += int64(n)
 	return n, cut

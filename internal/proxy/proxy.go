@@ -24,6 +24,7 @@ type Proxy struct {
 	delay    time.Duration
 	rate     int
 	cutAfter int64 // bytes that may still go up, or negative for no limit
+	ration   int   // bytes that each connection may carry up, or zero for no limit
 	accepted int
 	bytes    int64
 }
@@ -63,6 +64,10 @@ func (p *Proxy) Cut() {
 // CutAfter closes the connection that carries the nth further byte from a
 // client to the server, right after that byte. It does so once.
 func (p *Proxy) CutAfter(n int) { p.locked(func() { p.cutAfter = int64(n) }) }
+
+// Ration closes each connection once it has carried n bytes from its client to
+// the server. Zero lifts the limit.
+func (p *Proxy) Ration(n int) { p.locked(func() { p.ration = n }) }
 
 // Refuse cuts the open connections, and closes new ones until Accept.
 func (p *Proxy) Refuse() {

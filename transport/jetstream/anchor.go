@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -91,30 +92,33 @@ func (s *session) holdsPlain(ctx context.Context, a transport.Anchor) (bool, err
 // readBack returns the message at seq, in the best way that is allowed. Where
 // that is by OwnSubjects, it returns the last of those messages instead.
 func (s *session) readBack(ctx context.Context, info *streamInfo, seq uint64) (mark, error) {
-	name := info.Config.Name
-	// A link that is known to be confined does not ask for more: the server
-	// logs each refusal as an error.
-	confined := len(s.opts.OwnSubjects) > 0 && len(s.opts.Consumers) > 0
-	if !confined {
-		if found, err := s.getFromLeader(ctx, name, seq); !isDenied(err) {
-			return found, err
+	if s.behindLeaf(info) && !s.leaf.isLight(info.Config.Name, seq) {
+		return s.readBackAcross(ctx, info, seq)
+	}
+	return s.getBack(ctx, info, seq)
+}
+
+// getBack is readBack by way of a get, which brings the message's data too.
+func (s *session) getBack(ctx context.Context, info *streamInfo, seq uint64) (mark, error) {
+	if !s.isConfined() {
+		if found, err := s.get(ctx, info.Config.Name, getRequest{Seq: seq}); !isDenied(err) {
+			return found.mark(), err
 		}
 	}
 	if !info.Config.Direct {
 		return mark{}, errUnreadable
 	}
-	// Any replica may answer a direct get, also one that lags behind.
+	return s.fromAnyReplica(ctx, info, seq, s.readDirect)
+}
+
+// isConfined reports whether the link is known to be allowed its own messages
+// only. It then asks for no more, since the server logs each refusal as an error.
+func (s *session) isConfined() bool { return len(s.opts.OwnSubjects) > 0 && len(s.opts.Consumers) > 0 }
+
+// fromAnyReplica calls read again while a replica that lags may have answered.
+func (s *session) fromAnyReplica(ctx context.Context, info *streamInfo, seq uint64, read func(context.Context, *streamInfo, uint64) (mark, error)) (mark, error) {
 	for tries := 1; ; tries++ {
-		var (
-			found mark
-			err   error
-		)
-		if !confined {
-			found, err = s.getDirect(ctx, "DIRECT.GET."+name, fmt.Appendf(nil, `{"seq":%d}`, seq))
-		}
-		if confined || isDenied(err) {
-			found, err = s.getLastOwn(ctx, info)
-		}
+		found, err := read(ctx, info, seq)
 		if err != nil || found.seq >= seq || info.Config.Replicas <= 1 || tries == 5 {
 			return found, err
 		}
@@ -124,9 +128,13 @@ func (s *session) readBack(ctx context.Context, info *streamInfo, seq uint64) (m
 	}
 }
 
-func (s *session) getFromLeader(ctx context.Context, stream string, seq uint64) (mark, error) {
-	m, err := s.get(ctx, stream, getRequest{Seq: seq})
-	return mark{seq: m.Seq, time: m.Time, id: m.id()}, err
+func (s *session) readDirect(ctx context.Context, info *streamInfo, seq uint64) (mark, error) {
+	if !s.isConfined() {
+		if found, err := s.getDirect(ctx, "DIRECT.GET."+info.Config.Name, fmt.Appendf(nil, `{"seq":%d}`, seq)); !isDenied(err) {
+			return found, err
+		}
+	}
+	return s.getLastOwn(ctx, info)
 }
 
 // getRequest picks a message: the one at Seq, the first from there that is on
@@ -135,38 +143,49 @@ type getRequest struct {
 	Seq    uint64 `json:"seq,omitempty"`
 	NextOn string `json:"next_by_subj,omitempty"`
 	LastOn string `json:"last_by_subj,omitempty"`
+
+	headersOnly bool // the data may be left out
 }
 
 // storedMessage is one that a stream holds. Seq is zero if there is none.
 type storedMessage struct {
 	Seq  uint64
 	Time time.Time
-	Hdrs []byte
 	Data []byte
+
+	id      string
+	omitted string // why Data is missing, if it is
 }
 
-func (m *storedMessage) id() string {
-	headers, _ := nats.DecodeHeadersMsg(m.Hdrs) // a message need have none
-	return headers.Get(wire.ID)
-}
+func (m *storedMessage) mark() mark { return mark{seq: m.Seq, time: m.Time, id: m.id} }
 
 // get asks the stream's leader for a message.
 func (s *session) get(ctx context.Context, stream string, request getRequest) (storedMessage, error) {
-	var got struct{ Message storedMessage }
+	var got struct {
+		Message struct {
+			Seq        uint64
+			Time       time.Time
+			Hdrs, Data []byte
+		}
+	}
 	op := "STREAM.MSG.GET." + stream
 	err := s.unlessDenied(op, func() error { return s.api(ctx, op, request, &got) })
 	if err != nil && code(err) != codeNoMessage {
 		return storedMessage{}, fmt.Errorf("read a message of stream %s: %w", stream, err)
 	}
-	return got.Message, nil
+	m := got.Message
+	headers, _ := nats.DecodeHeadersMsg(m.Hdrs) // a message need have none
+	return storedMessage{Seq: m.Seq, Time: m.Time, Data: m.Data, id: headers.Get(wire.ID)}, nil
+}
+
+// ownSubjects returns those that the stream stores.
+func (s *session) ownSubjects(info *streamInfo) []string {
+	return slices.DeleteFunc(slices.Clone(s.opts.OwnSubjects), func(own string) bool { return !overlapsAny(info.Config.Subjects, own) })
 }
 
 func (s *session) getLastOwn(ctx context.Context, info *streamInfo) (last mark, err error) {
 	err = errUnreadable
-	for _, own := range s.opts.OwnSubjects {
-		if !overlapsAny(info.Config.Subjects, own) {
-			continue
-		}
+	for _, own := range s.ownSubjects(info) {
 		var found mark
 		if found, err = s.getDirect(ctx, "DIRECT.GET."+info.Config.Name+"."+own, nil); isDenied(err) {
 			return mark{}, errUnreadable

@@ -1,11 +1,13 @@
 package jetstream_test
 
 import (
+	"context"
 	"crypto/ed25519"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
 	"fmt"
+	"log/slog"
 	"math/big"
 	"net"
 	"strings"
@@ -13,9 +15,12 @@ import (
 	"time"
 
 	"github.com/nats-io/jwt/v2"
+	natsjs "github.com/nats-io/nats.go/jetstream"
 	"github.com/nats-io/nkeys"
 
 	"github.com/edgepost/edgepost/internal/natstest"
+	"github.com/edgepost/edgepost/internal/wait"
+	"github.com/edgepost/edgepost/transport"
 	"github.com/edgepost/edgepost/transport/jetstream"
 )
 
@@ -112,5 +117,27 @@ func TestItWorksOverWebSocket(t *testing.T) {
 		srv := natstest.Start(t, natstest.Options{Config: `websocket {listen: "127.0.0.1:-1", ` + config + "}"})
 		opts.Streams = upStream
 		roundTrip(t, connect(t, srv.NATS().WebsocketURL(), opts))
+	}
+}
+
+func TestADenialThatFailsNoCallIsLogged(t *testing.T) {
+	t.Parallel()
+	srv := natstest.Start(t, natstest.Options{Config: `no_auth_user: u
+		authorization {users: [{user: u, password: p, permissions: {publish: {deny: [reports, "$JS.ACK.>"]}, subscribe: {deny: [calls, "_edgepost.pack-call"]}}}]}`})
+	log := &lockedLog{}
+	link := dial(t, srv.URL(), jetstream.Options{
+		Streams: []jetstream.StreamConfig{{Name: "JOBS", Subjects: []string{"jobs"}, Retention: natsjs.WorkQueuePolicy}},
+		Logger:  slog.New(slog.NewTextHandler(log, nil)),
+	})
+	s := up(t, link)
+	wait.Run(t, func(ctx context.Context) error { return link.Unpack(ctx, jetstream.UnpackOptions{}) })
+	check(t, s.(transport.Signaler).Listen(t.Context(), []string{"calls"}, func(transport.Message) {}))
+	for range 3 {
+		check(t, s.(transport.Signaler).Signal(within(t), transport.Message{Subject: "reports"}))
+	}
+	send(t, s, numbered("jobs", 1, 3))
+	read(t, s, transport.Query{Name: "r", Filter: "jobs"}).expect(numbered("jobs", 1, 3))
+	for _, subject := range []string{"$JS.ACK.>", "_edgepost.pack-call", "calls", "reports"} {
+		eventually(t, "the log names "+subject+" once", func() bool { return strings.Count(log.String(), "subject="+subject+"\n") == 1 })
 	}
 }

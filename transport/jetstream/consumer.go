@@ -16,7 +16,7 @@ import (
 type consumerConfig struct {
 	Name          string        `json:"name"`
 	Durable       string        `json:"durable_name,omitempty"`
-	Filter        string        `json:"filter_subject"`
+	Filter        string        `json:"filter_subject,omitempty"`
 	Deliver       string        `json:"deliver_policy"`
 	StartSeq      uint64        `json:"opt_start_seq,omitempty"`
 	StartTime     time.Time     `json:"opt_start_time,omitzero"`
@@ -74,8 +74,8 @@ func (r *reading) durable(name string) consumerConfig {
 // retention keeps nothing for a consumer that has expired.
 func (r *reading) warnOfExpiry() {
 	if limit := r.stream.Config.ConsumerLimits.Inactive; limit > 0 {
-		r.s.opts.Logger.Warn("a reader that is away for longer than the stream's inactive_threshold misses messages: lift that limit, or use limits retention",
-			"stream", r.stream.Config.Name, "filter", r.query.Filter, "inactive_threshold", limit)
+		r.s.link.warnOnce("expiry in "+r.stream.Config.Name, "a reader that is away for longer than the stream's inactive_threshold misses messages: lift that limit, or use limits retention",
+			"stream", r.stream.Config.Name, "inactive_threshold", limit)
 	}
 }
 
@@ -96,7 +96,11 @@ func (r *reading) create(ctx context.Context, cfg consumerConfig) (info consumer
 		Stream string         `json:"stream_name"`
 		Config consumerConfig `json:"config"`
 	}{stream, cfg}
-	err = r.s.api(ctx, "CONSUMER.CREATE."+stream+"."+cfg.Name+"."+cfg.Filter, request, &info)
+	op := "CONSUMER.CREATE." + stream + "." + cfg.Name
+	if cfg.Filter != "" {
+		op += "." + cfg.Filter
+	}
+	err = r.s.api(ctx, op, request, &info)
 	switch c := code(err); {
 	case c == codeNoTier && cfg.Replicas < r.stream.Config.Replicas:
 		cfg.Replicas = r.stream.Config.Replicas // the account has a tier for that many
@@ -140,6 +144,7 @@ type delivery struct {
 	transport.Delivery
 	number  uint64 // among the consumer's deliveries
 	pending uint64 // how many more the consumer had then
+	payload int    // bytes of headers and data
 }
 
 // parseDelivery reads a reply subject that ends in
@@ -157,7 +162,7 @@ func parseDelivery(m *nats.Msg) (delivery, error) {
 			return delivery{}, fmt.Errorf("a message on %q did not come from a consumer: %w", m.Subject, err)
 		}
 	}
-	d := delivery{number: numbers[1], pending: numbers[3]}
+	d := delivery{number: numbers[1], pending: numbers[3], payload: m.Size() - len(m.Subject) - len(m.Reply)}
 	d.Seq, d.Time = numbers[0], time.Unix(0, int64(numbers[2])).UTC()
 	d.Message = messageOf(m)
 	return d, nil

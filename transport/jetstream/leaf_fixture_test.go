@@ -2,7 +2,11 @@ package jetstream_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
 
 	"github.com/edgepost/edgepost/internal/natstest"
 	"github.com/edgepost/edgepost/internal/proxy"
@@ -18,12 +22,20 @@ type leafPair struct {
 }
 
 func startLeaf(t *testing.T, centreConfig, leafConfig string) leafPair {
-	centre := natstest.Start(t, natstest.Options{Config: centreConfig + "\n" + `jetstream {domain: hub}, leafnodes {listen: "127.0.0.1:-1"}`})
+	return startPair(t, centreConfig+"\njetstream {domain: hub}", leafConfig+"\njetstream {domain: edge}")
+}
+
+// startPair gives the leaf node JetStream only if its configuration names it.
+func startPair(t *testing.T, centreConfig, leafConfig string) leafPair {
+	// A server that told its address would be reached round the proxy.
+	centre := natstest.Start(t, natstest.Options{Config: centreConfig + "\n" + `leafnodes {listen: "127.0.0.1:-1", no_advertise: true}`})
 	uplink := proxy.Start(t, fmt.Sprint("127.0.0.1:", must(centre.NATS().Varz(nil)).LeafNode.Port))
-	leaf := natstest.Start(t, natstest.Options{
-		Config: leafConfig + fmt.Sprintf("\njetstream {domain: edge}, leafnodes {remotes: [{url: %q, compression: off}]}", uplink.URL()),
-	})
-	return leafPair{centre, leaf, uplink}
+	var leaf natstest.Options
+	leaf.Config = leafConfig + fmt.Sprintf("\nleafnodes {remotes: [{url: %q, compression: off}]}", uplink.URL())
+	leaf.Adjust = func(o *server.Options) {
+		o.LeafNode.ReconnectInterval, o.JetStream = 300*time.Millisecond, strings.Contains(leafConfig, "jetstream")
+	}
+	return leafPair{centre, natstest.Start(t, leaf), uplink}
 }
 
 // connect returns a session at the leaf node, once that knows of stream UP.

@@ -8,7 +8,6 @@ import (
 	"context"
 	"errors"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/edgepost/edgepost/internal/backoff"
@@ -37,7 +36,7 @@ type Link struct {
 	reloaded chan struct{}   // cuts the wait before the next dial short
 	unready  map[string]bool // streams that the log says so of; one session uses it at a time
 
-	saidCrowded atomic.Bool // the log has named the limit on subscriptions
+	warned sync.Map // the keys of warnings that are given once
 
 	losses   packLosses
 	unpacked tally

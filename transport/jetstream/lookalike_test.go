@@ -125,3 +125,23 @@ func TestAnotherSubscribersReplyIsNotTakenForTheStreams(t *testing.T) {
 		wantMessages(t, far.centre.Messages("UP"), messages)
 	})
 }
+
+func TestAHeaderThatQuotesOneOfTheServersIsPlainText(t *testing.T) {
+	t.Parallel()
+	for name, start := range map[string]func(*testing.T) string{
+		"current":   func(t *testing.T) string { return natstest.Start(t, natstest.Options{}).URL() },
+		"installed": func(t *testing.T) string { return natstest.StartInstalled(t) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := connect(t, start(t), jetstream.Options{Streams: upStream})
+			// The order of headers is random, so each goes several times.
+			messages := numbered("up.a", 1, 20)
+			for _, m := range messages {
+				m.Headers["X-Nats-Msg-Id"], m.Headers["X-Nats-Expected-Stream"], m.Headers["Note"] = "same", "OTHER", "see Nats-Rollup: all"
+			}
+			send(t, s, messages)
+			read(t, s, transport.Query{Filter: "up.>"}).expect(messages)
+		})
+	}
+}

@@ -74,8 +74,8 @@ func token() string {
 
 // newMailbox returns one that hears of denials until it is closed or the
 // session ends.
-func (s *session) newMailbox(address string) *mailbox {
-	box := &mailbox{s: s, address: address, letters: make(chan letter, 64), subjects: map[string]struct{}{}}
+func (s *session) newMailbox(address string, room int) *mailbox {
+	box := &mailbox{s: s, address: address, letters: make(chan letter, room), subjects: map[string]struct{}{}}
 	box.closed, box.close = context.WithCancel(s.ctx)
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -90,7 +90,7 @@ func (s *session) newMailbox(address string) *mailbox {
 
 // openMailbox returns one with a subscription of its own.
 func (s *session) openMailbox(ctx context.Context) (*mailbox, error) {
-	box := s.newMailbox(s.inboxPrefix() + "." + token())
+	box := s.newMailbox(s.inboxPrefix()+"."+token(), 64)
 	err := s.write(ctx, func() error {
 		s.mu.Lock()
 		box.subscribed = time.Now()

@@ -131,7 +131,9 @@ func (p *packing) prepare(ctx context.Context) error {
 			largest = min(largest, limit)
 		}
 	}
-	p.largest = int(largest)
+	if p.largest = int(largest); s.behindLeaf(p.stream) {
+		p.largest = min(p.largest, s.leaf.trusted())
+	}
 	return nil
 }
 
@@ -154,8 +156,7 @@ func (p *packing) call(ctx context.Context) error {
 
 // fits reports whether m can go in a pack, and would be taken from there.
 func (p *packing) fits(m *outgoing) bool {
-	limit := p.stream.Config.MaxMsgSize
-	return !m.odd && (limit <= 0 || int64(m.payload) <= limit) &&
+	return !m.odd && p.stream.takesSize(m.payload) &&
 		pack.Size(m.Message) <= p.largest-pack.Overhead && pack.Check(m.Message, p.s.opts.Pack.Prefix) == nil
 }
 

@@ -33,6 +33,7 @@ type pull struct {
 	ended    time.Time
 	backlog  bool // messages were waiting, so it shows the link's speed
 	oversize bool // the next message is larger than the window
+	large    bool // the request is for that message
 	idle     int  // requests in a row that ran out
 }
 
@@ -53,9 +54,12 @@ func (r *reading) keepPulling(ctx context.Context) (err error) {
 		return nil
 	}
 	p.pullRequest = pullRequest{Batch: r.maxBatch, MaxBytes: min(r.downward.size(), maxPullBytes), Expires: r.s.pullExpiry(p.idle)}
-	if p.oversize {
-		p.Batch, p.MaxBytes = 1, 0
+	if largest := r.largestPull(); p.oversize {
+		p.Batch, p.MaxBytes = 1, largest
+	} else if largest > 0 {
+		p.MaxBytes = min(p.MaxBytes, largest)
 	}
+	p.large = p.oversize
 	r.away = r.away || time.Since(p.ended) > time.Second
 	if r.wantsHeartbeat() {
 		p.Heartbeat = p.Expires / 2 // the longest that the server allows
@@ -83,7 +87,11 @@ func (r *reading) gather(ctx context.Context) (messages []transport.Delivery, er
 		if err := r.keepPulling(ctx); err != nil {
 			return nil, err
 		}
-		l, err := r.box.await(ctx, max(r.pull.Expires-time.Since(r.pull.began), 0))
+		var size int
+		if r.pull.large {
+			size = r.pull.MaxBytes
+		}
+		l, err := r.await(ctx, r.box, max(r.pull.Expires-time.Since(r.pull.began), 0), size)
 		if errors.Is(err, errNoAnswer) {
 			err = errConsumerGone
 		}
@@ -118,6 +126,15 @@ func (r *reading) gather(ctx context.Context) (messages []transport.Delivery, er
 		}
 	}
 	return messages, nil
+}
+
+// await returns what comes next for a request. The size is that of a message
+// which is due and may take long to come through a leaf node, or zero.
+func (r *reading) await(ctx context.Context, box *mailbox, expected time.Duration, size int) (letter, error) {
+	if size > 0 {
+		return r.s.awaitAcross(ctx, box, r.stream.Config.Name, size, r.s.quiet())
+	}
+	return box.await(ctx, expected)
 }
 
 // tooSoon reports, after a pause, whether to ask a new consumer again. In a
@@ -174,6 +191,8 @@ func (r *reading) takeStatus(l letter) error {
 	case l.status() == statusExpired:
 		p.idle++
 		p.backlog = false
+	case spent && p.large:
+		return errOversize
 	case spent:
 		p.oversize = p.bytes == 0
 		r.last.pending = max(r.last.pending, 1)

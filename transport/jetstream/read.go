@@ -102,6 +102,7 @@ func (r *reading) open(ctx context.Context) (first transport.Batch, err error) {
 	r.consumer = r.passing(r.position.Seq)
 	if consumes {
 		r.consumer = r.durable(durableName(r.query))
+		r.s.watchDenial(ackPrefix+">", "acknowledge messages, so the stream keeps them")
 	}
 	var standIn consumerConfig
 	if consumes && retention == byInterest {
@@ -116,13 +117,9 @@ func (r *reading) open(ctx context.Context) (first transport.Batch, err error) {
 	if r.box, err = r.s.openMailbox(ctx); err != nil {
 		return first, err
 	}
-	info, err := r.replace(ctx, r.consumer)
-	if err != nil {
+	if err := r.start(ctx); err != nil {
 		return first, err
 	}
-	r.created, r.last.pending = info.Created, info.Pending
-	r.maxBatch = min(cmp.Or(info.Config.MaxBatch, maxPullMessages), maxPullMessages)
-	r.clock.set(info.Created)
 	if standIn.Name != "" {
 		if err := r.remove(ctx, standIn.Name); err != nil {
 			return first, err
@@ -143,11 +140,23 @@ func (r *reading) open(ctx context.Context) (first transport.Batch, err error) {
 	r.downward.timed(time.Since(began))
 	r.downward.carried(4<<10, 4*time.Since(began))
 	r.pull.ended = time.Now()
-	if info.Pending == 0 {
+	if r.last.pending == 0 {
 		r.noteScanned(r.stream.State.LastSeq)
 	}
 	first.Position, first.Now = r.position, r.clock.now()
 	return first, nil
+}
+
+// start creates the consumer that r describes.
+func (r *reading) start(ctx context.Context) error {
+	info, err := r.replace(ctx, r.consumer)
+	if err != nil {
+		return err
+	}
+	r.created, r.last.number, r.last.pending = info.Created, 0, info.Pending
+	r.maxBatch = min(cmp.Or(info.Config.MaxBatch, maxPullMessages), maxPullMessages)
+	r.clock.set(info.Created)
+	return nil
 }
 
 // next waits for messages or for the consumer to get past those of others, and
@@ -155,7 +164,9 @@ func (r *reading) open(ctx context.Context) (first transport.Batch, err error) {
 func (r *reading) next(ctx context.Context) (transport.Batch, error) {
 	opening := r.last.number == 0
 	messages, err := r.gather(ctx)
-	if err == nil && opening && len(messages) > 0 && r.granted != "" {
+	if errors.Is(err, errOversize) {
+		messages, err = r.passOversize(ctx)
+	} else if err == nil && opening && len(messages) > 0 && r.granted != "" {
 		err = r.checkOwner(ctx)
 	}
 	if err != nil {

@@ -27,7 +27,7 @@ func (s *session) request(ctx context.Context, m *nats.Msg) (*nats.Msg, error) {
 // close. All of these share one subscription, since an account may allow few.
 func (s *session) ask(ctx context.Context, m *nats.Msg) (*mailbox, error) {
 	m.Reply = s.replyPrefix + strconv.FormatUint(s.requests.Add(1), 36)
-	box := s.newMailbox(m.Reply)
+	box := s.newMailbox(m.Reply, 16)
 	err := s.write(ctx, func() error {
 		if err := s.subscribeOnce(); err != nil {
 			return err
@@ -64,13 +64,18 @@ func (s *session) subscribeToReplies() error {
 // publish stores m in a stream, and returns the stream's answer. It passes over
 // the replies of other subscribers to the subject, which may come first.
 func (s *session) publish(ctx context.Context, m *nats.Msg) (pubAck, error) {
+	return s.publishWith(ctx, m, func(box *mailbox) (letter, error) { return box.await(ctx, 0) })
+}
+
+// publishWith is publish with a way of its own to wait for each reply.
+func (s *session) publishWith(ctx context.Context, m *nats.Msg, await func(*mailbox) (letter, error)) (pubAck, error) {
 	box, err := s.ask(ctx, m)
 	if err != nil {
 		return pubAck{}, err
 	}
 	defer box.close()
 	for others := false; ; others = true {
-		l, err := box.await(ctx, 0)
+		l, err := await(box)
 		switch {
 		case others && errors.Is(err, errNoAnswer):
 			return pubAck{}, errors.New("something other than the stream answers, and the stream does not")

@@ -17,14 +17,15 @@ import (
 
 // sending is one call of Send.
 type sending struct {
-	s      *session
-	stream *streamInfo
-	src    transport.Source
-	queue  []outgoing // taken from src, and not sent yet
-	dry    bool       // src has no more
-	doubt  int        // how many messages must go alone, after a failure
-	seq    uint64
-	packed bool // messages go in packs where they can
+	s        *session
+	stream   *streamInfo
+	src      transport.Source
+	queue    []outgoing // taken from src, and not sent yet
+	dry      bool       // src has no more
+	doubt    int        // how many messages must go alone, after a failure
+	seq      uint64
+	heaviest int  // of the payloads taken from src
+	packed   bool // messages go in packs where they can
 }
 
 // outgoing is a message with what the link needs to know of it.
@@ -90,7 +91,9 @@ func (s *session) send(ctx context.Context, stream string, src transport.Source,
 	delete(s.doubted, stream)
 	s.mu.Unlock()
 
-	if err := way(g, ctx); err != nil {
+	err = way(g, ctx)
+	g.noteOutcome(err)
+	if err != nil {
 		s.forget(stream)
 		if code(err) == codeTooManyBatches {
 			g.doubt = aloneWhenBusy
@@ -132,6 +135,7 @@ func (g *sending) has(n int) bool {
 		queue := append(make([]outgoing, 0, len(g.queue)+len(next)), g.queue...)
 		for _, m := range next {
 			queue = append(queue, measure(m))
+			g.heaviest = max(g.heaviest, queue[len(queue)-1].payload)
 		}
 		g.queue = queue
 	}
@@ -148,9 +152,8 @@ func (g *sending) startsBatch() bool {
 // fitsBatch keeps out what needs more than the window, since the server drops
 // a batch that falls silent, and what is likely to be refused.
 func (g *sending) fitsBatch(m *outgoing, window int) bool {
-	limit := g.stream.Config.MaxMsgSize
 	return !m.odd && m.size() <= window &&
-		int64(m.payload) <= g.s.maxPayload.Load() && (limit <= 0 || int64(m.payload) <= limit)
+		int64(m.payload) <= g.s.maxPayload.Load() && g.stream.takesSize(m.payload) && !g.isUntried(m)
 }
 
 // sendAlone stores the next message with an ordinary publish.
@@ -172,7 +175,7 @@ func (g *sending) store(ctx context.Context, m *outgoing) error {
 		defer s.bulk.Add(-int64(m.size()))
 	}
 	began := time.Now()
-	ack, err := s.publish(ctx, new(encoder).encode(m.Message))
+	ack, err := g.publish(ctx, m)
 	if err != nil {
 		return g.explain(m, err)
 	}
@@ -183,6 +186,16 @@ func (g *sending) store(ctx context.Context, m *outgoing) error {
 	s.upward.carried(m.size(), time.Since(began))
 	g.seq = max(g.seq, ack.Seq)
 	return nil
+}
+
+func (g *sending) publish(ctx context.Context, m *outgoing) (pubAck, error) {
+	switch {
+	case g.isUntried(m):
+		return g.publishUntried(ctx, m)
+	case g.s.behindLeaf(g.stream) && m.size() > g.s.upward.size():
+		return g.s.publishAcross(ctx, g.stream.Config.Name, m, g.s.quiet())
+	}
+	return g.s.publish(ctx, new(encoder).encode(m.Message))
 }
 
 // timed takes the answer to a small message on an empty link for a round trip.
@@ -196,6 +209,8 @@ func (g *sending) timed(size int, took time.Duration) {
 func (g *sending) explain(m *outgoing, err error) error {
 	name := g.stream.Config.Name
 	switch c := code(err); {
+	case errors.Is(err, transport.ErrRejected):
+		return err
 	case errors.Is(err, nats.ErrMaxPayload):
 		return fmt.Errorf("%w: the message has %d bytes, and the server's max_payload is %d", transport.ErrRejected, m.payload, g.s.maxPayload.Load())
 	case c == codeMessageTooLarge:

@@ -4,14 +4,9 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
-	"regexp"
-	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -26,6 +21,7 @@ type session struct {
 	nc         *nats.Conn
 	socket     *socket // nil on a wrapped connection
 	maxPayload atomic.Int64
+	leaf       *leafPath // nil unless JetStream may be behind a leaf node
 	release    func()
 	login      login // empty on a wrapped connection
 	peer       tls.ConnectionState
@@ -52,6 +48,7 @@ type session struct {
 	turns     map[string]context.Context // by stream: the latest to look it up
 	doubted   map[string]int             // by stream: how many messages must go alone
 	denied    map[string]bool            // the ways to read back that were refused
+	watched   map[string]string          // by subject: what its denial would prevent
 	trails    map[string]trail           // by stream
 }
 
@@ -67,6 +64,7 @@ func newSession(l *Link, server string) *session {
 		doubted:   map[string]int{},
 		trails:    map[string]trail{},
 		denied:    map[string]bool{},
+		watched:   map[string]string{},
 	}
 	s.ctx, s.end = context.WithCancelCause(l.ctx)
 	s.replyPrefix, s.subscribeOnce = s.inboxPrefix()+"."+token()+".", sync.OnceValue(s.subscribeToReplies)
@@ -75,7 +73,7 @@ func newSession(l *Link, server string) *session {
 
 // attach gives s its connection, which is up.
 func (s *session) attach(nc *nats.Conn) {
-	s.nc = nc
+	s.nc, s.leaf = nc, findLeaf(nc, s.opts.Domain)
 	s.maxPayload.Store(nc.MaxPayload())
 }
 
@@ -109,59 +107,3 @@ func (s *session) ended(ctx context.Context) error {
 }
 
 func (s *session) inboxPrefix() string { return cmp.Or(s.opts.InboxPrefix, "_INBOX") }
-
-// deniedError says that the server refused a publish.
-type deniedError struct{ subject string }
-
-func (e deniedError) Error() string {
-	return fmt.Sprintf("permission denied: the server does not let this user publish to %q", e.subject)
-}
-
-func isDenied(err error) bool { return errors.As(err, new(deniedError)) }
-
-var violation = regexp.MustCompile(`(?i)(publish|subscription) to ("(?:[^"\\]|\\.)*")`)
-
-// notice takes the errors that the server sends outside any reply. Their text
-// is all that ties them to a call.
-func (s *session) notice(_ *nats.Conn, _ *nats.Subscription, err error) {
-	if errors.Is(err, nats.ErrMaxSubscriptionsExceeded) {
-		s.noticeCrowding()
-	}
-	parts := violation.FindStringSubmatch(err.Error())
-	if parts == nil || !errors.Is(err, nats.ErrPermissionViolation) {
-		return
-	}
-	subject, err := strconv.Unquote(parts[2])
-	if err != nil {
-		return
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if strings.EqualFold(parts[1], "publish") {
-		for _, box := range s.mailboxes {
-			box.deny(subject)
-		}
-	} else if subject == s.replyPrefix+">" || s.mailboxes[strings.TrimSuffix(subject, ".>")] != nil {
-		s.end(fmt.Errorf("permission denied: the server does not let this user subscribe to %s.>: grant that, or set the inbox prefix", s.inboxPrefix()))
-	}
-}
-
-var errCrowded = errors.New("the server allows this connection no more subscriptions: raise max_subscriptions to 8 more than the number of readers")
-
-// noticeCrowding fails the calls whose subscription may be the one that was
-// refused, which the server does not name.
-func (s *session) noticeCrowding() {
-	if !s.link.saidCrowded.Swap(true) {
-		s.opts.Logger.Warn("a subscription was refused", "error", errCrowded)
-	}
-	if s.requests.Load() > 0 && !s.answered.Load() {
-		s.end(errCrowded)
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, box := range s.mailboxes {
-		if !box.used.Load() && time.Since(box.subscribed) < s.quiet() {
-			go box.put(letter{deaf: errCrowded})
-		}
-	}
-}

@@ -15,6 +15,7 @@ var _ transport.Signaler = (*session)(nil)
 func (s *session) Signal(ctx context.Context, m transport.Message) error {
 	ctx, cancel := context.WithTimeout(ctx, s.opts.StallTimeout)
 	defer cancel()
+	s.watchDenial(m.Subject, "send signals")
 	return s.write(ctx, func() error {
 		if err := s.nc.PublishMsg(new(encoder).encode(m)); err != nil {
 			return err
@@ -31,6 +32,7 @@ func (s *session) Listen(ctx context.Context, filters []string, fn func(transpor
 	var one sync.Mutex
 	err := s.write(ctx, func() error {
 		for _, filter := range filters {
+			s.watchDenial(filter, "listen for signals")
 			sub, err := s.nc.Subscribe(filter, func(m *nats.Msg) {
 				one.Lock()
 				defer one.Unlock()

@@ -135,6 +135,12 @@ func (r *reading) seqBeforeLast(ctx context.Context, oldest, n uint64) (uint64, 
 func (r *reading) peek(ctx context.Context, seq uint64) (delivery, error) {
 	cfg := r.passing(seq - 1)
 	cfg.HeadersOnly = true
+	return r.fetch(ctx, cfg, 0)
+}
+
+// fetch returns the first message of a consumer like cfg, or none. The size is
+// that of a message which may take long to come through a leaf node, or zero.
+func (r *reading) fetch(ctx context.Context, cfg consumerConfig, size int) (delivery, error) {
 	defer r.discard(cfg)
 	info, err := r.replace(ctx, cfg)
 	if err != nil || info.Pending == 0 {
@@ -148,7 +154,7 @@ func (r *reading) peek(ctx context.Context, seq uint64) (delivery, error) {
 	var l letter
 	for tries := 0; tries == 0 || err == nil && tooSoon(ctx, l, tries); tries++ {
 		if _, err = r.ask(ctx, box, cfg.Name, pullRequest{Batch: 1, NoWait: true}); err == nil {
-			l, err = box.await(ctx, 0)
+			l, err = r.await(ctx, box, 0, size)
 		}
 	}
 	switch {

@@ -39,7 +39,7 @@ type streamInfo struct {
 		LastTime  time.Time         `json:"last_ts"`
 		Subjects  map[string]uint64 // counts, only of those that were asked for
 	}
-	Cluster struct{ Leader string }
+	Cluster struct{ Name, Leader string }
 	Created time.Time
 	Now     time.Time `json:"ts"` // zero before server 2.10
 
@@ -58,6 +58,11 @@ const (
 func (i *streamInfo) createdAt(t time.Time) bool {
 	const replicaSkew = 2 * time.Second
 	return i.Created.Equal(t) || i.Config.Replicas > 1 && i.Created.Sub(t).Abs() < replicaSkew
+}
+
+// takesSize reports whether a payload is within max_msg_size.
+func (i *streamInfo) takesSize(payload int) bool {
+	return i.Config.MaxMsgSize <= 0 || int64(payload) <= i.Config.MaxMsgSize
 }
 
 // Stream returns the stream that stores subj.

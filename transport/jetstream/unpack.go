@@ -217,8 +217,10 @@ func (o *UnpackOptions) resize(cfg *StreamConfig, most int64) bool {
 
 // answerCalls tells nodes which format this hub reads, until ctx ends.
 func (u *unpacker) answerCalls(ctx context.Context) error {
+	calls := u.opts.place("*").CallSubject()
+	u.s.watchDenial(calls, "tell nodes that it unpacks")
 	return u.s.write(ctx, func() error {
-		sub, err := u.s.nc.QueueSubscribe(u.opts.place("*").CallSubject(), "hubs", func(m *nats.Msg) {
+		sub, err := u.s.nc.QueueSubscribe(calls, "hubs", func(m *nats.Msg) {
 			_ = m.Respond([]byte{pack.Version}) // else the node asks again
 		})
 		if err == nil {

@@ -66,12 +66,15 @@ func (t *turn) fetch(ctx context.Context, share int) error {
 	}
 	t.more = true
 	for after := uint64(0); share > 0 && len(t.due)+len(t.spent) < turnPacks; {
-		m, err := s.get(ctx, t.place.Stream, getRequest{Seq: after + 1, NextOn: t.place.Subject()})
+		m, err := s.getAny(ctx, t.place.Stream, getRequest{Seq: after + 1, NextOn: t.place.Subject()})
 		if err != nil || m.Seq == 0 {
 			t.more = false
 			return err
 		}
-		p, fault := pack.Open(m.id(), m.Data)
+		p, fault := pack.Open(m.id, m.Data)
+		if m.omitted != "" {
+			fault = errors.New(m.omitted)
+		}
 		after, share = m.Seq, share-max(len(m.Data), p.Size)
 		switch n := len(t.due); {
 		case n > 0 && (fault != nil || p.Point != pack.Point{Run: t.run.ID, N: t.due[n-1].N + 1}):
@@ -132,7 +135,7 @@ func (t *turn) anchor(ctx context.Context, end transport.Anchor) error {
 	if t.stored == 0 {
 		return nil
 	}
-	last, err := t.round.s.get(ctx, t.round.stream, getRequest{LastOn: t.prefix + ".>"})
+	last, err := t.round.s.getAny(ctx, t.round.stream, getRequest{LastOn: t.prefix + ".>", headersOnly: true})
 	t.run.Anchor = transport.Anchor{Created: end.Created, Seq: end.Seq}
 	if last.Seq > 0 {
 		t.run.Anchor.Seq, t.run.Anchor.Time = last.Seq, last.Time
@@ -177,7 +180,7 @@ func (t *turn) finish(ctx context.Context) error {
 			continue
 		}
 		// Another hub may have been quicker.
-		if m, getErr := s.get(ctx, t.place.Stream, getRequest{Seq: seq}); getErr != nil || m.Seq != 0 {
+		if m, getErr := s.getAny(ctx, t.place.Stream, getRequest{Seq: seq, headersOnly: true}); getErr != nil || m.Seq != 0 {
 			return fmt.Errorf("remove pack %d from stream %s: %w", seq, t.place.Stream, err)
 		}
 	}
