@@ -5,8 +5,6 @@ import (
 	"database/sql"
 	"database/sql/driver"
 	"errors"
-	"fmt"
-	"os"
 	"sync"
 
 	"github.com/edgepost/edgepost/internal/engine"
@@ -160,29 +158,4 @@ func (db *DB) guestData(tx *sql.Tx) (store.Data, error) {
 	g.tx, g.data = tx, data
 	g.mu.Unlock()
 	return data, nil
-}
-
-// vet makes sure that what tx commits will be in this store, and on disk.
-func (db *DB) vet(tx *sql.Tx) error {
-	var seq, synchronous int
-	var name, path string
-	if err := tx.QueryRow(`PRAGMA database_list`).Scan(&seq, &name, &path); err != nil {
-		return malformed(err)
-	}
-	if path != db.path && !sameFile(path, db.path) {
-		return fmt.Errorf("%w: the transaction belongs to %q, not to the store %s", store.ErrInvalid, path, db.path)
-	}
-	if err := tx.QueryRow(`PRAGMA synchronous`).Scan(&synchronous); err != nil {
-		return malformed(err)
-	}
-	if synchronous < synchronousFull && !db.noSync {
-		return unsafeSetting("the transaction's connection has a synchronous setting below FULL, so a power cut could lose its commit")
-	}
-	return nil
-}
-
-func sameFile(a, b string) bool {
-	infoA, errA := os.Stat(a)
-	infoB, errB := os.Stat(b)
-	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
 }

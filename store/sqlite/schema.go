@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/edgepost/edgepost/internal/engine"
 	"github.com/edgepost/edgepost/internal/layout"
@@ -66,4 +67,35 @@ func build(path string, fill func(*sql.DB) error) error {
 		_, err = pool.Exec(schema + `PRAGMA journal_mode = WAL`)
 	}
 	return translate(errors.Join(err, pool.Close()))
+}
+
+const selectOpened = `SELECT CAST(coalesce(value, 0) AS INTEGER) FROM edgepost_meta WHERE name = 'opened'`
+
+// latestOpening is the highest value of "opened" in any store of this process.
+var latestOpening atomic.Int64
+
+// markOpened makes the first commit, which does three things. It syncs the WAL,
+// for the last process may have died between a commit and its sync. It raises
+// the counter in the [header], by setting user_version to itself. And it raises
+// "opened" above its value in any file that this one may have replaced.
+func (db *DB) markOpened(tx *sql.Tx) error {
+	var version int32
+	if err := tx.QueryRow(`PRAGMA user_version`).Scan(&version); err != nil {
+		return malformed(err)
+	}
+	if _, err := tx.Exec(fmt.Sprintf(`%s PRAGMA user_version = %d`, schema, version)); err != nil {
+		return malformed(err)
+	}
+	if err := tx.QueryRow(selectOpened).Scan(&db.opened); err != nil {
+		return malformed(err)
+	}
+	for {
+		latest := latestOpening.Load()
+		if next := max(latest, db.opened) + 1; latestOpening.CompareAndSwap(latest, next) {
+			db.opened = next
+			break
+		}
+	}
+	_, err := tx.Exec(`UPDATE edgepost_meta SET value = ? WHERE name = 'opened'`, db.opened)
+	return malformed(err)
 }

@@ -28,30 +28,41 @@ func checkSettings(pool *sql.DB) (path string, err error) {
 	if n := pool.Stats().MaxOpenConnections; n == 1 || n == 2 {
 		return "", fmt.Errorf("%w: it allows %d connections, and the store needs one to write and one to read beside yours; call SetMaxOpenConns with 3 or more", store.ErrInvalid, n)
 	}
-	// Settings belong to a connection, and one made by Exec reaches only one
-	// of them. Holding the idle ones makes the last a new one, as the DSN has it.
-	ctx, stats := context.Background(), pool.Stats()
+	err = eachConn(pool, func(conn *sql.Conn) (err error) {
+		path, err = checkConn(context.Background(), conn)
+		return err
+	})
+	if err != nil {
+		return "", err
+	}
+	return engine.Resolve(path)
+}
+
+// eachConn calls fn with every idle connection and then a new one, as the DSN
+// has it. Settings belong to a connection, and Exec reaches only one.
+func eachConn(pool *sql.DB, fn func(*sql.Conn) error) error {
+	stats := pool.Stats()
 	n := stats.Idle + 1
 	if stats.MaxOpenConnections > 0 {
 		n = max(min(n, stats.MaxOpenConnections-stats.InUse), 1)
 	}
-	conns := make([]*sql.Conn, n)
-	for i := range conns {
-		if conns[i], err = pool.Conn(ctx); err != nil {
-			return "", err
+	for range n {
+		conn, err := pool.Conn(context.Background())
+		if err != nil {
+			return err
 		}
-		defer conns[i].Close()
-		if path, err = checkConn(ctx, conns[i]); err != nil {
-			return "", err
+		defer conn.Close() // held, so that the next is another
+		if err := fn(conn); err != nil {
+			return err
 		}
 	}
-	return engine.Resolve(path)
+	return nil
 }
 
 func checkConn(ctx context.Context, conn *sql.Conn) (path string, err error) {
 	err = conn.Raw(func(c any) error {
 		if _, ok := c.(msqlite.HookRegisterer); !ok {
-			return fmt.Errorf("%w: its connections are of type %T; open it with the driver \"sqlite\" of modernc.org/sqlite", store.ErrInvalid, c)
+			return otherLibrary(fmt.Sprintf("its connections are of type %T", c))
 		}
 		return nil
 	})
@@ -59,10 +70,10 @@ func checkConn(ctx context.Context, conn *sql.Conn) (path string, err error) {
 		return "", err
 	}
 	var journal string
-	var synchronous, timeout, readOnly int
-	err = conn.QueryRowContext(ctx, `SELECT file, journal_mode, synchronous, timeout, query_only
-		FROM pragma_database_list, pragma_journal_mode, pragma_synchronous, pragma_busy_timeout, pragma_query_only
-		WHERE name = 'main'`).Scan(&path, &journal, &synchronous, &timeout, &readOnly)
+	var synchronous, timeout, readOnly, dirty int
+	err = conn.QueryRowContext(ctx, `SELECT file, journal_mode, synchronous, timeout, query_only, read_uncommitted
+		FROM pragma_database_list, pragma_journal_mode, pragma_synchronous, pragma_busy_timeout, pragma_query_only, pragma_read_uncommitted
+		WHERE name = 'main'`).Scan(&path, &journal, &synchronous, &timeout, &readOnly, &dirty)
 	switch {
 	case err != nil:
 		return "", err
@@ -74,6 +85,8 @@ func checkConn(ctx context.Context, conn *sql.Conn) (path string, err error) {
 		return "", unsafeSetting("its journal_mode is " + journal + ", not WAL")
 	case synchronous < synchronousFull:
 		return "", unsafeSetting("its synchronous setting is below FULL, so a power cut could lose commits")
+	case dirty != 0:
+		return "", unsafeSetting("it has read_uncommitted set, so a message could be sent and then rolled back")
 	case timeout == 0:
 		return "", unsafeSetting("it has no busy_timeout, so your writes would fail whenever the store writes")
 	}

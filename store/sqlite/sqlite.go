@@ -51,7 +51,8 @@ type Options struct {
 // DB is a store in an SQLite file. It is safe for concurrent use.
 type DB struct {
 	pool     *sql.DB
-	owned    bool // the pool is ours to close
+	owned    bool  // the pool is ours to close
+	opened   int64 // see markOpened
 	noSync   bool
 	path     string
 	runner   *engine.Runner[*sql.Tx]
@@ -228,19 +229,10 @@ func (db *DB) prepare(ctx context.Context, name string) (err error) {
 	if err != nil {
 		return err
 	}
-	return db.Update(ctx, markOpened)
-}
-
-// markOpened makes the first commit. The last process may have died between a
-// commit and its sync, and a commit of ours that changes something syncs the
-// same WAL. Setting user_version to itself raises the counter in the [header].
-func markOpened(tx *sql.Tx) error {
-	var version int32
-	if err := tx.QueryRow(`PRAGMA user_version`).Scan(&version); err != nil {
-		return malformed(err)
+	if err := db.Update(ctx, db.markOpened); err != nil || db.owned {
+		return err
 	}
-	_, err := tx.Exec(fmt.Sprintf(`%s UPDATE edgepost_meta SET value = value + 1 WHERE name = 'opened'; PRAGMA user_version = %d`, schema, version))
-	return malformed(err)
+	return eachConn(db.pool, func(conn *sql.Conn) error { return db.checkCurrent(conn) })
 }
 
 // SQL returns the underlying handle, for queries and for transactions that the

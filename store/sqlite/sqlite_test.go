@@ -73,6 +73,7 @@ func TestWrapRefusesUnsafeSettingsAndNamesTheCure(t *testing.T) {
 	t.Parallel()
 	for params, want := range map[string]string{
 		safeParams: "journal_mode is delete",
+		goodParams + "&_pragma=read_uncommitted(1)":             "read_uncommitted",
 		strings.Replace(goodParams, "FULL", "NORMAL", 1):        "below FULL",
 		strings.Replace(goodParams, "immediate", "deferred", 1): "deferred",
 		strings.Replace(goodParams, "10000", "0", 1):            "no busy_timeout",
