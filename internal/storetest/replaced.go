@@ -138,11 +138,3 @@ func (s suite[Tx]) overwritten(t *testing.T) {
 		})
 	}
 }
-
-func (s suite[Tx]) restoredAfterKill(t *testing.T) {
-	f, backup := s.withBackup(t, tempPath(t), false)
-	if wal, err := os.ReadFile(f.path + "-wal"); err == nil {
-		must(t, os.WriteFile(backup+"-wal", wal, 0o600))
-	}
-	s.wantWhole(t, backup, backedUp)
-}

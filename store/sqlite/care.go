@@ -6,7 +6,6 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"log/slog"
 	"os"
 	"strings"
 
@@ -85,6 +84,9 @@ func checkFile(ctx context.Context, path string, found *engine.Findings) error {
 	}
 	if err := checkSize(path); err != nil {
 		return note("file", err)
+	}
+	if err := checkWAL(path); err != nil {
+		return err
 	}
 	pool, err := connect(path, "mode=ro&_pragma=busy_timeout(10000)")
 	if err != nil {
@@ -172,9 +174,6 @@ func compact(ctx context.Context, path string) (sizes store.Compaction, err erro
 	if path, err = engine.Resolve(path); err != nil {
 		return sizes, err
 	}
-	if err := setAsideForeignWAL(path, slog.Default()); err != nil {
-		return sizes, err
-	}
 	var found engine.Findings
 	if err := checkFile(ctx, path, &found); err != nil || found.Severe != nil {
 		return sizes, cmp.Or(err, found.Severe)
@@ -195,11 +194,13 @@ func compact(ctx context.Context, path string) (sizes store.Compaction, err erro
 	return sizes, err
 }
 
-func sizeWithWAL(path string) (size int64) {
-	for _, name := range []string{path, path + walSuffix} {
-		if info, err := os.Stat(name); err == nil {
-			size += info.Size()
-		}
+func sizeWithWAL(path string) int64 { return fileSize(path) + fileSize(path+walSuffix) }
+
+// fileSize is 0 for a file that is missing.
+func fileSize(path string) int64 {
+	info, err := os.Stat(path)
+	if err != nil {
+		return 0
 	}
-	return size
+	return info.Size()
 }

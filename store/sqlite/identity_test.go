@@ -129,3 +129,23 @@ func TestLocksThatTheApplicationDroppedCostNoCommit(t *testing.T) {
 	check(t, db.Close(), nil)
 	ask(t, openAt(t, db.path), `SELECT count(*) FROM edgepost_log`, "2")
 }
+
+func TestABackupOrASalvagedCopyOpensWholeBesideAKilledStoresWAL(t *testing.T) {
+	t.Parallel()
+	db, salvaged := openAt(t, tempPath(t)), tempPath(t)
+	backup := outgrow(t, db)
+	must(Salvage(t.Context(), backup, salvaged))
+	for _, path := range []string{backup, salvaged} {
+		check(t, os.WriteFile(path+walSuffix, must(os.ReadFile(db.path+walSuffix)), 0o600), nil)
+		_, checkErr := Check(t.Context(), path)
+		_, compactErr := Compact(t.Context(), path)
+		_, salvageErr := Salvage(t.Context(), path, tempPath(t))
+		for _, err := range []error{checkErr, compactErr, salvageErr} {
+			check(t, err, errForeignWAL)
+		}
+		restored := must(Open(path, hushed))
+		ask(t, restored, `SELECT count(*) FROM edgepost_log`, "1")
+		must(restored.Check(t.Context()))
+		check(t, restored.Close(), nil)
+	}
+}

@@ -43,6 +43,9 @@ func claimAndSalvage(ctx context.Context, src, dst string) (store.Report, error)
 			defer release()
 		}
 	}
+	if err := checkWAL(src); err != nil {
+		return store.Report{}, err
+	}
 	var report store.Report
 	err = withFile(src, func(file *os.File) (err error) {
 		report, err = salvage(ctx, file, dst)

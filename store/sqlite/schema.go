@@ -60,11 +60,13 @@ func build(path string, fill func(*sql.DB) error) error {
 		return err
 	}
 	pool.SetMaxOpenConns(1)
+	script := schema + `PRAGMA journal_mode = WAL`
 	if fill != nil {
+		script = schema // Open puts it in WAL mode, after checkWAL
 		err = fill(pool)
 	}
 	if err == nil {
-		_, err = pool.Exec(schema + `PRAGMA journal_mode = WAL`)
+		_, err = pool.Exec(script)
 	}
 	return translate(errors.Join(err, pool.Close()))
 }

@@ -36,10 +36,18 @@ func Announce(path, addr string) (withdraw func(), err error) {
 	if _, err := lock.TryLockContext(ctx, 10*time.Millisecond); err != nil {
 		return nil, err
 	}
+	pin, err := engine.NewPin(path + liveSuffix)
+	if err != nil {
+		return nil, errors.Join(err, lock.Close())
+	}
 	return func() {
+		// In a folder that has replaced this node's, the files are another's.
+		ours := pin.Holds()
 		_ = lock.Close()
-		_ = os.Remove(path + addrSuffix)
-		_ = os.Remove(path + liveSuffix)
+		if ours {
+			_ = os.Remove(path + addrSuffix)
+			_ = os.Remove(path + liveSuffix)
+		}
 	}, nil
 }
 
