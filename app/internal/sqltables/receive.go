@@ -85,8 +85,9 @@ func (t *Tables) settle(ctx context.Context) error {
 	return err
 }
 
+// settledRows reads only the start of an error, which may be of any size.
 func settledRows(tx *sql.Tx, limit int) ([]ending, error) {
-	rows, err := tx.Query(`SELECT seq, coalesce(lease, ''), error
+	rows, err := tx.Query(`SELECT seq, coalesce(lease, ''), substr(error, 1, 4096)
 		FROM edgepost_settled LEFT JOIN edgepost_leases USING (seq) ORDER BY seq LIMIT ?`, limit)
 	if err != nil {
 		return nil, err

@@ -171,3 +171,33 @@ func TestAnExpiredRowIsTakenBackAndBlocksNothing(t *testing.T) {
 		t.Errorf("the route has %+v", r)
 	}
 }
+
+func TestARowOfARemovedRouteHoldsUpNoOther(t *testing.T) {
+	s := newSite(t)
+	s.start()
+	s.deliver("old")
+	s.untilValue(received, "old")
+	s.stop()
+	s.exec(`DELETE FROM edgepost_receive`)
+	s.route.Name = "renamed"
+	s.start()
+	s.untilValue(received, "old")
+	s.exec(`DELETE FROM edgepost_receive`)
+	s.until("the new route's row is settled", func() bool { return s.routeStatus().Done == 1 })
+
+	// The application's work on the first row still counts.
+	s.stop()
+	s.route.Name = "default"
+	s.start()
+	s.until("the old route's row is settled", func() bool { return s.routeStatus().Done == 1 })
+}
+
+func TestAHugeErrorMakesADeadLetterLikeAnyOther(t *testing.T) {
+	s := newSite(t)
+	s.cfg.Inbox.Quota = 1_000_000
+	s.start()
+	s.deliver("a")
+	s.untilValue(received, "a")
+	s.exec(`UPDATE edgepost_receive SET error = 'trace ' || hex(zeroblob(2000000))`)
+	s.until("it is settled", func() bool { return s.routeStatus().Dead == 1 })
+}

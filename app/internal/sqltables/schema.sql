@@ -93,6 +93,41 @@ BEGIN
   END;
 END;
 
+-- SQLite has turned a floating-point number into text before a trigger sees it.
+-- Some releases keep only 15 digits, and then write an exponent. From 2^53 on,
+-- the application's own number may have been rounded.
+CREATE TRIGGER IF NOT EXISTS edgepost_send_exact BEFORE INSERT ON edgepost_send
+BEGIN
+  SELECT CASE name
+    WHEN 'subject' THEN RAISE(ABORT, 'edgepost_send.subject is a floating-point number that may have lost digits: bind it as text')
+    WHEN 'event' THEN RAISE(ABORT, 'edgepost_send.event is a floating-point number that may have lost digits: bind it as text or as a 64-bit integer')
+    WHEN 'key' THEN RAISE(ABORT, 'edgepost_send.key is a floating-point number that may have lost digits: bind it as text or as a 64-bit integer')
+  END
+  FROM (SELECT 'subject' AS name, NEW.subject AS value UNION ALL SELECT 'event', NEW.event UNION ALL SELECT 'key', NEW.key)
+  WHERE value GLOB '*.*' AND CAST(value AS REAL) = value
+    AND (value GLOB '*e+*' OR abs(CAST(value AS REAL)) >= 9007199254740992);
+  SELECT RAISE(ABORT, 'edgepost_send.data is an infinite number')
+  WHERE typeof(NEW.data) = 'real' AND abs(NEW.data) = 9e999;
+END;
+
+-- These bound what edgepost has to read of one row.
+CREATE TRIGGER IF NOT EXISTS edgepost_send_size BEFORE INSERT ON edgepost_send
+BEGIN
+  SELECT CASE
+    WHEN length(CAST(NEW.headers AS BLOB)) > (SELECT message_bytes FROM edgepost_limits)
+      THEN RAISE(ABORT, 'edgepost_send.headers is larger than edgepost_limits.message_bytes')
+    WHEN length(CAST(NEW.ttl AS BLOB)) > 1024
+      THEN RAISE(ABORT, 'edgepost_send.ttl is longer than 1024 bytes')
+  END;
+END;
+
+CREATE TRIGGER IF NOT EXISTS edgepost_send_resize BEFORE UPDATE OF data, headers ON edgepost_send
+BEGIN
+  SELECT RAISE(ABORT, 'edgepost_send.data or edgepost_send.headers is larger than edgepost_limits.message_bytes')
+  FROM edgepost_limits
+  WHERE length(CAST(NEW.data AS BLOB)) > message_bytes OR length(CAST(NEW.headers AS BLOB)) > message_bytes;
+END;
+
 -- A running total gives the table's size from its first and last rows, with no
 -- count and no further page to write.
 CREATE TRIGGER IF NOT EXISTS edgepost_send_limit AFTER INSERT ON edgepost_send

@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
+	"regexp"
 	"strconv"
 	"time"
 
@@ -70,8 +72,28 @@ func (t *Tables) enqueue(ctx context.Context, tx *sql.Tx, r row) (refusal, err e
 type row struct {
 	id                                               int64
 	subject, event, key, version, headers, lane, ttl sql.NullString
-	data                                             []byte
+	data                                             payload
 }
+
+// A payload is the column data. A floating-point number is spelled as in JSON,
+// with the fewest digits that give the same number back.
+type payload []byte
+
+func (p *payload) Scan(value any) error {
+	if number, ok := value.(float64); ok && !math.IsInf(number, 0) {
+		text, err := json.Marshal(number)
+		*p = text
+		return err
+	}
+	var bytes sql.Null[[]byte]
+	err := bytes.Scan(value)
+	*p = bytes.V
+	return err
+}
+
+// rounded matches what some releases of SQLite make of a floating-point number
+// of more than 15 digits. The trigger refuses it, but a row may be older.
+var rounded = regexp.MustCompile(`^-?\d\.\d+e\+\d+$`)
 
 func oldestRows(tx *sql.Tx, limit int) ([]row, error) {
 	rows, err := tx.Query(`SELECT rowid, subject, event, key, version, headers, lane, ttl, data
@@ -97,6 +119,12 @@ func (r row) message() (outbox.Message, error) {
 	m := outbox.Message{Subject: r.subject.String, Data: r.data, Event: r.event.String, Key: r.key.String, Lane: r.lane.String}
 	var faults []error
 	var err error
+	if rounded.MatchString(m.Event) {
+		m.Event = "" // other events have the same ID, and would pass for repeats
+	}
+	if r.version.Valid && rounded.MatchString(m.Key) {
+		faults = append(faults, fmt.Errorf("edgepost_send.key %s has lost digits, so its version may be another key's", m.Key))
+	}
 	if r.version.Valid {
 		if m.Version, err = strconv.ParseUint(r.version.String, 10, 64); err != nil {
 			faults = append(faults, fmt.Errorf("edgepost_send.version %q is not a whole number from 0 up", r.version.String))

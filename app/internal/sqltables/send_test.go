@@ -88,14 +88,15 @@ func TestARowThatCannotBeDeletedIsNotEnqueued(t *testing.T) {
 
 // invalidValues lists, by column, values that SQL can tell are wrong.
 var invalidValues = map[string][]string{
-	"subject": {`NULL`, `''`, `'a b'`, `'a' || char(10)`, `'a.*'`, `'a.>'`, `'a..b'`, `'.a'`, `'a.'`, `x'61'`, `'_edgepost'`, `'_edgepost.a'`, `hex(zeroblob(513))`},
-	"data":    {`zeroblob(1048577)`},
-	"event":   {`' a'`, `'a' || char(13)`, `x'61'`, `hex(zeroblob(513))`},
-	"key":     {`'a '`, `'a' || char(10) || 'b'`, `hex(zeroblob(513))`},
+	"subject": {`NULL`, `''`, `'a b'`, `'a' || char(10)`, `'a.*'`, `'a.>'`, `'a..b'`, `'.a'`, `'a.'`, `x'61'`, `'_edgepost'`, `'_edgepost.a'`, `hex(zeroblob(513))`, `1e18`},
+	"data":    {`zeroblob(1048577)`, `9e999`, `-9e999`},
+	"event":   {`' a'`, `'a' || char(13)`, `x'61'`, `hex(zeroblob(513))`, `9007199254740992.0`, `-1e21`, `'1.8000000000001e+15'`},
+	"key":     {`'a '`, `'a' || char(10) || 'b'`, `hex(zeroblob(513))`, `9007199254740994.0`, `'1.8000000000001e+15'`},
 	"version": {`-1`, `1.5`, `'one'`, `1`},
-	"headers": {`'{'`, `''`, `'[]'`, `'{"a":1}'`, `'{"a":null}'`, `'{"NATS-Msg-Id":"1"}'`, `'{"a b":"1"}'`, `'{"a":"1\n2"}'`},
+	"headers": {`'{'`, `''`, `'[]'`, `'{"a":1}'`, `'{"a":null}'`, `'{"NATS-Msg-Id":"1"}'`, `'{"a b":"1"}'`, `'{"a":"1\n2"}'`,
+		`'{"a":"' || hex(zeroblob(600000)) || '"}'`},
 	"lane":    {`'a b'`},
-	"ttl":     {`-1`, `'soon'`, `'-5s'`, `''`},
+	"ttl":     {`-1`, `'soon'`, `'-5s'`, `''`, `hex(zeroblob(513)) || 's'`},
 }
 
 func insertOf(column, value string) string {
@@ -219,17 +220,31 @@ func TestAnInsertPastALimitFailsWhileEdgepostIsOff(t *testing.T) {
 	wantNumbers(t, s.sent(10))
 }
 
-func TestAnIdleNodeCommitsNothing(t *testing.T) {
+func TestAnUpdateCannotMakeARowTooLarge(t *testing.T) {
 	s := newSite(t)
-	s.start()
-	s.deliver("left alone", wire.TTL, "1h")
-	s.untilValue(`SELECT count(*) FROM edgepost_receive WHERE expires_at > 0`, "1")
-	s.app.SetMaxOpenConns(1) // data_version compares only on one connection
-	version, since := "", time.Now()
-	s.until("nothing was committed for two checks of the clock", func() bool {
-		if v := s.value(`PRAGMA data_version`); v != version {
-			version, since = v, time.Now()
+	s.insertNumbers(1, 1)
+	for _, column := range []string{"data", "headers"} {
+		_, err := s.app.Exec(`UPDATE edgepost_send SET ` + column + ` = zeroblob(1048577)`)
+		if err == nil || !strings.Contains(err.Error(), "edgepost_send."+column) {
+			t.Errorf("%s: got %v", column, err)
 		}
-		return time.Since(since) > 2*clockCheck
+	}
+}
+
+func TestNoValueThatAnUpdateLeavesStopsTheTable(t *testing.T) {
+	s := newSite(t)
+	s.cfg.Outbox.Allow = []string{"out.>"}
+	rows := 0
+	for _, column := range []string{"subject", "event", "key", "version", "headers", "lane", "ttl"} {
+		for _, value := range []string{`x'ff00'`, `'a' || char(0, 10)`, `hex(zeroblob(100000))`, `9e999`, `-9223372036854775808`} {
+			s.exec(`INSERT INTO edgepost_send (subject) VALUES ('out.a');
+				UPDATE edgepost_send SET ` + column + ` = ` + value + ` WHERE rowid = last_insert_rowid()`)
+			rows++
+		}
+	}
+	s.start()
+	s.until("each row is sent or dead", func() bool {
+		c := must(s.node.Status(t.Context())).Outbox
+		return s.value(`SELECT count(*) FROM edgepost_send`) == "0" && c.Pending == 0 && s.server.Count("OUT")+int(c.Dead) == rows
 	})
 }

@@ -126,6 +126,8 @@ func (t *Tables) serve(ctx context.Context) error {
 		}
 		if toSettle {
 			err = errors.Join(err, t.settling.try(ctx, t.log, t.settle))
+		} else {
+			t.settling.report(t.log, nil)
 		}
 		if err != nil || !w.wait(ctx, toSend || toSettle) {
 			return err

@@ -37,13 +37,16 @@ func (k *task) try(ctx context.Context, log *slog.Logger, step func(context.Cont
 }
 
 func (k *task) report(log *slog.Logger, err error) {
+	// A full outbox that is draining fails a few times between any two batches.
+	const worthLogging = 6
 	if err == nil {
+		if k.failures >= worthLogging {
+			log.Info("can " + k.name + " again")
+		}
 		k.failures, k.retryAt = 0, time.Time{}
 		k.stalled.Store(nil)
 		return
 	}
-	// A full outbox that is draining fails a few times between any two batches.
-	const worthLogging = 6
 	if k.failures++; k.failures == worthLogging {
 		log.Warn("cannot "+k.name+" for now", "error", err)
 	}
