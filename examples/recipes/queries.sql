@@ -1,0 +1,2 @@
+-- name: AddSale :exec
+INSERT INTO sales (sku) VALUES (?);
