@@ -41,19 +41,22 @@ func (c *call) progress(ctx context.Context, describe func(context.Context) stri
 	}
 }
 
-// warnOnce returns a function that puts each different warning on standard
-// error, over any line of progress.
+// warn puts a warning on standard error, over any line of progress.
+func (c *call) warn(warning string) {
+	if isTerminal(c.stderr) {
+		fmt.Fprintf(c.stderr, "\r%*s\r", progressWidth, "")
+	}
+	fmt.Fprintln(c.stderr, "edgepost: warning: "+visible(warning))
+}
+
+// warnOnce returns a warn that does not repeat itself.
 func (c *call) warnOnce() func(string) {
 	said := map[string]bool{}
 	return func(warning string) {
-		if said[warning] {
-			return
+		if !said[warning] {
+			said[warning] = true
+			c.warn(warning)
 		}
-		said[warning] = true
-		if isTerminal(c.stderr) {
-			fmt.Fprintf(c.stderr, "\r%*s\r", progressWidth, "")
-		}
-		fmt.Fprintln(c.stderr, "edgepost: warning: "+visible(warning))
 	}
 }
 

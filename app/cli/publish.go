@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/edgepost/edgepost/app/internal/client"
+	"github.com/edgepost/edgepost/app/internal/rowfile"
 	"github.com/edgepost/edgepost/app/internal/units"
 	"github.com/edgepost/edgepost/outbox"
 )
@@ -17,6 +18,9 @@ type publishCmd struct {
 	Payload *string `arg:"" optional:"" name:"data" help:"The payload. Put -- before one that starts with a dash."`
 
 	File           string         `short:"f" xor:"event,version,once,wait" placeholder:"FILE" help:"Publish each line that is not blank; - is standard input."`
+	Format         string         `placeholder:"FORMAT" help:"The file holds lines, json values or csv rows (default: lines, unless it shows signs of another)."`
+	Encoding       string         `placeholder:"NAME" help:"The file's encoding, such as windows-1252 or utf-16le; raw takes any bytes (default: utf-8)."`
+	Separator      string         `placeholder:"CHAR" help:"What is between the fields of csv, such as ; or tab (default: the one in its header)."`
 	Header         []string       `short:"H" sep:"none" placeholder:"NAME:VALUE" help:"A header. Repeat it for more."`
 	Event          string         `xor:"event" placeholder:"ID" help:"Your own ID for the event, which an inbox applies once."`
 	Key            string         `placeholder:"KEY" help:"The aggregate that the message is about."`
@@ -37,13 +41,17 @@ func (cmd *publishCmd) Run(ctx context.Context, c *call) error {
 	if err != nil {
 		return usageError{err}
 	}
+	reading, err := cmd.reading(c)
+	if err != nil {
+		return usageError{err}
+	}
 	node, err := cmd.Node.connect(c)
 	if err != nil {
 		return err
 	}
 	node = node.WithWarnings(c.warnOnce())
 	if cmd.File != "" {
-		return publishFile(ctx, c, node, m, cmd.File)
+		return publishFile(ctx, c, node, m, cmd.File, reading)
 	}
 	id, err := node.Publish(ctx, m, cmd.IdempotencyKey)
 	if err != nil {
@@ -53,6 +61,18 @@ func (cmd *publishCmd) Run(ctx context.Context, c *call) error {
 		return err
 	}
 	return awaitReceipt(ctx, c, node, id, time.Duration(cmd.Timeout))
+}
+
+// reading returns how the file is to be read.
+func (cmd *publishCmd) reading(c *call) (rowfile.Options, error) {
+	switch {
+	case cmd.File != "":
+	case c.gave("file"):
+		return rowfile.Options{}, errors.New("--file is empty: name a file, or - for standard input")
+	case cmd.Format != "" || cmd.Encoding != "" || cmd.Separator != "":
+		return rowfile.Options{}, errors.New("--format, --encoding and --separator describe --file, which is not given")
+	}
+	return rowfile.ParseOptions(cmd.Format, cmd.Encoding, cmd.Separator)
 }
 
 func (cmd *publishCmd) message() (outbox.Message, error) {

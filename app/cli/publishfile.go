@@ -4,28 +4,28 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"os"
 	"sync/atomic"
 
 	"github.com/edgepost/edgepost/app/internal/api"
 	"github.com/edgepost/edgepost/app/internal/client"
-	"github.com/edgepost/edgepost/app/internal/textfile"
+	"github.com/edgepost/edgepost/app/internal/rowfile"
 	"github.com/edgepost/edgepost/outbox"
+	"github.com/edgepost/edgepost/store"
 )
 
 const (
-	// maxLine is more than any node takes. The node holds a line to its own limit.
-	maxLine = 64 << 20
+	// smallRow is a size that a node is taken to allow without being asked.
+	smallRow = 4 << 10
 	// A request ends at whichever of these it reaches first.
 	batchLines = 2000
 	batchBytes = 1 << 20
 )
 
-// publishFile commits a copy of template for each line, in order, and stops at
-// the first that it cannot.
-func publishFile(ctx context.Context, c *call, node *client.Client, template outbox.Message, path string) error {
+// publishFile commits a copy of template for each row, in order, and stops at
+// the first that it cannot. A regular file is checked whole before that.
+func publishFile(ctx context.Context, c *call, node *client.Client, template outbox.Message, path string, reading rowfile.Options) error {
 	in, name := c.stdin, "standard input"
 	if path != "-" {
 		file, err := os.Open(path)
@@ -35,44 +35,57 @@ func publishFile(ctx context.Context, c *call, node *client.Client, template out
 		defer file.Close()
 		in, name = file, path
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
 	p := &linePublisher{node: node, template: template}
-	stop := func() {}
+	stop := c.working(ctx, "Checking "+name)
+	source, err := rowfile.Open(ctx, in, reading)
+	if err == nil {
+		err = p.checkSize(ctx, source.Longest())
+	}
+	stop()
+	if err != nil {
+		return fmt.Errorf("%s: %w\nNothing was committed.", name, err) //nolint:staticcheck // it ends in a sentence
+	}
 	if !isTerminal(in) { // a line of progress would run into what is being typed
 		stop = c.progress(ctx, func(context.Context) string { return "Committed " + count(p.committed.Load(), "message") + " so far" })
 	}
-	defer stop()
-	for b := range gather(ctx, readLines(ctx, in)) {
-		// A request that is under way is seen through, so that the count is true.
-		if err := p.commit(context.WithoutCancel(ctx), b.lines); err != nil {
-			return fmt.Errorf("%s: %w", name, err)
-		}
-		if b.last.err != nil {
-			return fmt.Errorf("%s: %w", name, p.stoppedAt(b.last.Number, b.last.err))
-		}
-	}
-	if ctx.Err() != nil {
-		return fmt.Errorf("%s: interrupted, with %s committed", name, count(p.committed.Load(), "message"))
-	}
+	err = p.commitAll(ctx, warnOfStrays(c, name, reading, source.Rows()))
 	stop()
+	if err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	if source.Grown() {
+		c.warn(name + " grew while it was read, and what was added is not published")
+	}
 	return c.say("Committed %s.", count(p.committed.Load(), "message"))
+}
+
+// warnOfStrays tells of the first row that has bytes which are not text.
+func warnOfStrays(c *call, name string, reading rowfile.Options, rows rowfile.Rows) rowfile.Rows {
+	return func(yield func(rowfile.Row, error) bool) {
+		warned := false
+		for row, err := range rows {
+			if !warned && err == nil && reading.HasStrays(row) {
+				warned = true
+				c.warn(fmt.Sprintf("%s: line %d is the first with bytes that are not UTF-8; they are published as they are", name, row.Number))
+			}
+			if !yield(row, err) {
+				return
+			}
+		}
+	}
 }
 
 // readLine is a line, or the error that took its place.
 type readLine struct {
-	textfile.Line
+	rowfile.Row
 	err error
 }
 
-func readLines(ctx context.Context, in io.Reader) <-chan readLine {
+func readLines(ctx context.Context, rows rowfile.Rows) <-chan readLine {
 	lines := make(chan readLine)
 	go func() {
 		defer close(lines)
-		for line, err := range textfile.Lines(in, maxLine) {
-			if err == nil && line.Blank() {
-				continue
-			}
+		for line, err := range rows {
 			select {
 			case lines <- readLine{line, err}:
 			case <-ctx.Done():
@@ -84,7 +97,7 @@ func readLines(ctx context.Context, in io.Reader) <-chan readLine {
 }
 
 type batch struct {
-	lines []textfile.Line
+	lines []rowfile.Row
 	bytes int
 	// last holds the error, if reading failed after the lines.
 	last readLine
@@ -110,7 +123,7 @@ func gather(ctx context.Context, lines <-chan readLine) <-chan batch {
 				if !ok {
 					lines = nil
 				} else if b.last = line; line.err == nil {
-					b.lines, b.bytes = append(b.lines, line.Line), b.bytes+len(line.Text)
+					b.lines, b.bytes = append(b.lines, line.Row), b.bytes+len(line.Text)
 				}
 			case out <- b:
 				b = batch{}
@@ -128,9 +141,43 @@ type linePublisher struct {
 	committed atomic.Int64
 }
 
+// checkSize asks the node whether it would take row, in a transaction that
+// cannot commit, since its last message has no subject. Any other trouble is
+// left for the commits to meet.
+func (p *linePublisher) checkSize(ctx context.Context, row rowfile.Row) error {
+	if len(row.Text) <= smallRow {
+		return nil
+	}
+	m := p.template
+	m.Data = row.Text
+	_, err := p.node.Tx(ctx, api.Tx{Publish: []api.Message{api.MessageOf(m), {}}}, "")
+	if errors.Is(err, store.ErrTooLarge) {
+		return fmt.Errorf("line %d: %w", row.Number, withoutOperation(err))
+	}
+	return nil
+}
+
+func (p *linePublisher) commitAll(ctx context.Context, rows rowfile.Rows) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	for b := range gather(ctx, readLines(ctx, rows)) {
+		// A request that is under way is seen through, so that the count is true.
+		if err := p.commit(context.WithoutCancel(ctx), b.lines); err != nil {
+			return err
+		}
+		if b.last.err != nil {
+			return p.stoppedAt(b.last.Number, b.last.err)
+		}
+	}
+	if ctx.Err() != nil {
+		return fmt.Errorf("interrupted, with %s committed", count(p.committed.Load(), "message"))
+	}
+	return nil
+}
+
 // commit commits as many lines as it can, from the first on. A request commits
 // all or nothing, so one that is refused is tried again in two parts.
-func (p *linePublisher) commit(ctx context.Context, lines []textfile.Line) error {
+func (p *linePublisher) commit(ctx context.Context, lines []rowfile.Row) error {
 	if len(lines) == 0 {
 		return nil
 	}

@@ -12,8 +12,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net/url"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -32,8 +32,8 @@ import (
 // Format is the version of the files that this build writes.
 const Format = 1
 
-// maxLine is far above any line of a join file.
-const maxLine = 1 << 20
+// maxSize is far above that of any join file.
+const maxSize = 1 << 20
 
 // File is all that a node needs to join a fleet. It is a secret.
 type File struct {
@@ -72,32 +72,31 @@ type Floor struct {
 // Read reads the file at path, also as saved on Windows. The caller names it in
 // errors.
 func Read(path string) (File, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return File{}, errors.Unwrap(err)
+	text, err := textfile.ReadFile(path, maxSize)
+	if unopened, ok := errors.AsType[*fs.PathError](err); ok {
+		return File{}, unopened.Err
+	} else if err != nil {
+		return File{}, fmt.Errorf("%w: it is not a whole join file: %w", store.ErrInvalid, err)
 	}
-	defer file.Close()
-	var text []byte
-	for line, err := range textfile.Lines(file, maxLine) {
-		if err != nil {
-			return File{}, err
-		}
-		if text = append(text, line.Text...); len(text) > maxLine {
-			break
-		}
-	}
+	// Mail and terminals break long lines, and JSON needs no line breaks.
+	text = bytes.ReplaceAll(text, []byte("\n"), nil)
 	return Parse(text)
 }
 
 // Parse reads a join file's text. Its errors never quote it.
 func Parse(text []byte) (File, error) {
 	var j File
-	err := json.NewDecoder(bytes.NewReader(text)).Decode(&j)
+	values := json.NewDecoder(bytes.NewReader(text))
+	err := values.Decode(&j)
 	switch {
 	case j.Format > Format:
 		return j, fmt.Errorf("%w: a later release of edgepost wrote it", store.ErrNewerFormat)
 	case err != nil || j.Format != Format:
 		return j, fmt.Errorf("%w: it is not a whole join file, as fleet enroll writes them", store.ErrInvalid)
+	}
+	// Other text may follow, such as the signature of a mail.
+	if next := (File{}); values.Decode(&next) == nil && next.Format != 0 {
+		return j, fmt.Errorf("%w: it holds more than one join file; keep only the latest for this node", store.ErrInvalid)
 	}
 	if err := j.Check(); err != nil {
 		return j, fmt.Errorf("%w: %w", store.ErrInvalid, err)

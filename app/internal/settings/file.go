@@ -32,14 +32,9 @@ func (s *Settings) readFile(path string) error {
 
 // read takes in the TOML text of the file at path.
 func (s *Settings) read(path string, r io.Reader) error {
-	var text []byte
-	for line, err := range textfile.Lines(r, maxFileSize) {
-		if text = append(append(text, line.Text...), '\n'); err == nil && len(text) > maxFileSize {
-			err = errors.New("the file is too large to hold settings")
-		}
-		if err != nil {
-			return fmt.Errorf("%s:%d: %w", path, line.Number, err)
-		}
+	text, err := textfile.ReadAll(r, maxFileSize)
+	if at, ok := errors.AsType[*textfile.LineError](err); ok {
+		return fmt.Errorf("%s:%d: %w", path, at.Number, at.Err)
 	}
 	// The decoder knows all of TOML's rules, but only the parser tells where a
 	// value stands.

@@ -3,92 +3,107 @@
 package textfile
 
 import (
-	"bufio"
 	"bytes"
-	"encoding/binary"
 	"errors"
+	"fmt"
 	"io"
-	"unicode/utf16"
+	"maps"
+	"slices"
+	"strings"
 	"unicode/utf8"
+
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/charmap"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
-const byteOrderMark = "\ufeff"
-
+// What is wrong with bytes that should be text.
 var (
-	errUTF32    = errors.New("the text is UTF-32: save it as UTF-8")
-	errUnmarked = errors.New("the text has NUL bytes, as UTF-16 without a byte-order mark does: save it as UTF-8")
-	errBadUTF16 = errors.New("the text is UTF-16 with a broken or cut-off character")
-	errGzip     = errors.New("the file is compressed with gzip: unpack it first")
+	ErrNotUTF8 = errors.New("the text is not UTF-8")
+	ErrNUL     = errors.New("the text has NUL bytes")
+	ErrBroken  = errors.New("a character is broken, cut off or not of the text's encoding")
 )
 
-// decode returns r as UTF-8 if it is marked as UTF-16, and else as it is. It
-// waits for a second byte only if the first could start a mark.
-func decode(r io.Reader) (io.Reader, error) {
-	in := bufio.NewReaderSize(r, bufferSize)
-	head, err := in.Peek(1)
-	if err == nil && bytes.IndexByte([]byte{0, 0x1f, 0xfe, 0xff}, head[0]) >= 0 {
-		head, err = in.Peek(4)
-	}
-	switch has := func(mark string) bool { return bytes.HasPrefix(head, []byte(mark)) }; {
-	case err != nil && !errors.Is(err, io.EOF):
-		return nil, err
-	case has("\xff\xfe\x00\x00"), has("\x00\x00\xfe\xff"):
-		return nil, errUTF32
-	case has("\x1f\x8b"):
-		return nil, errGzip
-	case has("\xff\xfe"):
-		return &utf16Reader{in: in, order: binary.LittleEndian}, nil
-	case has("\xfe\xff"):
-		return &utf16Reader{in: in, order: binary.BigEndian}, nil
-	}
-	return in, nil
+// Encoding names that of a file which has no byte-order mark.
+type Encoding string
+
+const (
+	// UTF8 is the usual one.
+	UTF8 Encoding = "utf-8"
+	// Raw takes any bytes for text.
+	Raw Encoding = "raw"
+)
+
+// The indexes of x/text would link a megabyte of East Asian tables. As on the
+// web, Latin-1 means Windows-1252, which has letters for its unused codes.
+var encodings = map[Encoding]encoding.Encoding{
+	UTF8: encoding.Nop, Raw: encoding.Nop,
+
+	"utf-16le": unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM),
+	"utf-16be": unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM),
+
+	"windows-1250": charmap.Windows1250, "windows-1251": charmap.Windows1251, "windows-1252": charmap.Windows1252,
+	"latin-1": charmap.Windows1252, "iso-8859-1": charmap.Windows1252, "iso-8859-2": charmap.ISO8859_2, "iso-8859-15": charmap.ISO8859_15,
+	"cp437": charmap.CodePage437, "cp850": charmap.CodePage850, "macintosh": charmap.Macintosh,
 }
 
-// utf16Reader fails at a broken character, where the decoder of x/text would
-// put another in its place.
-type utf16Reader struct {
-	in    *bufio.Reader
-	order binary.ByteOrder
-	out   bytes.Buffer
-	err   error
-}
-
-func (u *utf16Reader) Read(p []byte) (int, error) {
-	for u.err == nil && (u.out.Len() == 0 || u.out.Len() < len(p) && u.in.Buffered() >= 2) {
-		var r rune
-		if r, u.err = u.character(); u.err == nil {
-			u.out.WriteRune(r)
+// ParseEncoding takes a name in any case, with or without its dashes.
+func ParseEncoding(name string) (Encoding, error) {
+	plain := strings.NewReplacer("-", "", "_", "", "cp125", "windows125").Replace
+	var known []string
+	for _, e := range slices.Sorted(maps.Keys(encodings)) {
+		if plain(string(e)) == plain(strings.ToLower(name)) {
+			return e, nil
 		}
+		known = append(known, string(e))
 	}
-	if u.out.Len() == 0 {
-		return 0, u.err
-	}
-	return u.out.Read(p)
+	return "", fmt.Errorf("%.40q is not one of %s; iconv converts any other to UTF-8", name, strings.Join(known, ", "))
 }
 
-func (u *utf16Reader) character() (rune, error) {
-	first, err := u.unit()
-	if err != nil || !utf16.IsSurrogate(first) {
-		return first, err
-	}
-	second, err := u.unit()
-	if err != nil && !errors.Is(err, io.EOF) {
-		return 0, err
-	}
-	if r := utf16.DecodeRune(first, second); r != utf8.RuneError {
-		return r, nil
-	}
-	return 0, errBadUTF16
+// Decode returns the text of r as UTF-8. A byte-order mark beats e. What is
+// said to be UTF-8 already passes as it is: see [Encoding.Check].
+func (e Encoding) Decode(r io.Reader) io.Reader {
+	decoder := unicode.BOMOverride(encodings[e].NewDecoder())
+	return transform.NewReader(r, &exact{decoder: decoder, wide: strings.HasPrefix(string(e), "utf-16")})
 }
 
-func (u *utf16Reader) unit() (rune, error) {
-	b, err := u.in.Peek(2)
-	if len(b) == 1 && errors.Is(err, io.EOF) {
-		return 0, errBadUTF16
-	} else if err != nil {
-		return 0, err
+// Check says why a piece of what Decode gave is not text.
+func (e Encoding) Check(text []byte) error {
+	switch {
+	case e == Raw:
+		return nil
+	case bytes.IndexByte(text, 0) >= 0:
+		return ErrNUL
+	case !utf8.Valid(text):
+		return ErrNotUTF8
 	}
-	r := rune(u.order.Uint16(b))
-	_, err = u.in.Discard(2)
-	return r, err
+	return nil
+}
+
+// exact fails where its decoder would put U+FFFD in the place of what it cannot
+// read. It cannot tell that from a U+FFFD that was converted, and fails there too.
+type exact struct {
+	decoder transform.Transformer
+	// wide is set if a line feed takes more than one byte.
+	wide  bool
+	begun bool
+}
+
+func (x *exact) Reset() {
+	x.decoder.Reset()
+	x.begun = false
+}
+
+func (x *exact) Transform(dst, src []byte, atEOF bool) (nDst, nSrc int, err error) {
+	// The decoder wants three bytes to start with, and would keep a shorter
+	// first line from a pipe until the next one came.
+	shortLine := !x.begun && !x.wide && len(src) < len(byteOrderMark) && bytes.HasSuffix(src, []byte("\n"))
+	nDst, nSrc, err = x.decoder.Transform(dst, src, atEOF || shortLine)
+	x.begun = x.begun || nSrc > 0
+	converted := !bytes.HasSuffix(src[:nSrc], dst[:nDst])
+	if i := bytes.Index(dst[:nDst], []byte("\ufffd")); converted && i >= 0 {
+		return i, nSrc, ErrBroken
+	}
+	return nDst, nSrc, err
 }

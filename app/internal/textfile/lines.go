@@ -9,7 +9,15 @@ import (
 	"iter"
 )
 
-const bufferSize = 256 << 10
+const (
+	bufferSize    = 256 << 10
+	byteOrderMark = "\ufeff"
+	// dosEnd is what old loggers and the copy command put at the end of a file.
+	dosEnd = "\x1a"
+)
+
+// ErrTooLong means that a line is over the limit.
+var ErrTooLong = errors.New("it is longer")
 
 // Line is one line of a file.
 type Line struct {
@@ -18,29 +26,26 @@ type Line struct {
 	// Text is the caller's to keep. It has no line ending, and no byte-order
 	// mark, which files that were joined have on later lines too.
 	Text []byte
+	// Unended is set on a last line that has no line ending.
+	Unended bool
 }
 
 // Blank reports whether the line holds nothing but spaces.
 func (l Line) Blank() bool { return len(bytes.TrimSpace(l.Text)) == 0 }
 
 // Lines yields each line as soon as r has given all of it. A line ends at LF,
-// CRLF or the end of r, and at CR in a file whose first line ends so. UTF-16 is
-// turned into UTF-8, and other bytes are left as they are.
+// CRLF or the end of r, and at CR in a file whose first line ends so. Its bytes
+// are those of [Encoding.Decode].
 //
 // An error comes last, with the number of the line that cannot be read, such
 // as one of more than limit bytes.
-func Lines(r io.Reader, limit int) iter.Seq2[Line, error] {
+func (e Encoding) Lines(r io.Reader, limit int) iter.Seq2[Line, error] {
 	return func(yield func(Line, error) bool) {
-		text, err := decode(r)
-		if err != nil {
-			yield(Line{Number: 1}, err)
-			return
-		}
-		source := &failureKeeper{Reader: text}
-		scanner := bufio.NewScanner(source)
+		lines := &splitter{source: &failureKeeper{Reader: e.Decode(r)}}
+		scanner := bufio.NewScanner(lines.source)
 		scanner.Buffer(make([]byte, min(bufferSize, limit)), limit+len(byteOrderMark+"\r\r\n"))
-		scanner.Split((&splitter{source: source}).split)
-		tooLong := fmt.Errorf("it is longer than %d bytes", limit)
+		scanner.Split(lines.split)
+		tooLong := fmt.Errorf("%w than %d bytes", ErrTooLong, limit)
 		number := 1
 		for ; scanner.Scan(); number++ {
 			text := bytes.TrimPrefix(scanner.Bytes(), []byte(byteOrderMark))
@@ -48,10 +53,8 @@ func Lines(r io.Reader, limit int) iter.Seq2[Line, error] {
 			case len(text) > limit:
 				yield(Line{Number: number}, tooLong)
 				return
-			case number == 1 && bytes.IndexByte(text, 0) >= 0:
-				yield(Line{Number: number}, errUnmarked)
-				return
-			case !yield(Line{Number: number, Text: bytes.Clone(text)}, nil):
+			case lines.unended && string(text) == dosEnd:
+			case !yield(Line{Number: number, Text: bytes.Clone(text), Unended: lines.unended}, nil):
 				return
 			}
 		}
@@ -82,31 +85,38 @@ type splitter struct {
 	// started is set after the first line, and loneCR if that ended at a CR.
 	started, loneCR bool
 	afterCR         bool
+	// searched is how much of the next line is known to hold no ending, which
+	// keeps a long line from being searched anew at each read.
+	searched int
+	unended  bool
 }
 
 func (s *splitter) split(data []byte, atEOF bool) (advance int, line []byte, err error) {
 	if !s.started {
 		// Only what follows a run of CRs tells whether they belong to an LF.
-		if i := bytes.IndexAny(data, "\r\n"); i >= 0 {
-			rest := bytes.TrimLeft(data[i:], "\r")
+		if i := bytes.IndexAny(data[s.searched:], "\r\n"); i >= 0 {
+			rest := bytes.TrimLeft(data[s.searched+i:], "\r")
 			s.started, s.loneCR = len(rest) > 0, len(rest) > 0 && rest[0] != '\n'
 		}
 	}
-	start, end := 0, bytes.IndexByte(data, '\n')
+	start, endings := 0, "\n"
 	if s.loneCR {
-		if s.afterCR && end == 0 {
-			start = 1
-		}
-		if end = bytes.IndexAny(data[start:], "\r\n"); end >= 0 {
-			end += start
-			s.afterCR = data[end] == '\r'
-		}
+		endings = "\r\n"
 	}
+	if s.afterCR && bytes.HasPrefix(data, []byte("\n")) {
+		start = 1
+	}
+	from := max(start, s.searched)
+	end := bytes.IndexAny(data[from:], endings)
 	switch {
 	case end >= 0:
+		end += from
+		s.afterCR, s.searched = data[end] == '\r', 0
 		return end + 1, data[start : start+len(bytes.TrimRight(data[start:end], "\r"))], nil
 	case atEOF && len(data) > start && !s.source.failed:
+		s.unended, s.searched = data[len(data)-1] != '\r', 0
 		return len(data), data[start : start+len(bytes.TrimRight(data[start:], "\r"))], nil
 	}
+	s.searched = len(bytes.TrimRight(data, "\r"))
 	return 0, nil, nil
 }

@@ -22,7 +22,7 @@ func asUTF16(order binary.AppendByteOrder, text string) string {
 }
 
 func read(r io.Reader) (lines []string, failedAt int, err error) {
-	for line, err := range Lines(r, 64) {
+	for line, err := range UTF8.Lines(r, 64) {
 		if err != nil {
 			return lines, line.Number, err
 		}
@@ -38,7 +38,7 @@ func TestAFileReadsTheSameHoweverItWasSaved(t *testing.T) {
 	for name, text := range map[string]string{
 		"LF": join("\n") + "\n", "no last newline": join("\n"), "CRLF": join("\r\n") + "\r\n", "CR": join("\r") + "\r",
 		"CRCRLF": join("\r\r\n"), "mixed": "a\r\n\n é 🙂\t\r\nb\n", "CR then CRLF": "a\r\r é 🙂\t\r\nb\r\n",
-		"mark": "\ufeff" + join("\n"), "joined files": "\ufeffa\n\n é 🙂\t\n\ufeffb",
+		"DOS end": join("\r\n") + "\r\n\x1a", "mark": "\ufeff" + join("\n"), "joined files": "\ufeffa\n\n é 🙂\t\n\ufeffb",
 		"UTF-16LE": asUTF16(binary.LittleEndian, "\ufeff"+join("\r\n")), "UTF-16BE": asUTF16(binary.BigEndian, "\ufeff"+join("\n")),
 	} {
 		for _, r := range []io.Reader{strings.NewReader(text), iotest.OneByteReader(strings.NewReader(text))} {
@@ -67,11 +67,8 @@ func TestWhatCannotBeReadIsNamedWithItsLine(t *testing.T) {
 	}{
 		{strings.NewReader("a\n" + strings.Repeat("x", 65) + "\nb"), 2, "longer than 64"},
 		{strings.NewReader("a\n" + strings.Repeat("x", 999)), 2, "longer than 64"},
-		{strings.NewReader(marked[2:]), 1, "without a byte-order mark"},
-		{strings.NewReader(marked[:len(marked)-1]), 2, "cut-off"},
+		{strings.NewReader(marked[:len(marked)-1]), 2, "cut off"},
 		{strings.NewReader(marked + "\x00\xd8a\x00"), 2, "broken"},
-		{strings.NewReader("\xff\xfe\x00\x00a\x00\x00\x00"), 1, "UTF-32"},
-		{strings.NewReader("\x1f\x8b\x08\x00"), 1, "gzip"},
 		{io.MultiReader(strings.NewReader("a\nhalf"), iotest.ErrReader(errors.New("bad sector"))), 2, "bad sector"},
 	} {
 		got, line, err := read(c.in)
@@ -81,12 +78,57 @@ func TestWhatCannotBeReadIsNamedWithItsLine(t *testing.T) {
 	}
 }
 
+func TestAWholeFileMustBeText(t *testing.T) {
+	t.Parallel()
+	for text, want := range map[string]string{
+		asUTF16(binary.LittleEndian, "a\nb"): "line 1: the text has NUL bytes",
+		"\xff\xfe\x00\x00a\x00\x00\x00":      "line 1: the text has NUL bytes",
+		"\x1f\x8b\x08":                       "line 1: the text is not UTF-8",
+		"a\ncaf\xe9":                         "line 2: the text is not UTF-8",
+		"a\n\x00\x00":                        "line 2: the text has NUL bytes",
+		strings.Repeat("a\n", 33):            "line 33: the file is too large",
+	} {
+		if _, err := ReadAll(strings.NewReader(text), 64); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q gave %v, want %q", text, err, want)
+		}
+	}
+}
+
+func TestANamedEncodingIsConvertedAndNothingIsReplaced(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct{ name, text, want string }{
+		{"Latin1", "caf\xe9 \x80", "café €"},
+		{"CP1251", "\xe4\xe0", "да"},
+		{"cp437", "\xf8C", "°C"},
+		{"UTF_16LE", asUTF16(binary.LittleEndian, "\né🙂"), "\né🙂"},
+		{"utf-16be", asUTF16(binary.BigEndian, "é🙂"), "é🙂"},
+		{"windows-1252", "\ufeffé", "é"},
+		{"utf8", "\ufeffa\ufffd", "a\ufffd"},
+		{"windows-1252", "a\x81", "a, then " + ErrBroken.Error()},
+		{"utf-16be", "\x00a\xdc\x00", "a, then " + ErrBroken.Error()},
+	} {
+		e, err := ParseEncoding(c.name)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, r := range []io.Reader{strings.NewReader(c.text), iotest.OneByteReader(strings.NewReader(c.text))} {
+			got, err := io.ReadAll(e.Decode(r))
+			if err != nil {
+				got = append(got, ", then "+err.Error()...)
+			}
+			if string(got) != c.want {
+				t.Errorf("%q in %s is %q, want %q", c.text, c.name, got, c.want)
+			}
+		}
+	}
+}
+
 func TestALineComesWithoutWaitingForTheNext(t *testing.T) {
 	t.Parallel()
 	for _, text := range []string{"1\n", asUTF16(binary.LittleEndian, "\ufeff1\n")} {
 		r, w := io.Pipe()
 		go io.WriteString(w, text) //nolint:errcheck // the line is what is checked
-		next, stop := iter.Pull2(Lines(r, 64))
+		next, stop := iter.Pull2(UTF8.Lines(r, 64))
 		if line, err, _ := next(); string(line.Text) != "1" || err != nil {
 			t.Errorf("got %q, %v", line.Text, err)
 		}
@@ -104,7 +146,7 @@ func FuzzLinesDependNeitherOnReadsNorOnEncoding(f *testing.F) {
 		}
 		want, _, wantErr := read(strings.NewReader(text))
 		others := []io.Reader{iotest.OneByteReader(strings.NewReader(text))}
-		if utf8.ValidString(text) && !strings.ContainsAny(text, "\ufeff\x00") {
+		if utf8.ValidString(text) && !strings.ContainsAny(text, "\ufeff\ufffd") {
 			others = append(others, strings.NewReader(asUTF16(binary.BigEndian, "\ufeff"+text)))
 		}
 		for _, r := range others {
