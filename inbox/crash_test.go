@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -175,5 +176,62 @@ func TestSecondInboxIsLockedOutUntilClose(t *testing.T) {
 		n.is(err, store.ErrInvalid)
 		_, err = inbox.New(db, nil, n.cfg)
 		n.ok(err)
+	})
+}
+
+// onTrial has the process die so many times over a message, and then runs the
+// node here with a handler that is still busy with it when onTrial returns.
+func (n *node) onTrial(t *testing.T, kind string, deaths int) (finish func()) {
+	n.deliver(msg("poison"))
+	n.shut()
+	for range deaths {
+		if n.live(t, kind, 0) {
+			t.Fatal("the node survived")
+		}
+	}
+	busy, release := make(chan struct{}), make(chan struct{})
+	work := func(context.Context, inbox.Message) error {
+		close(busy)
+		<-release
+		return nil
+	}
+	routes := crashRoutes()
+	if n.open(); kind == "inside" {
+		n.ok(n.Handle(routes[0], func(ctx context.Context, _ tx, m inbox.Message) error { return work(ctx, m) }))
+	} else {
+		n.ok(n.HandleOutside(routes[0], work))
+	}
+	n.ok(n.Handle(routes[1], n.record))
+	n.run()
+	<-busy
+	finish = sync.OnceFunc(func() { close(release) })
+	t.Cleanup(finish)
+	return finish
+}
+
+func TestAFirstTrialNamesItselfAndHoldsBackNoOtherRoute(t *testing.T) {
+	onKinds(t, func(t *testing.T, n *node, kind string) {
+		finish := n.onTrial(t, kind, map[string]int{"inside": 1, "outside": 2}[kind])
+		if own, other := n.status("r").Stalled, n.status("other").Stalled; !strings.Contains(own, "one at a time") || other != "" {
+			t.Errorf("the route says %q, and the other %q", own, other)
+		}
+		if kind == "outside" { // An inside handler has the only write transaction.
+			n.deliver(on("other", msg("a")))
+			n.finished("other", 1)
+		}
+		finish()
+		n.until("r", func(s inbox.RouteStatus) bool { return s.Done == 1 && s.Stalled == "" })
+	})
+}
+
+func TestALaterTrialTellsTheRoutesThatItHoldsBack(t *testing.T) {
+	onKinds(t, func(t *testing.T, n *node, kind string) {
+		finish := n.onTrial(t, kind, map[string]int{"inside": 2, "outside": 3}[kind])
+		if got := n.status("other").Stalled; !strings.Contains(got, "route r tries a message alone") {
+			t.Errorf("the other route says %q", got)
+		}
+		finish()
+		n.reach(counts{done: 1})
+		n.until("other", func(s inbox.RouteStatus) bool { return s.Stalled == "" })
 	})
 }

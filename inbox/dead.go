@@ -66,7 +66,10 @@ func (t *txn) retry(it *item) error {
 	if it.expired && t.versioned(it) && t.lastVersion(it).covers(it.Version) {
 		return fmt.Errorf("%w: route %s has gone past version %d of its key, so message %d can only be dropped", store.ErrConflict, t.Name, it.Version, it.Seq)
 	}
-	if it.ID != id && it.idSpelling.written != id {
+	if it.idSpelling.written == id {
+		it.ID = id // An inherited route remembers it so.
+	}
+	if it.ID != id {
 		if earlier := t.noteEvent(it, it.Seq); earlier.found {
 			t.remove(it)
 			t.release(it)
