@@ -2,6 +2,7 @@ package inbox
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -68,7 +69,7 @@ func JSONField(path string) func(Message) (string, error) {
 			return "", err
 		}
 		found := m.findings()
-		found.origin = f.cloudEventSource()
+		found.origin = cmp.Or(found.origin, f.cloudEventSource())
 		return f.identifier(found)
 	}
 }

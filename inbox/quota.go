@@ -46,6 +46,10 @@ func (s share) reservedFor(r *route) uint64 {
 	return s.reserved
 }
 
+// large reports whether a message's own size can be why it does not fit. A small
+// one waits, however little is left of the share.
+func (s share) large(need uint64) bool { return need > s.reserved/2 }
+
 // roomFor returns the bytes that a message needs with its memos.
 func roomFor(value []byte) uint64 {
 	const memos = 600 // The most that an event ID and a span can cost.
@@ -53,11 +57,10 @@ func roomFor(value []byte) uint64 {
 }
 
 // tooLarge returns an error for a message that no waiting will make room for.
-// A small one is never to blame, however little is left of the share.
 func (t *txn) tooLarge(s share, value []byte) error {
 	need, most := roomFor(value), s.atBest
 	less(&most, t.memoBytes-min(t.eventBytes, t.memoBytes))
-	if value == nil || need <= most || need <= s.reserved/2 {
+	if value == nil || need <= most || !s.large(need) {
 		return nil
 	}
 	return fmt.Errorf("the message is %w: it needs %d bytes, and route %s can have at most %d of the inbox's quota of %d; raise the quota",
@@ -89,12 +92,11 @@ func emptied(it *item, cause error) *item {
 func (t *txn) makeRoom(s *share, value []byte) error {
 	need := roomFor(value)
 	for t.bytes()+need > s.now {
-		onlyEventsInTheWay := t.stored() == 0 && t.bytes()+need <= s.now+t.eventBytes && t.bytes()+need > s.atBest
 		switch now := t.clock.Now(); {
 		case t.evictExpired():
 		case t.evictOthersExpired(*s):
 			*s = t.share()
-		case (t.eventBytes > s.now/2 || onlyEventsInTheWay) && t.prune(memoEvent, now, 16):
+		case (t.eventBytes > s.now/2 || t.onlyEventsInTheWay(*s, need)) && t.prune(memoEvent, now, 16):
 		case t.spans*memoCost(memoSpan) > s.now/4 && t.prune(memoSpan, now, 16):
 		default:
 			return fmt.Errorf("the inbox is %w: route %s holds %d bytes, needs %d more and may have %d of the quota of %d; %s",
@@ -102,6 +104,13 @@ func (t *txn) makeRoom(s *share, value []byte) error {
 		}
 	}
 	return nil
+}
+
+// onlyEventsInTheWay reports whether a large message can fit in no other way
+// than by forgetting event IDs.
+func (t *txn) onlyEventsInTheWay(s share, need uint64) bool {
+	total := t.bytes() + need
+	return s.large(need) && t.stored() == 0 && s.atBest < total && total <= s.now+t.eventBytes
 }
 
 func (t *txn) remedy() string {

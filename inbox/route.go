@@ -30,7 +30,8 @@ type Route struct {
 	// dead letter.
 	EventID func(Message) (string, error)
 	// KeyVersion reads a message's key and version, in place of the headers;
-	// see [JSONKeyVersion]. An error makes the message a dead letter.
+	// see [JSONKeyVersion]. From a function of your own, version 0 means none.
+	// An error makes the message a dead letter.
 	KeyVersion func(Message) (key string, version uint64, err error)
 	// Versions turns on the guard by key and version.
 	Versions Versions
@@ -79,7 +80,7 @@ const (
 	// NewestWins skips a version that is not above the last one applied.
 	NewestWins
 	// Strict does too, and makes a version wait until all before it, from 1
-	// on, were applied.
+	// on, were applied. A version 0 is applied if it comes first.
 	Strict
 )
 
