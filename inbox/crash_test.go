@@ -190,10 +190,10 @@ func (n *node) onTrial(t *testing.T, kind string, deaths int) (finish func()) {
 		}
 	}
 	busy, release := make(chan struct{}), make(chan struct{})
-	work := func(context.Context, inbox.Message) error {
+	work := func(ctx context.Context, _ inbox.Message) error {
 		close(busy)
 		<-release
-		return nil
+		return ctx.Err()
 	}
 	routes := crashRoutes()
 	if n.open(); kind == "inside" {

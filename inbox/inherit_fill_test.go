@@ -20,7 +20,7 @@ const (
 
 // addInheritedRoutes adds routes that each take the subject of their name.
 func (n *node) addInheritedRoutes() {
-	handle := func(ctx context.Context, tx tx, m inbox.Message) error {
+	handle := func(_ context.Context, tx tx, m inbox.Message) error {
 		if m.Headers["Fails"] != "" && m.Attempt == 1 {
 			return inbox.Permanent(errBoom)
 		}
