@@ -48,9 +48,9 @@ type arrival struct {
 
 // A burst is the messages since the last lull.
 type burst struct {
-	// Count is of those at QoS 1, and live of those among them that are not
-	// retained copies.
-	count, live, atQoS0 int
+	atQoS0, atQoS1 int
+	// live counts those at QoS 1 that are not retained copies.
+	live int
 	// lagged says that they came much faster than they were committed.
 	lagged bool
 }
@@ -170,7 +170,7 @@ func (c *connection) admit(a *arrival) bool {
 		c.bridge.refresh = c.bridge.refresh || !m.Retained && !sequence.lastRetained
 	}
 	a.doubt = !sequence.advance(m)
-	c.burst.count++
+	c.burst.atQoS1++
 	if m.Retained {
 		c.bridge.retained++
 	} else {
@@ -188,18 +188,20 @@ func (c *connection) endBurst(ctx context.Context) error {
 	if isV5 {
 		window = client.Window
 	}
+	// Some releases of Mosquitto grant a new session its window twice.
+	inFlight := c.bridge.retained - usualQueue
 	switch {
 	case c.dropping, c.holding: // A gap tells more.
 	case c.backlog && b.live == usualQueue:
 		c.bridge.report.queueFull(b.live)
-	case b.count > b.live && c.bridge.retained == window+usualQueue:
+	case b.atQoS1 > b.live && (inFlight == window || inFlight == 2*window):
 		c.bridge.report.queueFull(c.bridge.retained)
 	}
 	filled := c.ahead.filled.Swap(false)
 	if filled && b.atQoS0 >= usualQueue {
 		c.bridge.report.outrun()
 	}
-	if isV5 && b.lagged && b.count >= usualQueue {
+	if isV5 && b.lagged && b.atQoS1 >= usualQueue {
 		return errRedeliver
 	}
 	c.burst, c.backlog, c.dropping = burst{}, false, false

@@ -23,8 +23,8 @@ const (
 	propertiesHeader = "Mqtt-Properties"
 	// omittedHeader marks a message that lacks some of its properties.
 	omittedHeader = "Mqtt-Properties-Omitted"
-	// cutHeader holds the full size of a payload of which a dead letter has the start.
-	cutHeader = "Edgepost-Cut-From"
+	// truncatedHeader holds the full size of a payload of which a dead letter has the start.
+	truncatedHeader = "Edgepost-Truncated"
 )
 
 const (

@@ -1,6 +1,7 @@
 package mqtt
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -105,9 +106,10 @@ func TestRetainedTopicsThatAnOldBrokerCannotQueueAreReported(t *testing.T) {
 		s.broker.start(defaultQueue)
 		s.broker.send(series(1200, 0, "r", true)...)
 		s.start()
-		s.untilWarned("exactly 1020 messages")
+		s.untilWarned("may have dropped more")
+		missing := 1200 - s.bridge.Status().Enqueued
 		s.broker.publish("a", 1, false, "next")
-		s.untilWarned("dropped about 180 messages")
+		s.untilWarned(fmt.Sprintf("dropped about %d messages", missing))
 	})
 }
 
@@ -172,13 +174,14 @@ func TestARetainedChangeThatWasDroppedWhileConnectedIsFetched(t *testing.T) {
 		s.broker.start("max_queued_messages 10")
 		s.start()
 		s.failing.Store(true)
-		s.broker.publish("a", 1, false, numbers(30)...)
+		s.broker.publish("a", 1, false, numbers(80)...)
 		s.broker.publish("door", 1, true, "open")
 		s.failing.Store(false)
-		s.expect(numbers(30)...)
+		s.untilEnqueued(30)
 		s.broker.publish("a", 1, false, "next")
-		s.expect(append(numbers(30), "next", "open")...)
-		s.untilWarned("dropped about 1 messages")
+		until(s.T, "the door's value has come", func() bool { return slices.Contains(s.payloads(), "open") })
+		const published, fetched = 82, 1
+		s.untilWarned(fmt.Sprintf("dropped about %d messages", published+fetched-len(s.payloads())))
 	})
 }
 

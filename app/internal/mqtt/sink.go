@@ -106,7 +106,7 @@ func (s nodeSink[Tx]) enqueue(ctx context.Context, tx Tx, a arrival, t *tally) (
 	if len(in.Payload) < in.Size {
 		// Without a header that no message may have, a retry would send the
 		// start as if it were the whole.
-		out.Data, out.Headers[cutHeader] = in.Payload[:excerpt], fmt.Sprint(in.Size)
+		out.Data, out.Headers[truncatedHeader] = in.Payload[:excerpt], fmt.Sprint(in.Size)
 		cause = fmt.Errorf("message %w: its payload has %d bytes, and the size limit is %d, so only the start was kept", store.ErrTooLarge, in.Size, s.maxSize)
 		err = intake.Bury(ctx, s.node, tx, out, cause)
 	} else {
