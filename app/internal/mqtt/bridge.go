@@ -42,6 +42,8 @@ type Bridge struct {
 	refresh bool
 	// retained counts those at QoS 1 that the latest subscription has brought.
 	retained int
+	// forgetful says that the broker does not keep the session for even a moment.
+	forgetful bool
 }
 
 // New checks opts, and does not connect. db must be the database of node.
@@ -119,7 +121,9 @@ func (b *Bridge) serve(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		b.sequence.reconnected(redelivery && conn.Session().Resumed)
+		session := conn.Session()
+		b.forgetful = b.forgetful || session.Fleeting || redelivery && !session.Resumed
+		b.sequence.reconnected(redelivery && session.Resumed)
 		err = newConnection(b, conn).run(ctx)
 		if !errors.Is(err, errRedeliver) {
 			return err

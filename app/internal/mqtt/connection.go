@@ -71,6 +71,8 @@ type connection struct {
 	// dropping says that the broker has just been found to drop messages for
 	// good, so that further gaps are not worth a new connection each.
 	dropping bool
+	// doubt goes to the next arrival.
+	doubt bool
 	// subscribed is not nil while a goroutine subscribes, and gets its result.
 	subscribed chan error
 }
@@ -101,6 +103,7 @@ func (c *connection) run(ctx context.Context) error {
 	// A session that has its filters already subscribes after its backlog. The
 	// retained messages would otherwise vie with that for the broker's queue.
 	if urgent {
+		c.doubt = true
 		c.subscribe(ctx)
 	}
 	return c.consume(ctx)
@@ -150,6 +153,7 @@ func (c *connection) sift(batch []*client.Message) []arrival {
 			continue
 		}
 		a.content = contentOf(m)
+		a.doubt, c.doubt = a.doubt || c.doubt, false
 		a.twin = c.bridge.twins.repeats(a)
 		arrivals = append(arrivals, a)
 	}
@@ -160,7 +164,7 @@ func (c *connection) sift(batch []*client.Message) []arrival {
 func (c *connection) admit(a *arrival) bool {
 	m, sequence := a.message, &c.bridge.sequence
 	if gap := sequence.gapBefore(m); gap > 0 {
-		if c.conn.Session().Version == client.V5 && !sequence.redelivering && !c.dropping {
+		if c.canRedeliver() && !sequence.redelivering && !c.dropping {
 			return false
 		}
 		c.bridge.report.dropped(gap)
@@ -180,12 +184,17 @@ func (c *connection) admit(a *arrival) bool {
 	return true
 }
 
+// canRedeliver reports whether a new connection could bring more, and lose
+// nothing. Only the wide window of MQTT 5 lets packets pile up at the broker.
+func (c *connection) canRedeliver() bool {
+	return c.conn.Session().Version == client.V5 && !c.bridge.forgetful
+}
+
 // endBurst deals with what may be missing at the end of a burst, where no later
 // message shows a gap.
 func (c *connection) endBurst(ctx context.Context) error {
-	b, isV5 := c.burst, c.conn.Session().Version == client.V5
-	window := usualWindow
-	if isV5 {
+	b, window := c.burst, usualWindow
+	if c.conn.Session().Version == client.V5 {
 		window = client.Window
 	}
 	// Some releases of Mosquitto grant a new session its window twice.
@@ -201,7 +210,7 @@ func (c *connection) endBurst(ctx context.Context) error {
 	if filled && b.atQoS0 >= usualQueue {
 		c.bridge.report.outrun()
 	}
-	if isV5 && b.lagged && b.atQoS1 >= usualQueue {
+	if c.canRedeliver() && b.lagged && b.atQoS1 >= usualQueue {
 		return errRedeliver
 	}
 	c.burst, c.backlog, c.dropping = burst{}, false, false

@@ -108,6 +108,21 @@ func TestALostSessionIsReported(t *testing.T) {
 	})
 }
 
+func TestANodeThatCannotCommitStillSubscribesInANewSession(t *testing.T) {
+	onBothEngines(t, outbox.Config{}, func(s *site) {
+		s.broker.start()
+		s.start()
+		s.failing.Store(true)
+		s.broker.stop()
+		s.untilError("refused")
+		s.broker.start()
+		s.untilUp()
+		s.broker.publish("a", 1, false, "held")
+		s.failing.Store(false)
+		s.expect("held")
+	})
+}
+
 func TestASecondClientWithTheSameIDIsReported(t *testing.T) {
 	onBothEngines(t, outbox.Config{}, func(s *site) {
 		s.broker.start()

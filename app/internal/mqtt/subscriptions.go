@@ -46,9 +46,9 @@ func (s *subscriptions) prepare(ctx context.Context, session client.Session) (ur
 	if !added && session.Resumed {
 		return false, nil
 	}
-	if err := s.sink.doubt(ctx); err != nil {
-		return false, err
-	}
+	// A full disk must not keep the broker from queueing. If this fails, the
+	// first message to be committed records the doubt.
+	_ = s.sink.doubt(ctx)
 	if added {
 		// A filter is on record for as long as the session may have it.
 		err = s.sink.setFilters(ctx, slices.Concat(s.filters, s.stale))

@@ -72,3 +72,11 @@ func TestATakeoverIsToldFromOtherEnds(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestASessionThatTheBrokerWillNotKeepIsFleeting(t *testing.T) {
+	for connack, want := range map[string]bool{plainConnack: false, "\x20\x08\x00\x00\x05\x11\x00\x00\x00\x00": true} {
+		if c, _, _ := accepted(t, connack); c.Session().Fleeting != want {
+			t.Errorf("%q gave %+v", connack, c.Session())
+		}
+	}
+}

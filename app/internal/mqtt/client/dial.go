@@ -67,6 +67,8 @@ type Session struct {
 	Version Version
 	// Resumed says that the broker had kept the session.
 	Resumed bool
+	// Fleeting says that the broker will end the session with the connection.
+	Fleeting bool
 }
 
 var (
@@ -176,6 +178,9 @@ func (c *Conn) acceptV5(body []byte) error {
 	}
 	if seconds := ack.Properties.ServerKeepAlive; seconds != nil && *seconds > 0 {
 		c.keepAlive = min(keepAlive, time.Duration(*seconds)*time.Second)
+	}
+	if seconds := ack.Properties.SessionExpiryInterval; seconds != nil {
+		c.session.Fleeting = *seconds == 0
 	}
 	c.hasSubscriptionIDs = ack.Properties.SubIDAvailable == nil || *ack.Properties.SubIDAvailable == 1
 	return nil
