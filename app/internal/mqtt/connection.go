@@ -91,7 +91,7 @@ func (c *connection) run(ctx context.Context) error {
 		_ = c.conn.Disconnect()
 		c.ahead.discard()
 		if c.subscribed != nil {
-			<-c.subscribed
+			<-c.subscribed //nolint:errcheck // a subscription that was cut short stays due
 		}
 		c.bridge.report.setStalled("")
 	}()
