@@ -43,7 +43,8 @@ type Query struct {
 	AllowOmitted bool
 }
 
-// OmittedHeader says why a message came without its data.
+// OmittedHeader says why a message came without its data. Only the link sets
+// it: one that a publisher gave is removed.
 const OmittedHeader = "Edgepost-Omitted"
 
 // Position is a place in a stream. All times are the broker's.

@@ -165,6 +165,7 @@ func parseDelivery(m *nats.Msg) (delivery, error) {
 	d := delivery{number: numbers[1], pending: numbers[3], payload: m.Size() - len(m.Subject) - len(m.Reply)}
 	d.Seq, d.Time = numbers[0], time.Unix(0, int64(numbers[2])).UTC()
 	d.Message = messageOf(m)
+	delete(d.Headers, transport.OmittedHeader) // only the link may say that
 	return d, nil
 }
 

@@ -59,3 +59,12 @@ func TestAReaderThatNeedsTheDataWaitsAndSaysWhy(t *testing.T) {
 		})
 	}
 }
+
+func TestAPublisherCannotMarkItsMessageAsOmitted(t *testing.T) {
+	t.Parallel()
+	srv := hub(t, natstest.Stream{})
+	marked := numbered("up.a", 1, 1)
+	marked[0].Headers[transport.OmittedHeader] = "no reason"
+	publish(srv, marked)
+	read(t, connect(t, srv.URL(), jetstream.Options{}), transport.Query{Filter: "up.>"}).expect(numbered("up.a", 1, 1))
+}

@@ -50,7 +50,7 @@ func (g *sending) publishUntried(ctx context.Context, m *outgoing) (pubAck, erro
 		err = s.awaitLeaf(ctx, stream)
 		if err == nil && round == len(rounds) {
 			s.leaf.noteRefused(m.payload)
-			return ack, fmt.Errorf("%w: the message has %d bytes, and breaks the leaf node's connection while as many bytes in small pieces pass: it is over the far server's max_payload", transport.ErrRejected, m.payload)
+			return ack, fmt.Errorf("%w: the message has %d bytes, over the max_payload of the server behind the leaf node: it breaks that connection, while as many bytes in small pieces pass", transport.ErrRejected, m.payload)
 		}
 		for load := 0; err == nil && load < rounds[round]; load++ {
 			err = s.sendLoad(ctx, stream, m.payload)

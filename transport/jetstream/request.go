@@ -3,6 +3,7 @@ package jetstream
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strconv"
 	"time"
 
@@ -78,7 +79,7 @@ func (s *session) publishWith(ctx context.Context, m *nats.Msg, await func(*mail
 		l, err := await(box)
 		switch {
 		case others && errors.Is(err, errNoAnswer):
-			return pubAck{}, errors.New("something other than the stream answers, and the stream does not")
+			return pubAck{}, fmt.Errorf("only something other than the stream answers: %w", err)
 		case err != nil:
 			return pubAck{}, err
 		case l.failure() != nil:
