@@ -23,8 +23,9 @@ func (d *daemon[Tx]) addMQTT() error {
 	}
 	d.parts = append(d.parts, bridge.Run)
 	d.collectors = append(d.collectors, bridge.Collector())
-	d.reloaders = append(d.reloaders, bridge.Reload)
-	d.certificates = append(d.certificates, certificate{setting: "mqtt-cert", expires: bridge.CertificateExpiry})
+	d.reloader.add(reloadable{bridge.Reload, func() []validity {
+		return append(chainValidity("mqtt-cert", s.MQTTCert), authorityValidity("mqtt-ca", readOrNothing(s.MQTTCA))...)
+	}})
 	d.warners = append(d.warners, func(context.Context) []string {
 		s := bridge.Status()
 		if s.Error != "" {

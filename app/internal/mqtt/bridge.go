@@ -145,12 +145,3 @@ func (b *Bridge) Reload() error {
 	b.tls.Store(broker.tls)
 	return nil
 }
-
-// CertificateExpiry is the zero time if there is no client certificate.
-func (b *Bridge) CertificateExpiry() time.Time {
-	config := b.tls.Load()
-	if config == nil || len(config.Certificates) == 0 || config.Certificates[0].Leaf == nil {
-		return time.Time{}
-	}
-	return config.Certificates[0].Leaf.NotAfter
-}
