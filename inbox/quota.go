@@ -144,6 +144,16 @@ func (t *txn) evictExpired() bool {
 	return true
 }
 
+// evictExcess keeps the route within its share after messages have expired. A
+// dead letter is larger than the message that room was made for.
+func (t *txn) evictExcess() {
+	for most := t.share().now; t.bytes() > most; {
+		if !t.evictExpired() {
+			return
+		}
+	}
+}
+
 // evictOthersExpired is evictExpired for a route that holds more than is
 // reserved for it.
 func (t *txn) evictOthersExpired(s share) bool {

@@ -43,6 +43,9 @@ func TestExpiredCommandsGiveWayToAFreshOne(t *testing.T) {
 				if s.Expired != total || s.Evicted+s.Dead != total || s.Dead < 700 || n.deadLetters()[0].Seq != s.Evicted+1 {
 					t.Errorf("the status is %+v, want only the oldest evicted", s)
 				}
+				if s.Bytes > n.cfg.Quota {
+					t.Errorf("the route holds %d bytes", s.Bytes)
+				}
 				if n.wrote(want...); log.count("give way") != 1 {
 					t.Errorf("the log says so %d times, want once", log.count("give way"))
 				}

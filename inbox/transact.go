@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/edgepost/edgepost/internal/intx"
 	"github.com/edgepost/edgepost/store"
@@ -19,6 +20,9 @@ func (in *Inbox[Tx]) within(ctx context.Context, tx Tx, r *route, fn func(*txn) 
 	t.onSettle, t.onReceipt = in.onSettle.bind(ctx, tx), in.onReceipt.bind(ctx, tx)
 	if t.err == nil {
 		err = fn(t)
+	}
+	if err == nil && slices.ContainsFunc(t.buried, func(it *item) bool { return it.expired }) {
+		t.evictExcess()
 	}
 	if t.err != nil {
 		return t.err // What fn made of the store's silence does not count.
