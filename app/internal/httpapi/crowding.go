@@ -1,7 +1,6 @@
 package httpapi
 
 import (
-	"context"
 	"fmt"
 	"log/slog"
 	"net"
@@ -113,8 +112,7 @@ func (l *serverLog) Write(p []byte) (int, error) {
 	warn := func() { l.log.Warn(line) }
 	switch {
 	case strings.HasPrefix(line, "http: TLS handshake error"):
-		// These two mean that the server itself closed the connection.
-		if !strings.HasSuffix(line, context.Canceled.Error()) && !strings.HasSuffix(line, net.ErrClosed.Error()) {
+		if !strings.HasSuffix(line, net.ErrClosed.Error()) { // which is an eviction
 			l.handshakes.Do(warn)
 		}
 	case strings.HasPrefix(line, "http: Accept error"):

@@ -79,10 +79,11 @@ func TestIdleConnectionsGiveWayAndItIsSaid(t *testing.T) {
 	t.Parallel()
 	const limit = 20
 	for name, sent := range map[string]string{
-		"silent":        "",
-		"half a header": "GET /heal",
-		"half a body":   "POST /v1/publish/a" + hostLine + "Content-Length: 9\r\n\r\nx",
-		"kept alive":    "GET /healthz" + hostLine + "\r\n",
+		"silent":                    "",
+		"half a header":             "GET /heal",
+		"half a body":               "POST /v1/publish/a" + hostLine + "Content-Length: 9\r\n\r\nx",
+		"refused, with half a body": "POST /nowhere" + hostLine + "Content-Length: 9\r\n\r\nx",
+		"kept alive":                "GET /healthz" + hostLine + "\r\n",
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -140,6 +141,49 @@ func TestIdleConnectionsGiveWayUnderTLSWithoutFloodingTheLog(t *testing.T) {
 	}
 	if lines := log.count("\n"); lines > 11 {
 		t.Errorf("the log has %d lines", lines)
+	}
+}
+
+func TestOnlyAConnectionThatWaitsForItsClientIsEvicted(t *testing.T) {
+	t.Parallel()
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	all := newConnections(l, 10, func() {})
+	defer all.Close()
+	accept := func() (client net.Conn, c *conn) {
+		client, err := net.Dial("tcp", l.Addr().String())
+		must(t, err)
+		t.Cleanup(func() { client.Close() })
+		accepted, err := all.Accept()
+		must(t, err)
+		t.Cleanup(func() { accepted.Close() })
+		return client, connOf(accepted)
+	}
+
+	client, c := accept()
+	if c.evict(time.Nanosecond) {
+		t.Error("one that the server had not begun to read was evicted")
+	}
+	_, err = client.Write([]byte("GET"))
+	if must(t, err); awaitBytes(c.Conn) {
+		c.setReading(true) // as by a reader that is yet to wake
+		if c.evict(time.Nanosecond) {
+			t.Error("one whose request had come was evicted")
+		}
+	}
+
+	_, c = accept()
+	c.expect(false)
+	go func() {
+		for piece := make([]byte, 1<<20); ; {
+			if _, err := c.Write(piece); err != nil {
+				return
+			}
+		}
+	}()
+	eventually(t, "one whose client takes no answer is evicted", func() bool { return c.evict(50 * time.Millisecond) })
+	if _, err := (gate{conn: c}).Enter(t.Context(), nil); err == nil {
+		t.Error("a request on it was let in")
 	}
 }
 

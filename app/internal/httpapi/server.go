@@ -69,8 +69,11 @@ func Listen[Tx any](node *app.Node[Tx], db store.DB[Tx], opts Options) (*Server,
 	}
 	sweepBackups(opts.BackupDir)
 	s.http = http.Server{
-		Handler:           mux,
-		ConnContext:       func(ctx context.Context, c net.Conn) context.Context { return connOf(c).context(ctx, s.turns) },
+		Handler: mux,
+		ConnContext: func(ctx context.Context, c net.Conn) context.Context {
+			return web.WithGate(ctx, gate{conn: connOf(c), turns: s.turns})
+		},
+		ConnState:         trackState,
 		ReadHeaderTimeout: headerTimeout,
 		ReadTimeout:       web.Patience, // each step of a body renews it
 		IdleTimeout:       idleTimeout,

@@ -125,19 +125,12 @@ type gate struct {
 	turns *turns
 }
 
-func (g gate) Progress() { g.conn.progress() }
+func (g gate) Expect() { g.conn.expect(true) }
 
+// Enter lets nothing commit whose answer could no longer be sent.
 func (g gate) Enter(ctx context.Context, route *web.Route) (func(), error) {
-	if !g.conn.work() {
+	if open := g.conn.expect(false); !open {
 		return nil, net.ErrClosed
 	}
-	leave, err := g.turns.enter(ctx, route)
-	if err != nil {
-		g.conn.rest()
-		return nil, err
-	}
-	return func() {
-		leave()
-		g.conn.rest()
-	}, nil
+	return g.turns.enter(ctx, route)
 }

@@ -35,7 +35,7 @@ const (
 	Raw Encoding = "raw"
 )
 
-// The indexes of x/text would link a megabyte of East Asian tables. As on the
+// The indexes of x/text would link over 600 kB of East Asian tables. As on the
 // web, Latin-1 means Windows-1252, which has letters for its unused codes.
 var encodings = map[Encoding]encoding.Encoding{
 	UTF8: encoding.Nop, Raw: encoding.Nop,

@@ -9,8 +9,8 @@ type Gate interface {
 	// request is handled, and leave is called when only sending the answer is
 	// left, or when a [Stream] has ended.
 	Enter(ctx context.Context, route *Route) (leave func(), err error)
-	// Progress is told of each step of a body, in either direction.
-	Progress()
+	// Expect is told each time that a step of the request's body is due.
+	Expect()
 }
 
 type gateKey struct{}
@@ -30,4 +30,4 @@ func gateOf(ctx context.Context) Gate {
 type noGate struct{}
 
 func (noGate) Enter(context.Context, *Route) (func(), error) { return func() {}, nil }
-func (noGate) Progress()                                     {}
+func (noGate) Expect()                                       {}

@@ -94,6 +94,7 @@ func (r *Request) refuse(err error) {
 	// closed under them, they would report a broken pipe and not the cause.
 	conn := http.NewResponseController(r.w)
 	if conn.Flush() == nil && r.unread && conn.SetReadDeadline(time.Now().Add(drainTime)) == nil {
+		r.gate.Expect()
 		_, _ = io.Copy(io.Discard, r.Body)
 	}
 }
@@ -117,7 +118,6 @@ func (r *Request) send(reply Reply) {
 		if err != nil {
 			return
 		}
-		r.gate.Progress()
 		_ = conn.SetWriteDeadline(time.Now().Add(Patience))
 		if _, err := r.w.Write(buf[:n]); err != nil {
 			return

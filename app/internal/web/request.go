@@ -81,7 +81,7 @@ func (r *Request) readUpTo(limit int64) error {
 			// The room is taken, so one allocation can stand in for many.
 			body.Grow(max(int(r.ContentLength)-body.Len(), 0) + bytes.MinRead)
 		}
-		r.gate.Progress()
+		r.gate.Expect()
 		_ = conn.SetReadDeadline(time.Now().Add(Patience)) // a writer that cannot has its own limits
 		_, err := io.CopyN(body, r.Body, step)
 		switch {

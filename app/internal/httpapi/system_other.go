@@ -1,0 +1,12 @@
+//go:build !unix
+
+package httpapi
+
+import "net"
+
+// descriptorLimit returns 0, since the system sets none.
+func descriptorLimit() uint64 { return 0 }
+
+// awaitBytes and hasBytes report false, since only Unix lets a read look ahead.
+func awaitBytes(net.Conn) bool { return false }
+func hasBytes(net.Conn) bool   { return false }
