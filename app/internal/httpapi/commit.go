@@ -1,6 +1,7 @@
 package httpapi
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
@@ -36,7 +37,7 @@ func (h *handler[Tx]) commit(r *web.Request, status int, asked any, write func(T
 	}
 	// A look answers most repeats with no commit, and so on a full disk too.
 	if once != nil {
-		err = h.view(r.Context(), recall)
+		err = h.viewInTurn(r.Context(), recall)
 	}
 	if err == nil && !repeat {
 		err = h.db.Batch(r.Context(), func(tx Tx) error {
@@ -74,6 +75,16 @@ func (h *handler[Tx]) commit(r *web.Request, status int, asked any, write func(T
 		reply.Header = http.Header{"Idempotent-Replayed": {"true"}}
 	}
 	return reply, nil
+}
+
+// viewInTurn is view for a write, which did not come in as a reader.
+func (h *handler[Tx]) viewInTurn(ctx context.Context, fn func(store.Data) error) error {
+	done, err := h.turns.read(ctx)
+	if err != nil {
+		return err
+	}
+	defer done()
+	return h.view(ctx, fn)
 }
 
 // keyed is a request with an Idempotency-Key.

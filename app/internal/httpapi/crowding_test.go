@@ -7,6 +7,7 @@ import (
 	"errors"
 	"log/slog"
 	"net"
+	"net/http"
 	"os"
 	"runtime"
 	"strconv"
@@ -17,6 +18,7 @@ import (
 	"time"
 
 	"github.com/edgepost/edgepost/app/internal/api"
+	"github.com/edgepost/edgepost/app/internal/web"
 	"github.com/edgepost/edgepost/outbox"
 )
 
@@ -248,6 +250,32 @@ func TestWritesQueueWhileTurnsChangeHandsAndAreRefusedWhenNoneDoes(t *testing.T)
 		if refusals != 2 {
 			t.Errorf("%d refusals were told of", refusals)
 		}
+	})
+}
+
+func TestReadersOfTheStoreTakeTurns(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		turns := newTurns(1000, nil)
+		enter := func(path string) (func(), error) {
+			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+			defer cancel()
+			return turns.enter(ctx, &web.Route{Method: http.MethodGet, Path: path})
+		}
+		var leave func()
+		for range maxReaders {
+			var err error
+			leave, err = enter("/healthz")
+			must(t, err)
+		}
+		if _, err := enter("/v1/status"); err == nil {
+			t.Error("one reader too many was let in")
+		}
+		_, err := enter("/metrics")
+		must(t, err)
+		leave()
+		_, err = enter("/v1/status")
+		must(t, err)
 	})
 }
 

@@ -19,6 +19,9 @@ const (
 	// stallTime is how long all turns may be held, with none changing hands,
 	// before further writes are refused.
 	stallTime = 2 * time.Second
+	// maxReaders limits the requests that read the store at once. In SQLite each
+	// takes two file descriptors and a cache of its own.
+	maxReaders = 8
 )
 
 // connectionLimit leaves half of the process's file descriptors to the store
@@ -43,6 +46,7 @@ type turns struct {
 
 	waiters atomic.Int64
 	free    *semaphore.Weighted
+	readers *semaphore.Weighted
 	// lastTaken is when a turn last was, as the time since began.
 	began     time.Time
 	lastTaken atomic.Int64
@@ -50,7 +54,7 @@ type turns struct {
 
 func newTurns(connections int, refused func(reason)) *turns {
 	t := &turns{maxWaiters: connections * 4 / 5, maxTurns: connections * 19 / 20, refused: refused, began: time.Now()}
-	t.free = semaphore.NewWeighted(int64(t.maxTurns))
+	t.free, t.readers = semaphore.NewWeighted(int64(t.maxTurns)), semaphore.NewWeighted(maxReaders)
 	return t
 }
 
@@ -96,6 +100,14 @@ func (t *turns) take(ctx context.Context) error {
 	return nil
 }
 
+// read admits a reader of the store, which calls done when it ends.
+func (t *turns) read(ctx context.Context) (done func(), err error) {
+	if err := t.readers.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	return func() { t.readers.Release(1) }, nil
+}
+
 // enter takes what a request on the route needs. A claim is a waiter only if
 // it has a wait, so its handler sees to that.
 func (t *turns) enter(ctx context.Context, route *web.Route) (leave func(), err error) {
@@ -106,8 +118,10 @@ func (t *turns) enter(ctx context.Context, route *web.Route) (leave func(), err 
 		if done, ok = t.wait(); !ok {
 			return nil, t.refuseWaiter()
 		}
+	case route.Path == "/metrics" || route.Path == "/v1/fleet":
+		return done, nil // one must tell of a store that hangs, and one may wait for a roll call
 	case route.Method == http.MethodGet:
-		return done, nil
+		return t.read(ctx)
 	}
 	if err := t.take(ctx); err != nil {
 		done()
