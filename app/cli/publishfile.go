@@ -21,6 +21,8 @@ const (
 	// A request ends at whichever of these it reaches first.
 	batchLines = 2000
 	batchBytes = 1 << 20
+
+	noneCommitted = "Nothing was committed."
 )
 
 // publishFile commits a copy of template for each row, in order, and stops at
@@ -43,7 +45,7 @@ func publishFile(ctx context.Context, c *call, node *client.Client, template out
 	}
 	stop()
 	if err != nil {
-		return fmt.Errorf("%s: %w\nNothing was committed.", name, err) //nolint:staticcheck // it ends in a sentence
+		return fmt.Errorf("%s: %w\n%s", name, err, noneCommitted)
 	}
 	if !isTerminal(in) { // a line of progress would run into what is being typed
 		stop = c.progress(ctx, func(context.Context) string { return "Committed " + count(p.committed.Load(), "message") + " so far" })

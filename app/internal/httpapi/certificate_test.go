@@ -1,11 +1,6 @@
 package httpapi
 
 import (
-	"crypto/ed25519"
-	"crypto/rand"
-	"crypto/x509"
-	"encoding/pem"
-	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -13,21 +8,13 @@ import (
 	"time"
 
 	"github.com/edgepost/edgepost/app/internal/client"
+	"github.com/edgepost/edgepost/internal/testcert"
 )
 
 // writeCertificate gives the rig a new self-signed pair, in the same two files.
 func (r *rig) writeCertificate(expires time.Time) {
-	t := r.t
-	public, private, err := ed25519.GenerateKey(rand.Reader)
-	must(t, err)
-	template := &x509.Certificate{NotAfter: expires, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}
-	cert, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
-	must(t, err)
-	key, err := x509.MarshalPKCS8PrivateKey(private)
-	must(t, err)
 	r.opts.CertFile, r.opts.KeyFile = filepath.Join(r.dir, "cert"), filepath.Join(r.dir, "key")
-	must(t, os.WriteFile(r.opts.CertFile, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert}), 0o600))
-	must(t, os.WriteFile(r.opts.KeyFile, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}), 0o600))
+	testcert.Pair{Cert: r.opts.CertFile, Key: r.opts.KeyFile}.Replace(r.t, expires)
 }
 
 func TestAReloadServesTheNewCertificateAndKeepsTheOldAfterABadPair(t *testing.T) {

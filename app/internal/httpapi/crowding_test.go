@@ -281,7 +281,7 @@ func TestReadersOfTheStoreTakeTurns(t *testing.T) {
 
 func TestTheConnectionLimitLeavesHalfOfTheDescriptors(t *testing.T) {
 	t.Parallel()
-	for descriptors, want := range map[uint64]int{0: 1000, 64: 32, 1024: 512, 1<<64 - 1: 1000} {
+	for descriptors, want := range map[uint64]int{0: 1000, 40: 8, 64: 16, 1024: 512, 1<<64 - 1: 1000} {
 		if got := connectionLimit(descriptors); got != want {
 			t.Errorf("%d descriptors allow %d connections, want %d", descriptors, got, want)
 		}

@@ -33,8 +33,8 @@ type Options struct {
 	// MaxBody limits the body of a write. Set it above the size limit of a
 	// message. Default: 16 MiB.
 	MaxBody int64
-	// MaxConnections limits those that are open at once. Default: 1,000, or
-	// half of the process's file descriptors if that is less.
+	// MaxConnections limits those that are open at once. Default: 1,000, and
+	// at most half of the process's file descriptors.
 	MaxConnections int
 	// IdempotencyAge and IdempotencySize limit how long, in running time, and
 	// in how many bytes first answers are kept. Defaults: 24 hours and 64 MB.

@@ -25,12 +25,15 @@ const (
 )
 
 // connectionLimit leaves half of the process's file descriptors to the store
-// and the link. Zero descriptors means that their number is not known.
+// and the link, and more where half is less than they need. Zero descriptors
+// means that their number is not known.
 func connectionLimit(descriptors uint64) int {
 	if descriptors == 0 {
 		return maxConnections
 	}
-	return int(min(descriptors/2, maxConnections))
+	const needed, least = 48, 8
+	n := int(min(descriptors, 2*maxConnections))
+	return max(min(n/2, n-needed), least)
 }
 
 // turns shares the connections out among requests, so that some are always
