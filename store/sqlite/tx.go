@@ -133,13 +133,13 @@ var errBusy = fmt.Errorf("%w: another program or connection has held the write l
 
 // whileBusy repeats try for as long as another connection is in its way.
 func (db *DB) whileBusy(ctx context.Context, try func() error) error {
-	var waited time.Duration
+	start := time.Now()
 	for pause := 100 * time.Microsecond; ; pause = min(2*pause, 5*time.Millisecond) {
 		err := try()
 		if primaryCode(err) != sqlite3.SQLITE_BUSY {
 			return err
 		}
-		if waited += pause; waited > busyWait {
+		if time.Since(start) > busyWait {
 			return fmt.Errorf("%w: %w", errBusy, err)
 		}
 		select {
