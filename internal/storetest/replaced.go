@@ -13,11 +13,10 @@ import (
 
 var hushed = Options{NoSync: true, Logger: quiet}
 
-// The records in a backup, and in its store later on. The later ones are enough
-// for SQLite to checkpoint, and to have more in its WAL.
+// The records in a backup, and in its store later on.
 const (
 	backedUp = 100
-	live     = backedUp + 25_000 + 10
+	live     = backedUp + 10
 )
 
 // withBackup returns an open store, and a backup that it has outgrown. A cold
@@ -36,8 +35,9 @@ func (s suite[Tx]) withBackup(t *testing.T, path string, cold bool) (f fixture[T
 		backup = tempPath(t)
 		must(t, f.Backup(t.Context(), backup))
 	}
-	f.write(add(live - backedUp - 10))
-	f.write(add(10))
+	// This makes SQLite checkpoint, and the records are then only in its WAL.
+	f.write(func(d store.Data) error { return d.Log(1).Put(1, make([]byte, 4<<20)) })
+	f.write(add(live - backedUp))
 	return f, backup
 }
 

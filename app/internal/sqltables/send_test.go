@@ -95,8 +95,8 @@ var invalidValues = map[string][]string{
 	"version": {`-1`, `1.5`, `'one'`, `1`},
 	"headers": {`'{'`, `''`, `'[]'`, `'{"a":1}'`, `'{"a":null}'`, `'{"NATS-Msg-Id":"1"}'`, `'{"a b":"1"}'`, `'{"a":"1\n2"}'`,
 		`'{"a":"' || hex(zeroblob(600000)) || '"}'`},
-	"lane":    {`'a b'`},
-	"ttl":     {`-1`, `'soon'`, `'-5s'`, `''`, `hex(zeroblob(513)) || 's'`},
+	"lane": {`'a b'`},
+	"ttl":  {`-1`, `'soon'`, `'-5s'`, `''`, `hex(zeroblob(513)) || 's'`},
 }
 
 func insertOf(column, value string) string {
