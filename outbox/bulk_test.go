@@ -17,12 +17,10 @@ func (r *rig) bury(m Message) (id string) {
 	return id
 }
 
-func (r *rig) wantCount(want int) func(int, error) {
-	return func(got int, err error) {
-		r.t.Helper()
-		if r.must(err); got != want {
-			r.t.Errorf("the count is %d, want %d", got, want)
-		}
+func (r *rig) retryAll(wantRetried, wantRefused int) {
+	r.t.Helper()
+	if retried, refused, err := r.RetryAllDead(r.t.Context()); err != nil || retried != wantRetried || refused != wantRefused {
+		r.t.Fatalf("%d were retried and %d refused, want %d and %d: %v", retried, refused, wantRetried, wantRefused, err)
 	}
 }
 
@@ -36,10 +34,10 @@ func TestRetryingAllKeepsEachKeysOrderAndLeavesWhatCannotBeSent(t *testing.T) {
 		r.put(append([]Message{keyed("a", "large", 2000)}, numbered(0, followers, 4, func(m *Message) { m.Key = "a" })...)...)
 		r.flush()
 
-		r.wantCount(1 + followers)(r.RetryAllDead(t.Context())) // they die again
+		r.retryAll(1+followers, 2) // they die again
 		r.flush()
 		r.limitSize(-1)
-		r.wantCount(1 + followers)(r.RetryAllDead(t.Context()))
+		r.retryAll(1+followers, 2)
 		r.flush()
 		r.wantStream(append([]string{"large"}, numbers(0, followers)...)...)
 		r.wantSame("dead letters", r.listed(Query{State: Dead}), []string{unfit, held})
@@ -56,7 +54,7 @@ func TestRetryingAllPutsADeadLetterAheadOfItsKeysCopies(t *testing.T) {
 		r.must(r.RetryDead(t.Context(), ids[0]))
 		r.must(r.Park(t.Context(), ids[0]))
 		r.limitSize(-1)
-		r.wantCount(2)(r.RetryAllDead(t.Context()))
+		r.retryAll(2, 0)
 		r.start()
 		r.flush()
 		r.wantStream("a1", "a2")
@@ -70,12 +68,13 @@ func TestDroppingAllSparesThoseThatOnlyWaited(t *testing.T) {
 		r.bury(Message{Subject: "s.no good", Lane: UrgentLane})
 		r.put(keyed("a", "large", 2000), keyed("a", "a2", 2), padded("large too", 2000), keyed("a", "a3", 2))
 		r.flush()
-		r.wantCount(3)(r.DropAllDead(t.Context()))
+		if dropped, err := r.DropAllDead(t.Context()); err != nil || dropped != 3 {
+			t.Errorf("%d were dropped: %v", dropped, err)
+		}
 		r.flush()
 		r.wantStream("a2", "a3")
 		if s := r.status(); s.Dead != 0 || s.Dropped != (Drops{Dead: 3}) {
 			t.Errorf("got %+v", s)
 		}
-		r.wantCount(0)(r.DropAllDead(t.Context()))
 	})
 }
