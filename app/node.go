@@ -56,12 +56,8 @@ func New[Tx any](db store.DB[Tx], link transport.Link, cfg Config) (*Node[Tx], e
 	if n.outbox, err = outbox.New(db, link, cfg.Outbox); err != nil {
 		return nil, errors.Join(err, n.inbox.Close())
 	}
-	n.inbox.OnSettle(func(ctx context.Context, tx Tx, s inbox.Settlement) error {
-		if err := n.sendReceipt(ctx, tx, s); err != nil {
-			return err
-		}
-		return n.publishDeadLetter(ctx, tx, s)
-	})
+	n.inbox.OnReceipt(n.sendReceipt)
+	n.inbox.OnSettle(n.publishDeadLetter)
 	return n, nil
 }
 
@@ -134,7 +130,9 @@ func (n *Node[Tx]) Inbox() *inbox.Inbox[Tx] { return n.inbox }
 
 // Run relays and handles messages until ctx ends. It then saves its progress
 // and returns nil, within five seconds whether the link is up or down. The
-// caller closes the link and the database afterwards.
+// caller closes the link and the database afterwards. It fails with
+// [store.ErrClosed] if the store must be opened again, as when its file was
+// replaced.
 func (n *Node[Tx]) Run(ctx context.Context) error {
 	if !n.running.CompareAndSwap(false, true) {
 		return fmt.Errorf("%w: node %s is running already", store.ErrConflict, n.cfg.Name)
@@ -154,7 +152,7 @@ func (n *Node[Tx]) Run(ctx context.Context) error {
 		}
 	}
 	var g run.Group
-	for _, part := range []func(context.Context) error{n.outbox.Run, n.inbox.Run} {
+	for _, part := range []func(context.Context) error{n.outbox.Run, n.inbox.Run, n.watchStore} {
 		g.Add(func() error { return part(ctx) }, func(error) { cancel() })
 	}
 	return g.Run()

@@ -93,9 +93,9 @@ func (n *Node[Tx]) WaitReceipt(ctx context.Context, id string) (Receipt, error) 
 }
 
 // sendReceipt answers a message in the transaction that settles it.
-func (n *Node[Tx]) sendReceipt(ctx context.Context, tx Tx, s inbox.Settlement) error {
-	id, ours := ids.Parse(s.Message.MessageID)
-	if n.cfg.Role == "" || !ours || s.Message.Headers[wire.Receipt] == "" {
+func (n *Node[Tx]) sendReceipt(ctx context.Context, tx Tx, s inbox.Receipt) error {
+	id, ours := ids.Parse(s.MessageID)
+	if n.cfg.Role == "" || !ours {
 		return nil
 	}
 	r := Receipt{Node: n.cfg.Name, Route: s.Route.Name, State: s.Outcome}
@@ -107,7 +107,7 @@ func (n *Node[Tx]) sendReceipt(ctx context.Context, tx Tx, s inbox.Settlement) e
 	}
 	m := outbox.Message{Subject: receiptSubject, Lane: n.cfg.receiptLane()}
 	if n.cfg.Role == RoleHub {
-		m.Subject = s.Message.Sender + "." + receiptSubject
+		m.Subject = s.Sender + "." + receiptSubject
 	}
 	var err error
 	if m.Data, err = json.Marshal(receiptMessage{id.String(), r}); err != nil {

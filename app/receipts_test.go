@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -145,6 +146,26 @@ func TestAUsersLaneNamedReceiptsHoldsNoReceipt(t *testing.T) {
 		sale, err := n1.Outbox().Lookup(t.Context(), n1.publish(outbox.Message{Subject: "sales.new"}))
 		if err != nil || sale.Lane != "receipts" {
 			t.Errorf("the sale went to lane %q: %v", sale.Lane, err)
+		}
+	})
+}
+
+func TestAMessageThatRepeatsAnEventGetsTheOutcomeOfTheFirst(t *testing.T) {
+	eachEngine(t, func(t *testing.T, w *world) {
+		hub := w.start(app.Config{Name: "hub", Role: app.RoleHub})
+		n1 := w.start(app.Config{Name: "n1", Role: app.RoleNode})
+		must(t, n1.Handle(inbox.Route{Name: "valve", Subject: "open"}, accept))
+		must(t, n1.Handle(inbox.Route{Name: "pump", Subject: "start"}, refuse))
+		for range 2 {
+			open := hub.publish(outbox.Message{Subject: "n1.open", Event: "e1", Receipt: true})
+			hub.wantReceipts(open, app.Receipt{Node: "n1", Route: "valve", State: inbox.Done})
+			start, err := hub.WaitReceipt(wait.Context(t), hub.publish(outbox.Message{Subject: "n1.start", Event: "e2", Receipt: true}))
+			if err != nil || start.State != inbox.Dead || !strings.Contains(start.Error, "valve stuck") {
+				t.Errorf("got %+v, %v", start, err)
+			}
+		}
+		if done, sent := n1.status().Inbox["valve"].Done, w.server.Count("UP"); done != 1 || sent != 4 {
+			t.Errorf("the event was applied %d times, and %d receipts were sent", done, sent)
 		}
 	})
 }

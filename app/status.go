@@ -12,6 +12,7 @@ type Status struct {
 	Node   string        `json:"node"`
 	Role   Role          `json:"role,omitempty"`
 	Link   LinkStatus    `json:"link"`
+	Store  StoreStatus   `json:"store,omitzero"`
 	Outbox outbox.Status `json:"outbox"`
 	// Inbox is by route.
 	Inbox      map[string]inbox.RouteStatus `json:"inbox"`
@@ -47,7 +48,7 @@ func (n *Node[Tx]) Status(ctx context.Context) (Status, error) {
 		delete(in.Routes, receiptRoute)
 	}
 	return Status{
-		Node: n.cfg.Name, Role: n.cfg.Role, Link: link, Outbox: out,
+		Node: n.cfg.Name, Role: n.cfg.Role, Link: link, Store: storeStatusOf(n.storeHealth()), Outbox: out,
 		Inbox: in.Routes, InboxBytes: in.Bytes, InboxQuota: in.Quota,
 	}, nil
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"io"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -243,4 +244,32 @@ func (n *node) claim(route string) []api.Leased {
 		n.t.Fatal(err)
 	}
 	return leased
+}
+
+// get returns the body of the node's answer.
+func (n *node) get(path string) string {
+	n.t.Helper()
+	addr, _ := storefile.Address(filepath.Join(n.data, "edgepost.db"))
+	answer, err := http.Get("http://" + addr + path)
+	if err != nil {
+		n.t.Fatal(err)
+	}
+	defer answer.Body.Close()
+	body, err := io.ReadAll(answer.Body)
+	if err != nil {
+		n.t.Fatal(err)
+	}
+	return string(body)
+}
+
+func (n *node) wantMetric(line string) {
+	n.t.Helper()
+	if all := n.get("/metrics"); !strings.Contains(all, "\n"+line+"\n") {
+		n.t.Errorf("no %q among:\n%s", line, all)
+	}
+}
+
+func (p *process) awaitLog(words string) {
+	p.t.Helper()
+	eventually(p.t, "the log to say "+words, func() bool { return strings.Contains(p.stderr.String(), words) })
 }

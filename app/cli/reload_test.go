@@ -2,10 +2,7 @@ package cli
 
 import (
 	"fmt"
-	"io"
-	"net/http"
 	"os"
-	"path/filepath"
 	"runtime"
 	"strings"
 	"syscall"
@@ -15,7 +12,6 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/edgepost/edgepost/app/internal/api"
-	"github.com/edgepost/edgepost/app/internal/storefile"
 	"github.com/edgepost/edgepost/internal/testcert"
 	"github.com/edgepost/edgepost/internal/testprog"
 )
@@ -31,29 +27,6 @@ func (p *process) hangUp(words string) {
 		p.t.Fatal(err)
 	}
 	eventually(p.t, words, func() bool { return strings.Count(p.stderr.String(), words) > before })
-}
-
-// get returns the body of the node's answer.
-func (n *node) get(path string) string {
-	n.t.Helper()
-	addr, _ := storefile.Address(filepath.Join(n.data, "edgepost.db"))
-	answer, err := http.Get("http://" + addr + path)
-	if err != nil {
-		n.t.Fatal(err)
-	}
-	defer answer.Body.Close()
-	body, err := io.ReadAll(answer.Body)
-	if err != nil {
-		n.t.Fatal(err)
-	}
-	return string(body)
-}
-
-func (n *node) wantMetric(line string) {
-	n.t.Helper()
-	if all := n.get("/metrics"); !strings.Contains(all, "\n"+line+"\n") {
-		n.t.Errorf("no %q among:\n%s", line, all)
-	}
 }
 
 func TestANodeTakesANewJoinFileOnSIGHUP(t *testing.T) {
@@ -99,7 +72,7 @@ func TestAServerTakesANewCertificateOnSIGHUP(t *testing.T) {
 			command, setting, flags := args(n, pair)
 			n.startAs(command, append(flags, "--nats-listen", addr)...)
 			n.says("The certificate of "+setting+" expires on", "status")
-			eventually(t, "a warning in the log", func() bool { return strings.Contains(n.stderr.String(), "expires on") })
+			n.awaitLog("expires on")
 			connect := func() error {
 				c, err := nats.Connect("tls://"+addr, nats.RootCAs(pair.Cert), nats.Timeout(patience))
 				c.Close()

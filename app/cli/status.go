@@ -85,6 +85,8 @@ func (t *statusText) node(s api.Status) {
 	default:
 		t.sentence(true, "Node %s is offline, and keeps trying %s: %s", s.Node, link.Server, cmp.Or(link.Error, "it is connecting"))
 	}
+	t.sentence(s.Store.Stalled != "", "The store is stalled: %s", s.Store.Stalled)
+	t.sentence(s.Store.RetainedBytes > 0, "The store has grown by %s, since a reader holds a transaction open: end it", size(s.Store.RetainedBytes))
 	t.sentence(s.Note != "", "%s", s.Note)
 	for _, warning := range s.Warnings {
 		t.sentence(true, "%s", warning)
@@ -139,6 +141,8 @@ func (t *statusText) route(name string, r inbox.RouteStatus) {
 	t.sentence(r.Subject == "", "Route %s is in the store, but no longer in the settings", name)
 	t.sentence(r.Subject != "" && r.Stalled != "", "Route %s is stalled: %s", name, r.Stalled)
 	t.sentence(r.Dead > 0, "Route %s holds %s: see \"edgepost dead ls\"", name, count(r.Dead, "dead letter"))
+	t.sentence(r.Evicted > 0, "Route %s has deleted %s to make room", name, count(r.Evicted, "expired dead letter"))
+	t.sentence(r.WithoutField > 0, "Route %s could not guard %s: %s", name, count(r.WithoutField, "message"), r.MissingField)
 	t.sentence(r.Removed > 0, "Route %s may have missed up to %s, which the stream removed before it could see whose they were", name, count(r.Removed, "message"))
 	t.sentence(r.Damaged > 0, "Route %s has met %s: run \"edgepost check\"", name, count(r.Damaged, "damaged record"))
 	t.sentence(!r.RemembersAfter.IsZero(), "Route %s remembers what it has seen since %s", name, clock(r.RemembersAfter))

@@ -11,6 +11,8 @@ func (s sink) store(readable bool) {
 }
 
 func (s sink) node(n app.Status) {
+	s.flag("store_stalled", "Whether commits wait or fail.", n.Store.Stalled != "")
+	s.gauge("store_retained_bytes", "Space that a long reader keeps from being reused.", float64(n.Store.RetainedBytes))
 	s.flag("link_up", "Whether the link is up.", n.Link.State == "up")
 	s.counter("link_bytes_total", "The link's traffic in both directions.", n.Link.Bytes)
 	s.gauge("link_budget_bytes", "The link's budget for a period, or 0 with none.", float64(n.Outbox.Budget))
@@ -52,6 +54,8 @@ func (s sink) route(name string, r inbox.RouteStatus) {
 	s.counter("inbox_done_total", "Messages that were applied.", r.Done, route...)
 	s.counter("inbox_duplicates_total", "Messages that a guard skipped.", r.Duplicates, route...)
 	s.counter("inbox_expired_total", "Messages that came too late to be run.", r.Expired, route...)
+	s.counter("inbox_evicted_total", "Expired dead letters that were deleted to make room.", r.Evicted, route...)
+	s.counter("inbox_without_field_total", "Messages that lacked the ID, key or version that the route looks for.", r.WithoutField, route...)
 	s.counter("inbox_damaged_total", "Records that failed their checksum.", r.Damaged, route...)
 	s.counter("inbox_removed_total", "Sequences that the stream removed before they were read.", r.Removed, route...)
 }

@@ -15,13 +15,15 @@ async function ask(path, method = "GET") {
   throw Object.assign(new Error(problem.detail ?? `status ${response.status}`), { status: response.status });
 }
 
-function notices({ link, outbox: o, inbox, note, warnings = [] }) {
+function notices({ link, store = {}, outbox: o, inbox, note, warnings = [] }) {
   const down = link.state !== "up";
   const where = link.server && !link.error?.includes(link.server) ? " to " + link.server : "";
   const notice = (tone, when, text) => when ? el("p.notice." + tone, text) : null;
   const news = cause => cause && !(down && cause.includes("link")); // the first notice has said it
   return [
     notice("bad", down, `The link${where} is down: ${link.error || "it is connecting"}`),
+    notice("bad", store.stalled, `The store is stalled: ${store.stalled}`),
+    notice("warn", store.retained_bytes, `The store has grown by ${size(store.retained_bytes)}, since a reader holds a transaction open.`),
     notice("warn", o.paused, "Sending is paused."),
     notice("warn", !o.paused && news(o.stalled), `Waiting: ${o.stalled}`),
     notice("warn", o.slow, `Slow: ${o.slow}`),
@@ -31,6 +33,7 @@ function notices({ link, outbox: o, inbox, note, warnings = [] }) {
     ...Object.entries(inbox ?? {}).flatMap(([name, r]) => [
       notice("warn", news(r.stalled), `Route ${name} is stalled: ${r.stalled}`),
       notice("bad", r.damaged, `Route ${name} has met damaged records: run "edgepost check".`),
+      notice("warn", r.without_field, `Route ${name} could not guard ${number(r.without_field)}: ${r.missing_field}`),
       notice("warn", r.removed, `Route ${name} may have missed up to ${number(r.removed)}, which the stream removed before it could see whose they were.`),
     ]),
     notice("quiet", o.budget, `The link has used ${size(o.budget_used)} of its budget of ${size(o.budget)}.`),

@@ -9,6 +9,7 @@ import (
 
 	sd "github.com/coreos/go-systemd/v22/daemon"
 
+	"github.com/edgepost/edgepost/app/internal/liveness"
 	"github.com/edgepost/edgepost/store"
 )
 
@@ -38,11 +39,7 @@ func (d *daemon[Tx]) addSystemd() error {
 	return nil
 }
 
-// probe is the check behind /healthz. It needs no link, and writes nothing.
-func (d *daemon[Tx]) probe(ctx context.Context) error {
-	_, err := d.node.Outbox().Status(ctx)
-	return err
-}
+func (d *daemon[Tx]) probe(ctx context.Context) error { return liveness.Check(ctx, d.node) }
 
 // announce is apart from the watchdog, so that a probe that hangs does not hide
 // a stop.
@@ -69,9 +66,9 @@ func (s *systemd) feedWatchdog(ctx context.Context, every time.Duration, probe f
 		}
 		switch {
 		case alive && failing:
-			s.log.Info("the store can be read again")
+			s.log.Info("the store can be used again")
 		case !alive && !failing:
-			s.log.Error("the store cannot be read; if that lasts, systemd's watchdog ends the process", "error", err)
+			s.log.Error("the store cannot be used; if that lasts, systemd's watchdog ends the process", "error", err)
 		}
 		failing = !alive
 		select {

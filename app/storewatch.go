@@ -1,0 +1,93 @@
+package app
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/edgepost/edgepost/store"
+)
+
+const (
+	// healthInterval is how often a running node looks at its store. The look
+	// is what finds a replaced file while nothing is being committed.
+	healthInterval = time.Second
+	// slowWrite is longer than a sound commit takes, even on a slow card.
+	slowWrite = 5 * time.Second
+)
+
+// StoreStatus says what is wrong with a node's store. It is zero if nothing is.
+type StoreStatus struct {
+	// Stalled says why commits wait or fail.
+	Stalled string `json:"stalled,omitempty"`
+	// WritingSeconds is how long the node's own transaction has been open, if
+	// that is what holds the others up.
+	WritingSeconds float64 `json:"writing_seconds,omitempty"`
+	// RetainedBytes cannot be reused while a reader holds an old snapshot open.
+	// They are outside the quotas. Less than 8 MiB counts as none.
+	RetainedBytes int64 `json:"retained_bytes,omitempty"`
+}
+
+// storeHealth is zero for an engine that tells nothing of it.
+func (n *Node[Tx]) storeHealth() store.Health {
+	if db, ok := n.db.(interface{ Health() store.Health }); ok {
+		return db.Health()
+	}
+	return store.Health{}
+}
+
+func storeStatusOf(h store.Health) StoreStatus {
+	s := StoreStatus{RetainedBytes: h.Retained}
+	switch {
+	case h.Failed != nil:
+		s.Stalled = h.Failed.Error()
+	case h.Blocked >= slowWrite:
+		s.Stalled = fmt.Sprintf("commits have waited %v for the write lock, which another program or connection holds: end its transaction",
+			h.Blocked.Truncate(time.Second))
+	case h.Writing >= slowWrite:
+		s.WritingSeconds = h.Writing.Truncate(time.Second).Seconds()
+		s.Stalled = fmt.Sprintf("a transaction of this process has been open for %v, and other commits wait for it: its code or the disk is stuck",
+			h.Writing.Truncate(time.Second))
+	case h.DiskFull:
+		s.Stalled = "the disk is full"
+	}
+	return s
+}
+
+// watchStore logs each trouble of the store as it begins and ends. It fails once
+// the store takes no more commits, since only opening it again can help.
+func (n *Node[Tx]) watchStore(ctx context.Context) error {
+	looks := time.NewTicker(healthInterval)
+	defer looks.Stop()
+	var before StoreStatus
+	for {
+		select {
+		case <-looks.C:
+		case <-ctx.Done():
+			return nil
+		}
+		health := n.storeHealth()
+		if health.Failed != nil {
+			return health.Failed
+		}
+		now := storeStatusOf(health)
+		n.logStoreChange(before, now)
+		before = now
+	}
+}
+
+func (n *Node[Tx]) logStoreChange(before, now StoreStatus) {
+	log := n.cfg.Logger
+	switch {
+	case now.Stalled != "" && before.Stalled == "":
+		log.Warn("the store is stalled", "cause", now.Stalled)
+	case now.Stalled == "" && before.Stalled != "":
+		log.Info("the store is no longer stalled")
+	}
+	switch {
+	case now.RetainedBytes > 0 && before.RetainedBytes == 0:
+		log.Warn("the store grows beyond its quotas, since a reader holds a transaction open: end it", "retained_bytes", now.RetainedBytes)
+	case now.RetainedBytes == 0 && before.RetainedBytes > 0:
+		log.Info("no reader holds the store's space any more")
+	}
+}
