@@ -395,7 +395,11 @@ paths:
           application/json:
             schema: {$ref: "#/components/schemas/Rewind"}
       responses:
-        "200": {$ref: "#/components/responses/OK"}
+        "200":
+          description: What the rewind does, which may be less than was asked for.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Rewound"}
         default: {$ref: "#/components/responses/Problem"}
 
   /v1/inbox/{route}/step-over:
@@ -420,14 +424,8 @@ paths:
       tags: [operator]
       summary: List dead letters, first the outbox's and then each route's
       parameters:
-        - name: direction
-          in: query
-          description: By default, both.
-          schema: {$ref: "#/components/schemas/Direction"}
-        - name: route
-          in: query
-          description: Only this route's.
-          schema: {type: string}
+        - $ref: "#/components/parameters/DeadDirection"
+        - $ref: "#/components/parameters/DeadRoute"
         - $ref: "#/components/parameters/Limit"
         - $ref: "#/components/parameters/After"
       responses:
@@ -436,6 +434,32 @@ paths:
           content:
             application/json:
               schema: {$ref: "#/components/schemas/DeadPage"}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/dead/retry:
+    post:
+      operationId: retryAllDead
+      tags: [operator]
+      summary: Make all dead letters pending again
+      parameters:
+        - $ref: "#/components/parameters/DeadDirection"
+        - $ref: "#/components/parameters/DeadRoute"
+        - $ref: "#/components/parameters/Expired"
+      responses:
+        "200": {$ref: "#/components/responses/Bulk"}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/dead/drop:
+    post:
+      operationId: dropAllDead
+      tags: [operator]
+      summary: Delete all dead letters, and let those that only waited behind them go on
+      parameters:
+        - $ref: "#/components/parameters/DeadDirection"
+        - $ref: "#/components/parameters/DeadRoute"
+        - $ref: "#/components/parameters/Expired"
+      responses:
+        "200": {$ref: "#/components/responses/Bulk"}
         default: {$ref: "#/components/responses/Problem"}
 
   /v1/dead/{ref}:
@@ -586,6 +610,21 @@ components:
     token: {type: http, scheme: bearer}
 
   parameters:
+    DeadDirection:
+      name: direction
+      in: query
+      description: By default, both.
+      schema: {$ref: "#/components/schemas/Direction"}
+    DeadRoute:
+      name: route
+      in: query
+      description: Only this route's.
+      schema: {type: string}
+    Expired:
+      name: expired
+      in: query
+      description: Only the inbound ones that came too late to be run.
+      schema: {type: boolean}
     IdempotencyKey:
       name: Idempotency-Key
       in: header
@@ -603,6 +642,11 @@ components:
       schema: {type: boolean}
 
   responses:
+    Bulk:
+      description: How many dead letters it was.
+      content:
+        application/json:
+          schema: {$ref: "#/components/schemas/Bulk"}
     OK:
       description: Done.
       content:
@@ -949,6 +993,21 @@ components:
       properties:
         where: {type: string}
         what: {type: string}
+    Bulk:
+      type: object
+      required: [count, refused]
+      properties:
+        count: {type: integer, description: "Those that were retried or dropped."}
+        refused: {type: integer, description: "Those that cannot be retried, and stay."}
+    Rewound:
+      type: object
+      required: [ok]
+      properties:
+        ok: {type: boolean}
+        floor_seq: {type: integer, description: "Set if the point lies behind the node's enrolment. The route reads only what follows this sequence."}
+        floor_time: {type: string, format: date-time}
+        reapplies: {type: boolean, description: "Messages that the route no longer remembers are applied again."}
+        waits: {type: string, description: "Why the route cannot start yet."}
     Status:
       type: object
       additionalProperties: true
@@ -959,6 +1018,7 @@ components:
         note: {type: string}
         warnings: {type: array, items: {type: string}}
         link: {$ref: "#/components/schemas/LinkStatus"}
+        store: {$ref: "#/components/schemas/StoreStatus"}
         outbox: {$ref: "#/components/schemas/OutboxStatus"}
         inbox: {type: object, additionalProperties: {$ref: "#/components/schemas/RouteStatus"}}
         inbox_bytes: {type: integer}
@@ -972,6 +1032,14 @@ components:
         error: {type: string}
         server: {type: string}
         bytes: {$ref: "#/components/schemas/Number"}
+    StoreStatus:
+      type: object
+      additionalProperties: true
+      description: Absent while nothing is wrong with the store.
+      properties:
+        stalled: {type: string, description: "Why commits wait or fail."}
+        writing_seconds: {type: number, description: "How long the node's own transaction has held the others up."}
+        retained_bytes: {type: integer, description: "Space that a long reader keeps from being reused."}
     OutboxStatus:
       type: object
       additionalProperties: true
@@ -999,4 +1067,7 @@ components:
         done: {$ref: "#/components/schemas/Number"}
         duplicates: {$ref: "#/components/schemas/Number"}
         expired: {$ref: "#/components/schemas/Number"}
+        evicted: {$ref: "#/components/schemas/Number"}
+        without_field: {$ref: "#/components/schemas/Number"}
+        missing_field: {type: string, description: "What the last of the messages without a field lacked."}
         stalled: {type: string, description: "Why messages are not fetched or not handled."}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/edgepost/edgepost/app"
 	"github.com/edgepost/edgepost/app/internal/api"
+	"github.com/edgepost/edgepost/app/internal/liveness"
 	"github.com/edgepost/edgepost/app/internal/web"
 )
 
@@ -65,6 +66,8 @@ func New[Tx any](node *app.Node[Tx], opts Options) http.Handler {
 			{Method: post, Path: "/v1/inbox/{route}/step-over", MaxBody: web.SmallBody, Handle: h.stepOver},
 
 			{Method: get, Path: "/v1/dead", Params: []string{"direction", "route", "limit", "after"}, Handle: h.listDead},
+			{Method: post, Path: "/v1/dead/retry", Params: []string{"direction", "route", "expired"}, Handle: h.retryAllDead},
+			{Method: post, Path: "/v1/dead/drop", Params: []string{"direction", "route", "expired"}, Handle: h.dropAllDead},
 			{Method: get, Path: "/v1/dead/{ref}", Handle: h.showDead},
 			{Method: post, Path: "/v1/dead/{ref}/retry", Handle: h.retryDead},
 			{Method: post, Path: "/v1/dead/{ref}/drop", Handle: h.dropDead},
@@ -81,9 +84,9 @@ type handler[Tx any] struct {
 
 // health keeps the cause to itself, because anyone may ask.
 func (h handler[Tx]) health(r *web.Request) (any, error) {
-	_, err := h.node.Outbox().Status(r.Context())
+	err := liveness.Check(r.Context(), h.node)
 	if err != nil && r.Context().Err() == nil {
-		err = api.NewProblem(http.StatusServiceUnavailable, "the store cannot be read: GET /v1/status says why")
+		err = api.NewProblem(http.StatusServiceUnavailable, "the store cannot be used: GET /v1/status says why")
 	}
 	return web.OK(err)
 }

@@ -3,8 +3,6 @@ package admin
 import (
 	"context"
 	"fmt"
-	"maps"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -49,18 +47,27 @@ func deadInbound(e inbox.Record) api.DeadLetter {
 	return d
 }
 
+// deadFilter reads the parameters that choose among dead letters, and returns
+// the fault of any that was read before.
+func deadFilter(p *web.Params) (direction api.Direction, route string, err error) {
+	direction, route = api.Direction(p.Text("direction")), p.Text("route")
+	switch {
+	case p.Err() != nil:
+		err = p.Err()
+	case direction != "" && direction != api.In && direction != api.Out:
+		err = fmt.Errorf("%w parameter direction: %.40q is not in or out", store.ErrInvalid, direction)
+	case direction == api.Out && route != "":
+		err = fmt.Errorf("%w parameter route: outbound dead letters have none", store.ErrInvalid)
+	}
+	return direction, route, err
+}
+
 // listDead gives the outbox's dead letters, and then each route's by name.
 func (h handler[Tx]) listDead(r *web.Request) (any, error) {
-	ctx, p := r.Context(), &r.Params
-	direction, route, limit, mark := api.Direction(p.Text("direction")), p.Text("route"), p.Limit(), p.Text("after")
-	if err := p.Err(); err != nil {
+	ctx, limit, mark := r.Context(), r.Params.Limit(), r.Params.Text("after")
+	direction, route, err := deadFilter(&r.Params)
+	if err != nil {
 		return nil, err
-	}
-	switch {
-	case direction != "" && direction != api.In && direction != api.Out:
-		return nil, fmt.Errorf("%w parameter direction: %.40q is not in or out", store.ErrInvalid, direction)
-	case direction == api.Out && route != "":
-		return nil, fmt.Errorf("%w parameter route: outbound dead letters have none", store.ErrInvalid)
 	}
 	after, err := parseRef(mark)
 	if err != nil {
@@ -86,17 +93,14 @@ func (h handler[Tx]) listDead(r *web.Request) (any, error) {
 
 // addInbound fills a page up with the dead letters of one route, or of all.
 func (h handler[Tx]) addInbound(ctx context.Context, page *api.DeadPage, only string, after ref, limit int) error {
-	routes := []string{only}
-	if only == "" {
-		s, err := h.node.Inbox().Status(ctx)
-		if err != nil {
-			return err
-		}
-		routes = slices.DeleteFunc(slices.Sorted(maps.Keys(s.Routes)), func(name string) bool {
-			return name < after.route || s.Routes[name].Dead == 0
-		})
+	routes, err := h.routesWithDead(ctx, only)
+	if err != nil {
+		return err
 	}
 	for _, route := range routes {
+		if only == "" && route < after.route {
+			continue
+		}
 		opts := inbox.ListOptions{Dead: true, Limit: limit - len(page.Messages)}
 		if route == after.route {
 			opts.After = after.seq

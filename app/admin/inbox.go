@@ -50,7 +50,8 @@ func (h handler[Tx]) rewind(r *web.Request) (any, error) {
 	if err := r.Decode(&opts); err != nil {
 		return nil, err
 	}
-	return web.OK(h.node.Inbox().Rewind(r.Context(), r.PathValue("route"), opts))
+	rewound, err := h.node.Inbox().Reread(r.Context(), r.PathValue("route"), opts)
+	return api.Rewound{OK: true, Rewound: rewound}, err
 }
 
 func (h handler[Tx]) stepOver(r *web.Request) (any, error) {

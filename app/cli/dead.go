@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -22,17 +23,30 @@ type deadCmd struct {
 // ProvideClient gives the subcommands their node.
 func (cmd *deadCmd) ProvideClient(c *call) (*client.Client, error) { return cmd.Node.connect(c) }
 
+// deadFilter chooses among dead letters.
+type deadFilter struct {
+	Direction *string `enum:"in,out" placeholder:"in|out" help:"Only the inbox's, or only the outbox's."`
+	Route     *string `placeholder:"NAME" help:"Only this route's."`
+}
+
+func (f deadFilter) chosen() (direction api.Direction, route string) {
+	if f.Direction != nil {
+		direction = api.Direction(*f.Direction)
+	}
+	if f.Route != nil {
+		route = *f.Route
+	}
+	return direction, route
+}
+
 type deadLsCmd struct {
-	Direction *string   `enum:"in,out" placeholder:"in|out" help:"Only the inbox's, or only the outbox's."`
-	Route     string    `placeholder:"NAME" help:"Only this route's."`
-	List      listFlags `embed:""`
+	Filter deadFilter `embed:""`
+	List   listFlags  `embed:""`
 }
 
 func (cmd *deadLsCmd) Run(ctx context.Context, c *call, node *client.Client) error {
-	q := client.DeadQuery{Route: cmd.Route}
-	if cmd.Direction != nil {
-		q.Direction = api.Direction(*cmd.Direction)
-	}
+	var q client.DeadQuery
+	q.Direction, q.Route = cmd.Filter.chosen()
 	return listing[api.DeadLetter]{
 		none:    "No dead letters.",
 		heading: []string{"REF", "DIRECTION", "SUBJECT", "ERROR"},
@@ -96,20 +110,61 @@ func (cmd *deadShowCmd) Run(ctx context.Context, c *call, node *client.Client) e
 	return t.Flush()
 }
 
-type deadRetryCmd struct {
-	Refs []string `arg:"" name:"ref" help:"As \"dead ls\" prints them."`
+// deadChoice is the dead letters that a command acts on.
+type deadChoice struct {
+	Refs    []string   `arg:"" optional:"" name:"ref" help:"As \"dead ls\" prints them."`
+	All     bool       `help:"All dead letters, or all that the other flags choose."`
+	Filter  deadFilter `embed:""`
+	Expired bool       `help:"Only those that came too late to be run."`
 }
+
+func (d deadChoice) set() client.DeadSet {
+	direction, route := d.Filter.chosen()
+	return client.DeadSet{Direction: direction, Route: route, Expired: d.Expired}
+}
+
+// Validate is called by the flag parser.
+func (d deadChoice) Validate() error {
+	switch {
+	case d.All && len(d.Refs) > 0:
+		return errors.New("both refs and --all are given: choose one")
+	case d.Filter.Route != nil && *d.Filter.Route == "": // as from an unset variable
+		return errors.New("--route is empty: name one, or leave it out for all")
+	case !d.All && d.set() != client.DeadSet{}:
+		return errors.New("--direction, --route and --expired narrow --all, which is not given")
+	case !d.All && len(d.Refs) == 0:
+		return errors.New(`give refs as "dead ls" prints them, or --all`)
+	}
+	return nil
+}
+
+type deadRetryCmd struct{ deadChoice }
 
 func (cmd *deadRetryCmd) Run(ctx context.Context, c *call, node *client.Client) error {
-	return forEachRef(ctx, c, cmd.Refs, node.RetryDead, "%s is pending again.")
+	if !cmd.All {
+		return forEachRef(ctx, c, cmd.Refs, node.RetryDead, "%s is pending again.")
+	}
+	result, err := node.RetryAllDead(ctx, cmd.set())
+	if err != nil {
+		return err
+	}
+	if err := c.say("Retried %s.", count(result.Count, "dead letter")); err != nil || result.Refused == 0 {
+		return err
+	}
+	return fmt.Errorf(`%s cannot be retried: "edgepost dead retry REF" says why`, count(result.Refused, "dead letter"))
 }
 
-type deadDropCmd struct {
-	Refs []string `arg:"" name:"ref" help:"As \"dead ls\" prints them."`
-}
+type deadDropCmd struct{ deadChoice }
 
 func (cmd *deadDropCmd) Run(ctx context.Context, c *call, node *client.Client) error {
-	return forEachRef(ctx, c, cmd.Refs, node.DropDead, "Dropped %s.")
+	if !cmd.All {
+		return forEachRef(ctx, c, cmd.Refs, node.DropDead, "Dropped %s.")
+	}
+	result, err := node.DropAllDead(ctx, cmd.set())
+	if err != nil {
+		return err
+	}
+	return c.say("Dropped %s.", count(result.Count, "dead letter"))
 }
 
 func forEachRef(ctx context.Context, c *call, refs []string, do func(context.Context, string) error, done string) error {

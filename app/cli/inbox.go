@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"io"
 	"maps"
 	"slices"
 	"strings"
@@ -80,13 +81,29 @@ func (cmd *inboxRewindCmd) Run(ctx context.Context, c *call, node *client.Client
 	if err != nil {
 		return err
 	}
-	if err := node.Rewind(ctx, route, inbox.RewindOptions{Seq: cmd.Seq, Since: cmd.Since.at, Force: cmd.Force, Forget: cmd.Forget}); err != nil {
+	rewound, err := node.Rewind(ctx, route, inbox.RewindOptions{Seq: cmd.Seq, Since: cmd.Since.at, Force: cmd.Force, Forget: cmd.Forget})
+	if err != nil {
 		return err
 	}
-	if cmd.Forget {
-		return c.say("Route %s reads its stream again, and has forgotten what it had seen.", route)
+	_, err = io.WriteString(c.stdout, cmd.describe(route, rewound))
+	return err
+}
+
+// describe says what the rewind does, which may be less than was asked for.
+func (cmd *inboxRewindCmd) describe(route string, r inbox.Rewound) string {
+	effect := "skips what it remembers"
+	switch {
+	case cmd.Forget:
+		effect = "has forgotten what it had seen"
+	case r.Reapplies:
+		effect = "applies again what it no longer remembers"
 	}
-	return c.say("Route %s reads its stream again, and skips what it remembers.", route)
+	var t statusText
+	t.sentence(r.FloorSeq == 0, "Route %s reads its stream again, and %s", route, effect)
+	t.sentence(r.FloorSeq > 0, "Route %s cannot go behind this node's enrolment. It reads only what came after sequence %d, and %s", route, r.FloorSeq, effect)
+	t.sentence(cmd.Force && !cmd.Forget && !r.Reapplies, "It remembers all that it has read: to apply that again, use --forget")
+	t.sentence(r.Waits != "", "It cannot start yet: %s", r.Waits)
+	return t.String()
 }
 
 type inboxStepOverCmd struct {

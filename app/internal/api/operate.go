@@ -68,6 +68,12 @@ type InboxPage struct {
 	Next string `json:"next,omitempty"`
 }
 
+// Rewound answers POST /v1/inbox/{route}/rewind.
+type Rewound struct {
+	OK bool `json:"ok"`
+	inbox.Rewound
+}
+
 // StepOver is the body of POST /v1/inbox/{route}/step-over.
 type StepOver struct {
 	Sender string `json:"sender,omitempty"`
@@ -101,4 +107,12 @@ type DeadPage struct {
 	Messages []DeadLetter `json:"messages"`
 	// Next is the "after" of the next page, and empty on the last.
 	Next string `json:"next,omitempty"`
+}
+
+// Bulk answers POST /v1/dead/retry and POST /v1/dead/drop.
+type Bulk struct {
+	// Count is of those that were retried or dropped.
+	Count int `json:"count"`
+	// Refused counts those that cannot be retried, and are still dead letters.
+	Refused int `json:"refused"`
 }

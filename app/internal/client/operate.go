@@ -56,8 +56,9 @@ func (c *Client) ListInbox(ctx context.Context, route string, p Page) (api.Inbox
 }
 
 // Rewind makes a route read its stream again.
-func (c *Client) Rewind(ctx context.Context, route string, opts inbox.RewindOptions) error {
-	return c.order(ctx, "/v1/inbox/"+segment(route)+"/rewind", opts)
+func (c *Client) Rewind(ctx context.Context, route string, opts inbox.RewindOptions) (inbox.Rewound, error) {
+	answer, err := post[api.Rewound](ctx, c, "/v1/inbox/"+segment(route)+"/rewind", "", opts)
+	return answer.Rewound, err
 }
 
 // StepOver gives up on the versions that a key waits for.
@@ -92,4 +93,26 @@ func (c *Client) RetryDead(ctx context.Context, ref string) error {
 // DropDead deletes a dead letter.
 func (c *Client) DropDead(ctx context.Context, ref string) error {
 	return c.order(ctx, "/v1/dead/"+segment(ref)+"/drop", nil)
+}
+
+// DeadSet selects dead letters to act on. Its zero value selects all.
+type DeadSet struct {
+	Direction api.Direction
+	Route     string
+	// Expired selects only the inbound ones that came too late to be run.
+	Expired bool
+}
+
+func (s DeadSet) query() string {
+	return query{}.text("direction", string(s.Direction)).text("route", s.Route).flag("expired", s.Expired).String()
+}
+
+// RetryAllDead makes dead letters pending again.
+func (c *Client) RetryAllDead(ctx context.Context, s DeadSet) (api.Bulk, error) {
+	return post[api.Bulk](ctx, c, "/v1/dead/retry"+s.query(), "", nil)
+}
+
+// DropAllDead deletes dead letters.
+func (c *Client) DropAllDead(ctx context.Context, s DeadSet) (api.Bulk, error) {
+	return post[api.Bulk](ctx, c, "/v1/dead/drop"+s.query(), "", nil)
 }
