@@ -17,10 +17,12 @@ vet:
 	CGO_ENABLED=0 go build ./...
 	go vet ./...
 	go -C bench vet ./...
+	go -C examples/recipes vet ./...
 
 lint: $(TOOLS)/golangci-lint
 	$(TOOLS)/golangci-lint run
 	cd bench && $(TOOLS)/golangci-lint run
+	cd examples/recipes && $(TOOLS)/golangci-lint run
 
 # Adds new names to docs/api.txt and docs/api-binary.txt, and never removes one.
 api:
@@ -43,6 +45,7 @@ soak:
 	go test ./app/internal/proof -v -count 1 -timeout 2h -run PowerCutsKeep -cuts 50
 	go test ./app/internal/proof -v -count 1 -timeout 2h -run AFleet -nodes 2000
 	go test ./app/internal/proof -v -count 1 -timeout 2h -run LevelOff -rounds 200
+	go test ./transport/jetstream -v -count 1 -timeout 30m -run 20Kilobits -realtime
 
 # make dist VERSION=v1.2.0 TARGETS='linux-amd64 linux-armv7'
 dist: $(TOOLS)/nfpm

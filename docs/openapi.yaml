@@ -711,6 +711,10 @@ components:
       type: object
       required: [id]
       properties:
+        warnings:
+          type: array
+          items: {type: string}
+          description: What was committed and may not be meant, such as a hub's message for a node that is not enrolled.
         id: {type: string}
     Tx:
       type: object
@@ -740,6 +744,10 @@ components:
       type: object
       required: [ids, versions]
       properties:
+        warnings:
+          type: array
+          items: {type: string}
+          description: What was committed and may not be meant, such as a hub's message for a node that is not enrolled.
         ids: {type: array, items: {type: string}, description: "In the order of publish."}
         versions: {type: object, additionalProperties: {$ref: "#/components/schemas/Number"}}
     Entry:

@@ -123,7 +123,7 @@ func (o *offer) routes() {
 func (o *offer) metrics() {
 	manual, err := os.ReadFile("../../docs/monitoring.md")
 	o.must(err)
-	for _, name := range regexp.MustCompile("`(edgepost_(?:store|link|outbox|inbox|fleet)_\\w+)`").FindAllSubmatch(manual, -1) {
+	for _, name := range regexp.MustCompile("`(edgepost_\\w+)`").FindAllSubmatch(manual, -1) {
 		o.add("metric %s", name[1])
 	}
 }

@@ -83,6 +83,7 @@ func TestAServerTakesANewCertificateOnSIGHUP(t *testing.T) {
 				t.Fatal(err)
 			}
 			n.hangUp("could not be reloaded")
+			n.wantMetric(`edgepost_warnings{part="reload"} 1`)
 			if err := connect(); err != nil || len(n.status().Warnings) != 2 {
 				t.Errorf("with the old pair in use: %v, %q", err, n.status().Warnings)
 			}

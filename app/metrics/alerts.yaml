@@ -8,6 +8,21 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations: {summary: "The store cannot be read. See edgepost status."}
+      - alert: EdgepostStoreStalled
+        expr: edgepost_store_stalled == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "Commits wait or fail. See edgepost status."}
+      - alert: EdgepostStoreHeldByAReader
+        expr: edgepost_store_retained_bytes > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "A long read has made the store grow by {{ $value | humanize }}B."}
+      - alert: EdgepostPartNeedsAttention
+        expr: edgepost_warnings > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "There is a warning about {{ $labels.part }}. See edgepost status."}
       - alert: EdgepostMessagesLost
         expr: edgepost_outbox_missing > 0 or edgepost_fleet_missing > 0 or increase(edgepost_inbox_damaged_total[1h]) > 0
         labels: {severity: critical}

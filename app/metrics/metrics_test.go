@@ -122,14 +122,15 @@ func TestTheManualHasEveryMetricAndTheRulesUseNoOther(t *testing.T) {
 	served := names(strings.Join(scrape(t, hub), "\n"))
 	manual, err := os.ReadFile("../../docs/monitoring.md")
 	must(t, err)
-	if listed := names(string(manual)); !slices.Equal(listed, served) {
+	library, _, _ := strings.Cut(string(manual), "### The binary's own") // the binary's tests hold the rest
+	if listed := names(library); !slices.Equal(listed, served) {
 		t.Errorf("the manual lists\n%s\nand these are served:\n%s", listed, served)
 	}
 	rules, err := os.ReadFile("alerts.yaml")
 	must(t, err)
 	want(t, names(string(rules)), "store_up")
 	for _, name := range names(string(rules)) {
-		if !slices.Contains(served, name) {
+		if !slices.Contains(names(string(manual)), name) {
 			t.Errorf("a rule uses %s, which is not served", name)
 		}
 	}

@@ -96,14 +96,10 @@ type base struct {
 	hub  *fleet.Hub
 	// note and warners are for the status.
 	note    string
-	warners []func(context.Context) []string
+	warners []warner
 	// collectors add to the node's own metrics.
 	collectors []prometheus.Collector
 	reloader   *reloader
-	// reloaders each read some files again. One that fails keeps what it had.
-	reloaders []func() error
-	// certificates are watched for their expiry.
-	certificates []certificate
 
 	// parts run side by side, and closers afterwards, the last one first.
 	parts   []func(context.Context) error

@@ -61,7 +61,7 @@ func (d *daemon[Tx]) addHubLink(ctx context.Context) error {
 		unpacking.Replicas = s.StreamReplicas
 		return link.Unpack(ctx, unpacking)
 	})
-	d.warners = append(d.warners, func(context.Context) []string { return unpackWarnings(link.UnpackStatus()) })
+	d.warnFrom("packs", func(context.Context) []string { return unpackWarnings(link.UnpackStatus()) })
 	return nil
 }
 

@@ -23,7 +23,7 @@ func addTables(ctx context.Context, d *daemon[*sql.Tx], db *sqlite.DB) error {
 		return fmt.Errorf("set up the SQL tables: %w", err)
 	}
 	d.toSQL, d.parts = tables.Receive, append(d.parts, tables.Run)
-	d.warners = append(d.warners, func(ctx context.Context) []string {
+	d.warnFrom("sql", func(ctx context.Context) []string {
 		if s, _ := tables.Status(ctx); s.Stalled != "" { // the status itself tells of a failing store
 			return []string{fmt.Sprintf("The SQL tables are stalled, with %d rows in edgepost_send: %s", s.Waiting, s.Stalled)}
 		}
@@ -57,13 +57,6 @@ func (d *daemon[Tx]) addHTTP() error {
 		d.log.Info(d.note)
 	}
 	return nil
-}
-
-func (b *base) warnings(ctx context.Context) (all []string) {
-	for _, warner := range b.warners {
-		all = append(all, warner(ctx)...)
-	}
-	return all
 }
 
 // announce may fail, as on a full disk, without stopping the node.

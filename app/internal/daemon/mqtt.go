@@ -26,7 +26,7 @@ func (d *daemon[Tx]) addMQTT() error {
 	d.reloader.add(reloadable{bridge.Reload, func() []validity {
 		return append(chainValidity("mqtt-cert", s.MQTTCert), authorityValidity("mqtt-ca", readOrNothing(s.MQTTCA))...)
 	}})
-	d.warners = append(d.warners, func(context.Context) []string {
+	d.warnFrom("mqtt", func(context.Context) []string {
 		s := bridge.Status()
 		if s.Error != "" {
 			return append(s.Warnings, fmt.Sprintf("Nothing comes from the MQTT broker at %s: %s", s.Broker, s.Error))

@@ -16,14 +16,6 @@ import (
 // expiryLogInterval is how often the log tells of a certificate near its end.
 const expiryLogInterval = time.Hour
 
-// certificate is one that the process presents or relies on.
-type certificate struct {
-	// setting names its file, such as "mqtt-cert".
-	setting string
-	// expires tells of the one in use, and gives the zero time if there is none.
-	expires func() time.Time
-}
-
 // reloadable is a part of the process that can read its files again.
 type reloadable struct {
 	// reload keeps what the part had if it fails.
@@ -54,7 +46,7 @@ func (r *reloader) run(ctx context.Context) error {
 	looks := time.NewTicker(expiryLogInterval)
 	defer looks.Stop()
 	for {
-		for _, warning := range r.expiryWarnings() {
+		for _, warning := range r.expiryWarnings(ctx) {
 			r.log.Warn(warning)
 		}
 		select {
@@ -94,26 +86,21 @@ func (r *reloader) certificatesByPart() [][]validity {
 	return slices.Clone(r.inUse)
 }
 
-func (r *reloader) lastFailure() error {
+func (r *reloader) failureWarnings(context.Context) []string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.failure
+	if r.failure == nil {
+		return nil
+	}
+	cause := strings.ReplaceAll(r.failure.Error(), "\n", "; ")
+	return []string{"A file could not be reloaded, so what it held before stays in use: " + cause}
 }
 
-func (r *reloader) expiryWarnings() (warnings []string) {
+func (r *reloader) expiryWarnings(context.Context) (warnings []string) {
 	for _, v := range slices.Concat(r.certificatesByPart()...) {
 		if warning := v.warning(time.Now()); warning != "" {
 			warnings = append(warnings, warning)
 		}
-	}
-	return warnings
-}
-
-func (r *reloader) warnings(context.Context) []string {
-	warnings := r.expiryWarnings()
-	if err := r.lastFailure(); err != nil {
-		cause := strings.ReplaceAll(err.Error(), "\n", "; ")
-		warnings = append(warnings, "A file could not be reloaded, so what it held before stays in use: "+cause)
 	}
 	return warnings
 }
@@ -129,7 +116,8 @@ func (r *reloader) collect(metrics chan<- prometheus.Metric) {
 
 func (b *base) addReloader() error {
 	b.parts = append(b.parts, b.reloader.run)
-	b.warners = append(b.warners, b.reloader.warnings)
+	b.warnFrom("reload", b.reloader.failureWarnings)
+	b.warnFrom("certificates", b.reloader.expiryWarnings)
 	b.collectors = append(b.collectors, prometheus.CollectorFunc(b.reloader.collect))
 	return nil
 }

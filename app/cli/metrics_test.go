@@ -1,0 +1,28 @@
+package cli
+
+import (
+	"os"
+	"regexp"
+	"slices"
+	"testing"
+
+	"github.com/edgepost/edgepost/internal/testcert"
+	"github.com/edgepost/edgepost/internal/testprog"
+)
+
+func TestTheManualHasExactlyTheMetricsThatTheBinaryServes(t *testing.T) {
+	t.Parallel()
+	names := func(text string) []string {
+		return slices.Compact(slices.Sorted(slices.Values(regexp.MustCompile(`edgepost_\w+`).FindAllString(text, -1))))
+	}
+	hub, pair := newNode(t, "bolt"), testcert.New(t)
+	hub.startHub("--nats-listen", "127.0.0.1:0", "--nats-cert", pair.Cert, "--nats-key", pair.Key, "--receive", "claim",
+		"--mqtt-topics", "#", "--mqtt-broker", "mqtt://"+testprog.Address(t))
+	manual, err := os.ReadFile("../../docs/monitoring.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if listed, served := names(string(manual)), names(hub.get("/metrics")); !slices.Equal(listed, served) {
+		t.Errorf("the manual lists\n%s\nand these are served:\n%s", listed, served)
+	}
+}
