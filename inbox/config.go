@@ -51,8 +51,8 @@ func (c Config) checked() (Config, error) {
 			return c, fmt.Errorf("%w: the inbox's prefix %q is given twice", store.ErrInvalid, p)
 		}
 	}
-	if c.Floor.Seq > 0 && (c.Floor.Stream == "" || c.Floor.Created.IsZero()) {
-		return c, fmt.Errorf("%w: the floor at sequence %d needs its stream's name and creation time", store.ErrInvalid, c.Floor.Seq)
+	if err := checkFloor(c.Floor); err != nil {
+		return c, err
 	}
 	if c.Prefixes = slices.Clone(c.Prefixes); len(c.Prefixes) == 0 {
 		c.Prefixes = []string{""}

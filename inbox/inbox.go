@@ -42,6 +42,8 @@ type Inbox[Tx any] struct {
 // shared is what all routes have in common.
 type shared struct {
 	cfg Config
+	// floor starts as that of cfg, and is the one that holds.
+	floor atomic.Pointer[transport.Position]
 	// boot numbers the times that the inbox was opened and then written to.
 	boot     uint64
 	clock    clock.Running
@@ -94,6 +96,7 @@ func New[Tx any](db store.DB[Tx], link transport.Link, cfg Config) (*Inbox[Tx], 
 	}
 	in := &Inbox[Tx]{db: db, link: link}
 	in.shared = &shared{cfg: cfg, maxSpans: defaultMaxSpans, freed: make(chan struct{}, 1)}
+	in.floor.Store(&cfg.Floor)
 	if in.unlock, err = db.Lock("inbox"); err != nil {
 		return nil, fmt.Errorf("open the inbox: %w", err)
 	}

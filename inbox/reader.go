@@ -37,7 +37,8 @@ func newReaders(r *route) []*reader {
 
 func (rd *reader) query(b bookmark, found bool) transport.Query {
 	q := transport.Query{Filter: subject.Join(rd.prefix, rd.Subject), Name: fmt.Sprintf("%s~%s~%d", rd.cfg.Name, rd.Name, rd.index)}
-	switch {
+	q.AllowOmitted = true
+	switch floor := *rd.floor.Load(); {
 	case found && !b.rewound:
 		q.After = b.Position
 	case b.fromSeq > 1 && b.Stream != "":
@@ -49,29 +50,10 @@ func (rd *reader) query(b bookmark, found bool) transport.Query {
 		q.StartTime = b.fromTime
 	case !found && rd.StartNew:
 		q.StartNew = true
-	case rd.cfg.Floor.Seq > 0:
-		q.After = rd.cfg.Floor
+	case floor.Seq > 0:
+		q.After = floor
 	}
 	return q
-}
-
-func (rd *reader) belowFloor(at transport.Position, d transport.Delivery) bool {
-	floor := rd.cfg.Floor
-	return d.Seq <= floor.Seq && rd.inFloorsStream(at) && (floor.Time.IsZero() || !d.Time.After(floor.Time))
-}
-
-// inFloorsStream reports whether a position lies in the very stream that the
-// floor was taken from.
-func (s *shared) inFloorsStream(at transport.Position) bool {
-	const replicaSkew = 2 * time.Second // Each replica has a creation time of its own.
-	switch floor := s.cfg.Floor; {
-	case at.Stream != floor.Stream:
-		return false
-	case floor.Time.IsZero():
-		return at.Created.Equal(floor.Created)
-	default:
-		return at.Created.Sub(floor.Created).Abs() < replicaSkew
-	}
 }
 
 var errRewound = errors.New("the route was rewound")
@@ -157,7 +139,8 @@ func (in *Inbox[Tx]) take(ctx context.Context, g *reading, b transport.Batch) er
 	if !g.placed {
 		b.Reset, b.Removed = false, 0 // A start that was only asked for has lost nothing.
 	}
-	deliveries := slices.DeleteFunc(slices.Clone(b.Messages), func(d transport.Delivery) bool { return g.belowFloor(b.Position, d) })
+	floor := *g.floor.Load()
+	deliveries := slices.DeleteFunc(slices.Clone(b.Messages), func(d transport.Delivery) bool { return belowFloor(floor, b.Position, d) })
 	if len(deliveries) == 0 && g.placed && !b.Reset && b.Removed == 0 {
 		g.pass(b.Position)
 		g.stall(g.index, nil)

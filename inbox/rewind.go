@@ -88,12 +88,12 @@ func (in *Inbox[Tx]) Reread(ctx context.Context, route string, opts RewindOption
 
 // foresee works out what a rewind will do, from the positions before it.
 func (t *txn) foresee(opts RewindOptions) Rewound {
-	floor := t.cfg.Floor
+	floor := *t.floor.Load()
 	result := Rewound{Reapplies: opts.Forget || !t.remembers(opts)}
 	for _, prefix := range t.cfg.Prefixes {
 		b, _ := t.bookmark(prefix)
 		// The floor does not hold in a stream that was re-created.
-		holds := floor.Seq > 0 && (b.Stream == "" || t.inFloorsStream(b.Position))
+		holds := floor.Seq > 0 && (b.Stream == "" || inFloorsStream(floor, b.Position))
 		if holds && opts.reaches(floor.Seq, cmp.Or(floor.Time, floor.Created)) {
 			result.FloorSeq, result.FloorTime = floor.Seq, floor.Time
 		}

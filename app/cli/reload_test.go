@@ -41,6 +41,8 @@ func TestANodeTakesANewJoinFileOnSIGHUP(t *testing.T) {
 		hub.says("", "fleet", "revoke", "n1")
 		n1.await("the link to end", func(s api.Status) bool { return s.Link.State == "down" })
 		n1.says("", "publish", "level", "4.2")
+		hub.says("", "publish", "all.valve", "older than the enrolment")
+		hub.says("", "flush")
 		for words, flags := range map[string][]string{"is for node n2": {"n2"}, "take a restart": {"n1", "--routes", "2"}} {
 			if err := os.Rename(hub.enroll(flags[0], flags[1:]...), path); err != nil {
 				t.Fatal(err)
@@ -52,6 +54,12 @@ func TestANodeTakesANewJoinFileOnSIGHUP(t *testing.T) {
 		hub.enroll("n1")
 		n1.hangUp("msg=reloaded")
 		hub.says("up.n1.level", "tail", "--count", "1")
+		hub.says("", "publish", "all.valve", "open")
+		n1.await("the command", func(s api.Status) bool { return s.Inbox["default"].Pending > 0 })
+		if got := n1.claim("default"); len(got) != 1 || string(got[0].Bytes()) != "open" {
+			t.Errorf("claimed %+v", got)
+		}
+		n1.says("cannot go behind this node's enrolment. It reads only what came after sequence 1", "inbox", "rewind", "--force")
 		if warnings := n1.status().Warnings; len(warnings) > 0 {
 			t.Errorf("got %q", warnings)
 		}

@@ -94,6 +94,8 @@ type base struct {
 	// join is set on an enrolled node, and hub on a hub.
 	join *joinfile.File
 	hub  *fleet.Hub
+	// setFloor is the inbox's.
+	setFloor func(transport.Position) error
 	// note and warners are for the status.
 	note    string
 	warners []warner
@@ -179,7 +181,7 @@ func (d *daemon[Tx]) addNode() (err error) {
 	if err != nil {
 		return withRemedy(err, d.file)
 	}
-	d.parts = append(d.parts, d.node.Run)
+	d.parts, d.setFloor = append(d.parts, d.node.Run), d.node.Inbox().SetFloor
 	return nil
 }
 

@@ -42,6 +42,10 @@ func (b *base) rereadJoin() error {
 	case j.Layout != b.join.Layout || j.Routes != b.join.Routes:
 		return fmt.Errorf("join file %s has other streams, prefixes or another number of routes, which take a restart", path)
 	}
+	// This comes before the link has the new login, so no older command slips in.
+	if err := b.setFloor(j.Position()); err != nil {
+		return fmt.Errorf("join file %s: %w", path, err)
+	}
 	b.join = &j
 	return nil
 }
