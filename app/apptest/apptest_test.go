@@ -60,6 +60,16 @@ func TestAnOrderIsInvoicedOnce(t *testing.T) {
 	}
 }
 
+func TestAMessageThatLooksLikeTheServersReplyIsSent(t *testing.T) {
+	t.Parallel()
+	rig := apptest.New(t, openDB(t), app.Config{})
+	_, err := rig.Node.Publish(t.Context(), outbox.Message{Subject: "probe", Headers: map[string]string{"Status": "503"}})
+	must(t, err)
+	if sent := rig.Sent(); len(sent) != 1 || sent[0].Headers["Status"] != "503" {
+		t.Errorf("the node sent %v", sent)
+	}
+}
+
 func TestTheManualShowsThatTest(t *testing.T) {
 	t.Parallel()
 	manual, err := os.ReadFile("../../docs/testing.md")

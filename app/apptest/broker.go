@@ -109,8 +109,14 @@ func (b *broker) messagesAfter(ctx context.Context, seq uint64) (messages []tran
 	} else if err != nil {
 		return nil, err
 	}
+	// This client asks the leader. In a direct get, nats.go would take a message's
+	// own Status header for the server's.
+	leader, err := conn.JetStream()
+	if err != nil {
+		return nil, err
+	}
 	for ; seq < s.CachedInfo().State.LastSeq; seq++ {
-		raw, err := s.GetMsg(ctx, seq+1)
+		raw, err := leader.GetMsg(stream, seq+1, nats.Context(ctx))
 		if err != nil {
 			return nil, err
 		}
