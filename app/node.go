@@ -15,6 +15,7 @@ import (
 	"github.com/oklog/run"
 
 	"github.com/edgepost/edgepost/inbox"
+	"github.com/edgepost/edgepost/internal/ids"
 	"github.com/edgepost/edgepost/outbox"
 	"github.com/edgepost/edgepost/store"
 	"github.com/edgepost/edgepost/transport"
@@ -63,10 +64,19 @@ func New[Tx any](db store.DB[Tx], link transport.Link, cfg Config) (*Node[Tx], e
 
 // Enqueue adds m to tx, which may be one that the caller began, and returns
 // the message's ID. The message exists if and only if tx commits. Local routes
-// that match get it in tx as well. After an error, roll tx back.
+// that match get it in tx as well.
+//
+// A message that is refused as invalid, as too large or by a quota leaves no
+// trace. After any other error, a full disk included, roll tx back.
 func (n *Node[Tx]) Enqueue(ctx context.Context, tx Tx, m outbox.Message) (string, error) {
 	if err := n.cfg.checkForFleet(m); err != nil {
 		return "", err
+	}
+	local := n.inbox.Wants(m.Subject)
+	if local {
+		if err := n.inbox.MakeRoom(ctx, tx, m.Wire(n.cfg.Name, longestID)); err != nil {
+			return "", fmt.Errorf("enqueue for a local route: %w", err)
+		}
 	}
 	id, err := n.outbox.Enqueue(ctx, tx, m)
 	if err != nil {
@@ -77,13 +87,16 @@ func (n *Node[Tx]) Enqueue(ctx context.Context, tx Tx, m outbox.Message) (string
 			return "", err
 		}
 	}
-	if n.inbox.Wants(m.Subject) {
+	if local {
 		if err := n.inbox.Deliver(ctx, tx, m.Wire(n.cfg.Name, id)); err != nil {
 			return "", fmt.Errorf("enqueue for a local route: %w", err)
 		}
 	}
 	return id, nil
 }
+
+// longestID stands in for that of a message which has none yet.
+var longestID = ids.ID{N: 1<<48 - 1}.String()
 
 // Publish commits m with no other state, and returns its ID once it is on
 // disk. Concurrent calls share commits.

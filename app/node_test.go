@@ -3,6 +3,7 @@ package app_test
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"testing"
 
@@ -105,4 +106,62 @@ func TestWhatWouldBreakAFleetsLayoutIsRefused(t *testing.T) {
 			t.Errorf("got %v, want ErrInvalid with %q", err, word)
 		}
 	}
+}
+
+func TestAMessageThatALocalRouteRefusesLeavesNoTraceIfTheCallerCommits(t *testing.T) {
+	testdb.Each(t, func(t *testing.T, engine string) {
+		db := testdb.New(t, engine)
+		n, err := app.New[store.Data](db, nil, app.Config{Name: "n1", Inbox: inbox.Config{Quota: 100_000}})
+		must(t, err)
+		for _, name := range []string{"first", "second"} {
+			must(t, n.Inbox().Register(inbox.Route{Name: name, Subject: ">", Local: true}))
+		}
+		var taken uint64
+		for _, c := range []struct {
+			size int
+			want error
+		}{{200_000, store.ErrTooLarge}, {30_000, nil}, {30_000, store.ErrFull}, {1000, nil}} {
+			must(t, db.Update(t.Context(), func(tx store.Data) error {
+				if _, err := n.Enqueue(t.Context(), tx, outbox.Message{Subject: "a", Data: make([]byte, c.size)}); !errors.Is(err, c.want) {
+					t.Errorf("%d bytes: got %v, want %v", c.size, err, c.want)
+				}
+				return nil
+			}))
+			if c.want == nil {
+				taken++
+			}
+			s, err := n.Status(t.Context())
+			must(t, err)
+			if got := [3]uint64{s.Outbox.Pending, s.Inbox["first"].Pending, s.Inbox["second"].Pending}; got != [3]uint64{taken, taken, taken} {
+				t.Errorf("after %d bytes the outbox and the routes hold %v, want %d each", c.size, got, taken)
+			}
+		}
+	})
+}
+
+func TestVersionZeroIsSkippedOnlyBehindAHigherOne(t *testing.T) {
+	eachEngine(t, func(t *testing.T, w *world) {
+		hub := w.start(app.Config{Name: "hub", Role: app.RoleHub})
+		n1 := w.start(app.Config{Name: "n1", Role: app.RoleNode})
+		for i, version := range []uint64{0, 0, 1, 2, 0} {
+			n1.publish(outbox.Message{Subject: "a", Data: []byte{'a' + byte(i)}, Key: "k", Version: version, VersionZero: true})
+		}
+		n1.publish(outbox.Message{Subject: "a", Data: []byte("f"), Key: "k"})
+		for name, versions := range map[string]inbox.Versions{"newest": inbox.NewestWins, "strict": inbox.Strict} {
+			applied := make(chan byte, 10)
+			must(t, hub.HandleOutside(inbox.Route{Name: name, Subject: ">", Versions: versions}, func(_ context.Context, m inbox.Message) error {
+				applied <- m.Data[0]
+				return nil
+			}))
+			wait.Until(t, "all are settled", func() bool { s := hub.status().Inbox[name]; return s.Done+s.Duplicates == 6 })
+			var got []byte
+			for len(applied) > 0 {
+				got = append(got, <-applied)
+			}
+			// A strict route puts no message without a version in order.
+			if slices.Sort(got); string(got) != "abcdf" {
+				t.Errorf("route %s applied %s", name, got)
+			}
+		}
+	})
 }

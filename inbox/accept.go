@@ -1,8 +1,7 @@
 package inbox
 
 import (
-	"context"
-	"crypto/rand"
+	"errors"
 	"fmt"
 
 	"github.com/edgepost/edgepost/internal/ids"
@@ -26,6 +25,9 @@ func (t *txn) accept(items []*item) (n int, limit error) {
 			value = it.encode()
 		}
 		tooLarge := t.tooLarge(share, value)
+		if cause := it.Headers[transport.OmittedHeader]; cause != "" && value != nil {
+			tooLarge = errors.New(cause)
+		}
 		if tooLarge != nil {
 			value = emptied(it, tooLarge).encode()
 		}
@@ -97,52 +99,4 @@ func (r *route) trusted(it *item) string {
 
 func (r *route) backlogError() error {
 	return fmt.Errorf("fetching waits until the backlog is under its limit of %d messages", r.MaxBacklog)
-}
-
-// Wants reports whether a local route takes messages on the subject.
-func (in *Inbox[Tx]) Wants(subject string) bool {
-	for _, r := range in.all() {
-		if r.Local && r.takes(subject) {
-			return true
-		}
-	}
-	return false
-}
-
-// Deliver gives the local routes a message that this node enqueues in tx. It
-// fails with [store.ErrFull] if the quota is used up, and with
-// [store.ErrTooLarge] if it could never hold the message. After any error tx
-// must be rolled back.
-func (in *Inbox[Tx]) Deliver(ctx context.Context, tx Tx, m transport.Message) error {
-	for _, r := range in.all() {
-		if !r.Local || !r.takes(m.Subject) {
-			continue
-		}
-		if err := in.within(ctx, tx, r, func(t *txn) error { return t.deliver(m) }); err != nil {
-			return fmt.Errorf("deliver %s to route %s: %w", m.Subject, r.Name, err)
-		}
-	}
-	return nil
-}
-
-func (t *txn) deliver(m transport.Message) error {
-	if t.closed.Load() {
-		return errClosed
-	}
-	it := newItem(m)
-	if it.Sender = t.cfg.Name; it.ID == "" {
-		it.ID, it.source = rand.Text(), fromPlace
-	}
-	t.identify(it, int64(t.clock.Now()))
-	t.tidy(1)
-	value, share := it.encode(), t.share()
-	if err := t.tooLarge(share, value); err != nil {
-		return err
-	}
-	if err := t.makeRoom(&share, value); err != nil {
-		return err
-	}
-	// Nothing resends a local message, so only its event ID can repeat.
-	t.addUnlessRepeat(it, value, it.source == fromUser)
-	return nil
 }

@@ -63,7 +63,7 @@ func (t *txn) retry(it *item) error {
 			return fmt.Errorf("%w: message %d of route %s would fail as before: %s", store.ErrInvalid, it.Seq, t.Name, it.fault)
 		}
 	}
-	if it.expired && t.versioned(it) && t.lastVersion(it).covers(it.Version) {
+	if it.expired && t.versioned(it) && t.stale(it, t.lastVersion(it)) {
 		return fmt.Errorf("%w: route %s has gone past version %d of its key, so message %d can only be dropped", store.ErrConflict, t.Name, it.Version, it.Seq)
 	}
 	if it.idSpelling.written == id {

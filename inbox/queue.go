@@ -91,7 +91,7 @@ func (t *txn) admit(it *item) bool {
 	if t.versioned(it) {
 		last = t.lastVersion(it)
 	}
-	stale := last.covers(it.Version)
+	stale := t.stale(it, last)
 	// A strict line goes by version, so a stale one is behind nothing.
 	inLine := !stale || t.Versions != Strict
 	switch left, known := t.timeLeft(it); {

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"math"
 	"slices"
+
+	"github.com/edgepost/edgepost/internal/ids"
 )
 
 // versioned reports whether the guard by key and version applies to an item.
@@ -60,6 +62,18 @@ func (t *txn) lastVersion(it *item) memo { return t.recall(memoVersion + t.aggre
 // covers reports whether version is not above the last one, which m holds.
 // Where that is lost to damage, the next version takes its place.
 func (m memo) covers(version uint64) bool { return m.found && !m.damaged && version <= m.n }
+
+// stale reports whether an item's version is not above the last one. A version 0
+// that came through an outbox is stale only behind a higher one, since programs
+// also pass 0 there for messages that have no version.
+func (r *route) stale(it *item, last memo) bool {
+	if last.found && last.n == 0 && it.Version == 0 && r.KeyVersion == nil {
+		if _, viaOutbox := ids.Parse(it.MessageID); viaOutbox {
+			return false
+		}
+	}
+	return last.covers(it.Version)
+}
 
 func (r *route) early(version uint64, last memo) bool {
 	return r.Versions == Strict && !last.damaged && version > last.n && version-last.n > 1

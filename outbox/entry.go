@@ -56,6 +56,9 @@ func (e *entry) encode() []byte {
 	w.Uint(e.Version)
 	w.Bool(e.KeepLatest)
 	w.Bool(e.Receipt)
+	if e.VersionZero {
+		w.Bool(true)
+	}
 	return w
 }
 
@@ -83,6 +86,7 @@ func decodeEntry(rec []byte) (entry, error) {
 	e.Version = r.Uint()
 	e.KeepLatest = r.Bool()
 	e.Receipt = r.Bool()
+	e.VersionZero = r.More() && r.Bool()
 	return e, r.Err()
 }
 

@@ -31,6 +31,9 @@ type Message struct {
 	// zero, is that aggregate's version.
 	Key     string
 	Version uint64
+	// VersionZero makes a Version of 0 count, for aggregates that are numbered
+	// from 0. Without a Key it has no effect.
+	VersionZero bool
 
 	// Lane overrides the choice of lane by subject.
 	Lane string
@@ -129,7 +132,7 @@ func (m Message) ownHeaders(from string, left time.Duration, set func(name, valu
 	if m.Key != "" {
 		set(wire.Key, m.Key)
 	}
-	if m.Version != 0 {
+	if m.Version != 0 || m.VersionZero && m.Key != "" {
 		set(wire.Version, strconv.FormatUint(m.Version, 10))
 	}
 	if m.Event != "" || m.Key != "" {
