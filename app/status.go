@@ -48,7 +48,7 @@ func (n *Node[Tx]) Status(ctx context.Context) (Status, error) {
 		delete(in.Routes, receiptRoute)
 	}
 	return Status{
-		Node: n.cfg.Name, Role: n.cfg.Role, Link: link, Store: storeStatusOf(n.storeHealth()), Outbox: out,
+		Node: n.cfg.Name, Role: n.cfg.Role, Link: link, Store: n.storeStatus(), Outbox: out,
 		Inbox: in.Routes, InboxBytes: in.Bytes, InboxQuota: in.Quota,
 	}, nil
 }

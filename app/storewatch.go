@@ -28,12 +28,14 @@ type StoreStatus struct {
 	RetainedBytes int64 `json:"retained_bytes,omitempty"`
 }
 
-// storeHealth is zero for an engine that tells nothing of it.
-func (n *Node[Tx]) storeHealth() store.Health {
-	if db, ok := n.db.(interface{ Health() store.Health }); ok {
-		return db.Health()
+// healthTeller is a store that can say what is wrong with it, as both engines can.
+type healthTeller interface{ Health() store.Health }
+
+func (n *Node[Tx]) storeStatus() StoreStatus {
+	if db, ok := n.db.(healthTeller); ok {
+		return storeStatusOf(db.Health())
 	}
-	return store.Health{}
+	return StoreStatus{}
 }
 
 func storeStatusOf(h store.Health) StoreStatus {
@@ -57,6 +59,11 @@ func storeStatusOf(h store.Health) StoreStatus {
 // watchStore logs each trouble of the store as it begins and ends. It fails once
 // the store takes no more commits, since only opening it again can help.
 func (n *Node[Tx]) watchStore(ctx context.Context) error {
+	db, ok := n.db.(healthTeller)
+	if !ok {
+		<-ctx.Done()
+		return nil
+	}
 	looks := time.NewTicker(healthInterval)
 	defer looks.Stop()
 	var before StoreStatus
@@ -66,7 +73,7 @@ func (n *Node[Tx]) watchStore(ctx context.Context) error {
 		case <-ctx.Done():
 			return nil
 		}
-		health := n.storeHealth()
+		health := db.Health()
 		if health.Failed != nil {
 			return health.Failed
 		}

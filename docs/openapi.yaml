@@ -628,8 +628,8 @@ components:
     IdempotencyKey:
       name: Idempotency-Key
       in: header
-      description: A repeat under this key gets the first answer, and changes nothing.
-      schema: {type: string, minLength: 1, maxLength: 255}
+      description: A repeat under this key gets the first answer, and changes nothing. The key has 1 to 255 characters, bare or as a quoted string.
+      schema: {type: string, minLength: 1}
     Limit: {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 100}}
     After: {name: after, in: query, description: The next of the page before., schema: {type: string}}
     Route: {name: route, in: path, required: true, schema: {type: string}}
@@ -658,6 +658,10 @@ components:
         404 not found, 405 wrong method, 408 slow client, 409 conflict or lost
         lease, 413 too large, 415 encoded body, 422 idempotency key reused,
         500 failure, 501 not offered, 503 stopping or busy, 504 flush timed out, 507 full.
+      headers:
+        Retry-After:
+          description: With 503 and 507, the seconds to wait before trying again.
+          schema: {type: integer}
       content:
         application/problem+json:
           schema: {$ref: "#/components/schemas/Problem"}

@@ -46,8 +46,8 @@ func TestExpiredCommandsGiveWayToAFreshOne(t *testing.T) {
 				if s.Bytes > n.cfg.Quota {
 					t.Errorf("the route holds %d bytes", s.Bytes)
 				}
-				if n.wrote(want...); log.count("give way") != 1 {
-					t.Errorf("the log says so %d times, want once", log.count("give way"))
+				if n.wrote(want...); log.Count("give way") != 1 {
+					t.Errorf("the log says so %d times, want once", log.Count("give way"))
 				}
 			})
 		})

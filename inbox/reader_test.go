@@ -278,3 +278,17 @@ func TestFullDiskBlamesNoMessageAndTheRouteRecovers(t *testing.T) {
 		}
 	})
 }
+
+func TestAMessageThatTheLinkCannotBringBecomesADeadLetterAndTheRouteGoesOn(t *testing.T) {
+	onEngines(t, func(t *testing.T, n *node) {
+		const cause = "it is over the leaf node's max_payload"
+		n.script().publish(msg("", transport.OmittedHeader, cause), msg("next"))
+		n.ok(n.open().Handle(route(), n.record))
+		n.run()
+		n.reach(counts{done: 1, dead: 1})
+		n.wrote("next")
+		if dead := n.deadLetters()[0]; !strings.Contains(dead.Errors[0], cause) {
+			t.Errorf("got %q", dead.Errors)
+		}
+	})
+}

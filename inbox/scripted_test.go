@@ -2,6 +2,7 @@ package inbox_test
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -52,6 +53,9 @@ func (s *scripted) Read(ctx context.Context, q transport.Query, accept func(tran
 		rest := s.stream[at.Seq:]
 		s.mu.Unlock()
 		for _, d := range rest[:min(len(rest), 1000)] {
+			if cause := d.Headers[transport.OmittedHeader]; cause != "" && !q.AllowOmitted {
+				return errors.New(cause)
+			}
 			if at.Seq, at.Time = d.Seq, d.Time; subject.Match(q.Filter, d.Subject) && !d.Time.Before(q.StartTime) {
 				b.Messages = append(b.Messages, d)
 			}

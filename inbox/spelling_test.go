@@ -6,10 +6,10 @@ import (
 	"log/slog"
 	"math/big"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/edgepost/edgepost/inbox"
+	"github.com/edgepost/edgepost/internal/testlog"
 	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/transport"
 )
@@ -136,28 +136,10 @@ func TestIdempotencyKeysKeepTheirValuesAndTellCloudEventsApart(t *testing.T) {
 	})
 }
 
-// logBook is a log that a test can read while the node runs.
-type logBook struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (n *node) keepLog() *logBook {
-	b := &logBook{}
+func (n *node) keepLog() *testlog.Buffer {
+	b := &testlog.Buffer{}
 	n.cfg.Logger = slog.New(slog.NewTextHandler(b, nil))
 	return b
-}
-
-func (b *logBook) Write(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.Write(p)
-}
-
-func (b *logBook) count(text string) int {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return strings.Count(b.text.String(), text)
 }
 
 func TestAFieldThatMessagesLackIsCountedAndNamed(t *testing.T) {
@@ -199,7 +181,7 @@ func TestAFieldThatMessagesLackIsCountedAndNamed(t *testing.T) {
 				if s := n.open().status("r"); s.WithoutField != uint64(3*lines) || s.MissingField != c.want {
 					t.Errorf("%d lack a field, which is %q; want %q", s.WithoutField, s.MissingField, c.want)
 				}
-				if got := log.count("no value in the"); got != lines {
+				if got := log.Count("no value in the"); got != lines {
 					t.Errorf("the log says so %d times, want %d", got, lines)
 				}
 			})

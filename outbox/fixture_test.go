@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -19,6 +18,7 @@ import (
 	"github.com/edgepost/edgepost/internal/natstest"
 	"github.com/edgepost/edgepost/internal/proxy"
 	"github.com/edgepost/edgepost/internal/testdb"
+	"github.com/edgepost/edgepost/internal/testlog"
 	"github.com/edgepost/edgepost/store"
 	"github.com/edgepost/edgepost/transport"
 	"github.com/edgepost/edgepost/transport/jetstream"
@@ -41,7 +41,7 @@ type rig struct {
 	options jetstream.Options
 	closers []func()
 	halt    func()
-	logged  logBuffer
+	logged  testlog.Buffer
 	dateAt  atomic.Pointer[time.Time] // the wall clock, if a test has set it
 }
 
@@ -243,21 +243,4 @@ func numbered(first, end, size int, change ...func(*Message)) (all []Message) {
 		all = append(all, m)
 	}
 	return all
-}
-
-type logBuffer struct {
-	mu sync.Mutex
-	b  strings.Builder
-}
-
-func (l *logBuffer) Write(p []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.b.Write(p)
-}
-
-func (l *logBuffer) String() string {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.b.String()
 }

@@ -89,7 +89,7 @@ func (cmd *deadShowCmd) Run(ctx context.Context, c *call, node *client.Client) e
 		field("Lane", m.Lane)
 		field("Enqueued", clock(out.Enqueued))
 	} else if in := d.Inbound; in != nil {
-		m = api.Message{Payload: in.Payload, Headers: in.Headers, Event: in.ID, Key: in.Key, Version: in.Version}
+		m = api.Message{Payload: in.Payload, Headers: in.Headers, Event: in.ID, Key: in.Key, Version: &in.Version}
 		field("Sender", in.Sender)
 		field("Stored", clock(in.Time))
 		field("Attempts", number(in.Attempts))
@@ -99,7 +99,9 @@ func (cmd *deadShowCmd) Run(ctx context.Context, c *call, node *client.Client) e
 	}
 	field("Event", m.Event)
 	field("Key", m.Key)
-	field("Version", fmt.Sprint(m.Version))
+	if m.Version != nil {
+		field("Version", fmt.Sprint(*m.Version))
+	}
 	for _, name := range slices.Sorted(maps.Keys(m.Headers)) {
 		field("Header", name+": "+m.Headers[name])
 	}

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"io"
@@ -11,7 +10,6 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -20,6 +18,7 @@ import (
 	"github.com/edgepost/edgepost/app/internal/client"
 	"github.com/edgepost/edgepost/app/internal/storefile"
 	"github.com/edgepost/edgepost/inbox"
+	"github.com/edgepost/edgepost/internal/testlog"
 )
 
 // asBinary makes the test binary act as edgepost.
@@ -58,29 +57,11 @@ func eventually(t *testing.T, what string, holds func() bool) {
 	}
 }
 
-// output can be read while it is written.
-type output struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (o *output) Write(p []byte) (int, error) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.text.Write(p)
-}
-
-func (o *output) String() string {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.text.String()
-}
-
 // process is edgepost, running by itself.
 type process struct {
 	t              *testing.T
 	cmd            *exec.Cmd
-	stdout, stderr output
+	stdout, stderr testlog.Buffer
 	exited         chan struct{}
 }
 
@@ -181,7 +162,7 @@ func (n *node) file(name, text string) string {
 func command(stdin io.Reader, args ...string) (status int, stdout, stderr string) {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	var out, errs output
+	var out, errs testlog.Buffer
 	status = Run(ctx, args, stdin, &out, &errs)
 	return status, out.String(), errs.String()
 }
@@ -246,11 +227,15 @@ func (n *node) claim(route string) []api.Leased {
 	return leased
 }
 
+func (n *node) url(path string) string {
+	addr, _ := storefile.Address(filepath.Join(n.data, "edgepost.db"))
+	return "http://" + addr + path
+}
+
 // get returns the body of the node's answer.
 func (n *node) get(path string) string {
 	n.t.Helper()
-	addr, _ := storefile.Address(filepath.Join(n.data, "edgepost.db"))
-	answer, err := http.Get("http://" + addr + path)
+	answer, err := http.Get(n.url(path))
 	if err != nil {
 		n.t.Fatal(err)
 	}

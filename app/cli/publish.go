@@ -41,6 +41,7 @@ func (cmd *publishCmd) Run(ctx context.Context, c *call) error {
 	if err != nil {
 		return usageError{err}
 	}
+	m.VersionZero = m.Version == 0 && c.gave("version")
 	reading, err := cmd.reading(c)
 	if err != nil {
 		return usageError{err}

@@ -25,7 +25,7 @@ func TestAFileThatWouldBeMisreadCommitsNothingUntilItsFlagIsGiven(t *testing.T) 
 		at := fmt.Sprintf("line %d: ", 2*batchLines+1)
 		array, table, latin := "[\n  {\n    \"a\": 1\n  },\n  {\n    \"a\": 2\n  }\n]\n", "a;b\n1;\"x\ny\"\n", "caf\xe9\n"
 		for text, want := range map[string]string{
-			array: "--format json", table: "--format csv", good + latin: at + "the text is not UTF-8",
+			array: "--format json", table: "--format csv",
 			"\xff\xd8\xff\xe0\x00\x10JFIF\n":                 "JPEG",
 			good + `{"a":`:                                   at + "its JSON is cut off",
 			good + "\x00\x00\x00\x00" + good:                 at + "the text has NUL bytes",
@@ -35,6 +35,7 @@ func TestAFileThatWouldBeMisreadCommitsNothingUntilItsFlagIsGiven(t *testing.T) 
 				t.Errorf("it said %s", said)
 			}
 		}
+		n.fails("--encoding", "publish", "a", "--file", n.file("f", "a,b\n1,"+latin), "--format", "csv")
 		n.fails("folder", "publish", "a", "--file", n.dir)
 
 		long := strings.Repeat("x", 9000)

@@ -68,7 +68,7 @@ func warnOfStrays(c *call, name string, reading rowfile.Options, rows rowfile.Ro
 		for row, err := range rows {
 			if !warned && err == nil && reading.HasStrays(row) {
 				warned = true
-				c.warn(fmt.Sprintf("%s: line %d is the first with bytes that are not UTF-8; they are published as they are", name, row.Number))
+				c.warn(fmt.Sprintf("%s: line %d is the first with bytes that are not UTF-8; they are published as they are, unless --encoding names what to convert them from", name, row.Number))
 			}
 			if !yield(row, err) {
 				return

@@ -72,6 +72,12 @@ func TestAServerTakesANewCertificateOnSIGHUP(t *testing.T) {
 		"a hub's": func(_ *node, p testcert.Pair) (string, string, []string) {
 			return "hub", "nats-cert", []string{"--nats-cert", p.Cert, "--nats-key", p.Key}
 		},
+		"a node's": func(_ *node, p testcert.Pair) (string, string, []string) {
+			return "run", "nats-cert", []string{"--nats-cert", p.Cert, "--nats-key", p.Key}
+		},
+		"one with a file of its own": func(n *node, p testcert.Pair) (string, string, []string) {
+			return "run", "nats-config", []string{"--nats-config", n.file("nats.conf", fmt.Sprintf("tls {cert_file: %q, key_file: %q}", p.Cert, p.Key))}
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

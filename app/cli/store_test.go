@@ -37,7 +37,7 @@ func TestANodeWhoseStoreIsReplacedTakesNoMoreAndSaysWhy(t *testing.T) {
 	})
 }
 
-// otherProgram begins a transaction on the node's SQLite file.
+// otherProgram runs a statement on the node's SQLite file, and stays connected.
 func (n *node) otherProgram(statement string) (end func()) {
 	n.t.Helper()
 	db, err := sql.Open("sqlite", "file:"+filepath.Join(n.data, "edgepost.db")+"?_pragma=busy_timeout(60000)")

@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/edgepost/edgepost/internal/testlog"
 )
 
 // onTerminal starts a command whose output goes to a pseudo-terminal. end
@@ -30,7 +32,7 @@ func onTerminal(t *testing.T, stdin io.Reader, args ...string) (await func(text 
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { terminal.Close() })
-	var screen output
+	var screen testlog.Buffer
 	go func() { _, _ = io.Copy(&screen, master) }()
 
 	ctx, cancel := context.WithCancel(t.Context())

@@ -25,6 +25,7 @@ const startTimeout = 5 * time.Minute
 
 // Server is a NATS server, and a [transport.Link] to it.
 type Server struct {
+	dir     string
 	lock    *flock.Flock
 	server  *server.Server
 	link    *jetstream.Link
@@ -37,7 +38,7 @@ var _ transport.Link = (*Server)(nil)
 // Start runs a server that keeps its streams in dir, and returns when it is
 // ready. It fails with [store.ErrLocked] if another server uses dir.
 func Start(dir string, opts Options) (*Server, error) {
-	s := &Server{}
+	s := &Server{dir: dir}
 	if err := s.start(dir, opts); err != nil {
 		return nil, errors.Join(fmt.Errorf("start the embedded server in %s: %w", dir, err), s.Close())
 	}
@@ -75,7 +76,8 @@ func (s *Server) start(dir string, opts Options) error {
 	return s.connect(opts, config)
 }
 
-func (s *Server) connect(opts Options, config *server.Options) (err error) {
+// linkOptions lead to the server within the process, as the user that config names.
+func (s *Server) linkOptions(opts Options, config *server.Options) jetstream.Options {
 	link := opts.Link
 	link.Logger = opts.logger()
 	link.Streams = append(opts.Streams[:len(opts.Streams):len(opts.Streams)], link.Streams...)
@@ -83,6 +85,11 @@ func (s *Server) connect(opts Options, config *server.Options) (err error) {
 	if link.Token == "" && link.User == "" {
 		link.Token, link.User, link.Password = config.Authorization, config.Username, config.Password
 	}
+	return link
+}
+
+func (s *Server) connect(opts Options, config *server.Options) (err error) {
+	link := s.linkOptions(opts, config)
 	if err := checkAdmitted(s.server, link); err != nil {
 		return err
 	}
@@ -115,6 +122,25 @@ func (s *Server) connect(opts Options, config *server.Options) (err error) {
 		return nil
 	}
 	return s.catcher.applyLimits(ctx)
+}
+
+// Reload gives the running server and its link the options as they are now, with
+// what ConfigFile then holds, such as new certificates. Streams are not changed.
+// It fails, and changes nothing, if a setting differs that NATS takes only at a
+// start.
+func (s *Server) Reload(opts Options) error {
+	config, err := opts.server(s.dir)
+	if err != nil {
+		return fmt.Errorf("%w options: %w", store.ErrInvalid, err)
+	}
+	link := s.linkOptions(opts, config)
+	if _, err := link.ClientOptions(); err != nil {
+		return err
+	}
+	if err := s.server.ReloadOptions(config); err != nil {
+		return fmt.Errorf("%w options: %w", store.ErrInvalid, err)
+	}
+	return s.link.Reload(nats.DefaultURL, link)
 }
 
 // Session waits until the link to the server is up.

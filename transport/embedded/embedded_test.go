@@ -276,3 +276,24 @@ func TestAConfigFileMakesItAMemberOfACluster(t *testing.T) {
 	}
 	wantRead(t, members[1], "up.>", nil, "up.a")
 }
+
+func TestAReloadTakesANewLoginAndRefusesWhatNeedsAStart(t *testing.T) {
+	t.Parallel()
+	opts := embedded.Options{ConfigFile: configFile(t, "authorization {token: old}")}
+	s := start(t, t.TempDir(), opts)
+	reload := func(text string) error {
+		check(t, os.WriteFile(opts.ConfigFile, []byte(text), 0o600))
+		return s.Reload(opts)
+	}
+	putEventually(t, s, "a")
+	err := reload("server_name: other\nauthorization {token: old}")
+	if !errors.Is(err, store.ErrInvalid) || !strings.Contains(err.Error(), "ServerName") {
+		t.Errorf("a new name gave %v", err)
+	}
+	check(t, reload("authorization {token: new}"))
+	putEventually(t, s, "a")
+	if conn, err := nats.Connect("", nats.InProcessServer(s.NATS()), nats.Token("old")); err == nil {
+		conn.Close()
+		t.Error("the old token still works")
+	}
+}

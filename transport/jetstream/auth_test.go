@@ -19,6 +19,7 @@ import (
 	"github.com/nats-io/nkeys"
 
 	"github.com/edgepost/edgepost/internal/natstest"
+	"github.com/edgepost/edgepost/internal/testlog"
 	"github.com/edgepost/edgepost/internal/wait"
 	"github.com/edgepost/edgepost/transport"
 	"github.com/edgepost/edgepost/transport/jetstream"
@@ -124,7 +125,7 @@ func TestADenialThatFailsNoCallIsLogged(t *testing.T) {
 	t.Parallel()
 	srv := natstest.Start(t, natstest.Options{Config: `no_auth_user: u
 		authorization {users: [{user: u, password: p, permissions: {publish: {deny: [reports, "$JS.ACK.>"]}, subscribe: {deny: [calls, "_edgepost.pack-call"]}}}]}`})
-	log := &lockedLog{}
+	log := &testlog.Buffer{}
 	link := dial(t, srv.URL(), jetstream.Options{
 		Streams: []jetstream.StreamConfig{{Name: "JOBS", Subjects: []string{"jobs"}, Retention: natsjs.WorkQueuePolicy}},
 		Logger:  slog.New(slog.NewTextHandler(log, nil)),

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -292,22 +291,4 @@ func enrolledNode() jetstream.Options {
 		OwnSubjects: []string{"up.n1.>"},
 		Consumers:   map[string][]string{"down.n1.>": {"n1-a", "n1-b"}},
 	}
-}
-
-// lockedLog can be read while a link writes to it.
-type lockedLog struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (l *lockedLog) Write(p []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.text.Write(p)
-}
-
-func (l *lockedLog) String() string {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.text.String()
 }

@@ -14,6 +14,7 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/edgepost/edgepost/internal/natstest"
+	"github.com/edgepost/edgepost/internal/testlog"
 	"github.com/edgepost/edgepost/outbox"
 	"github.com/edgepost/edgepost/transport"
 	"github.com/edgepost/edgepost/transport/jetstream"
@@ -95,7 +96,7 @@ func TestStreamsReadersAndPacksFitAHostedAccount(t *testing.T) {
 func TestAStreamThatIsGivenASizeRefusesWhatItHasNoRoomFor(t *testing.T) {
 	t.Parallel()
 	srv := hosted(t, "max_bytes_required: true, store_max_stream_bytes: 1MB", "")
-	log := &lockedLog{}
+	log := &testlog.Buffer{}
 	s := connect(t, srv.URL(), jetstream.Options{Streams: upStream, Logger: slog.New(slog.NewTextHandler(log, nil))})
 	send(t, s, numbered("up.a", 1, 1))
 	if cfg := configOf(t, srv, "UP"); cfg.MaxBytes != 1<<20 || cfg.Discard != natsjs.DiscardNew {
@@ -168,7 +169,7 @@ func TestReadersFitAStreamsConsumerLimits(t *testing.T) {
 			srv := hub(t, natstest.Stream{Adjust: func(c *natsjs.StreamConfig) {
 				c.Retention, c.ConsumerLimits = retention, natsjs.StreamConsumerLimits{InactiveThreshold: time.Minute, MaxAckPending: 5}
 			}})
-			log := &lockedLog{}
+			log := &testlog.Buffer{}
 			s := connect(t, srv.URL(), jetstream.Options{Logger: slog.New(slog.NewTextHandler(log, nil))})
 			r := read(t, s, transport.Query{Name: "r", Filter: "up.>"})
 			messages := numbered("up.a", 1, 100)

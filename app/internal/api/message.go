@@ -40,7 +40,7 @@ type Message struct {
 	Headers    map[string]string `json:"headers,omitempty"`
 	Event      string            `json:"event,omitempty"`
 	Key        string            `json:"key,omitempty"`
-	Version    uint64            `json:"version,omitempty"`
+	Version    *uint64           `json:"version,omitempty"`
 	Lane       string            `json:"lane,omitempty"`
 	TTL        Duration          `json:"ttl,omitempty"`
 	KeepLatest bool              `json:"keep_latest,omitempty"`
@@ -49,11 +49,14 @@ type Message struct {
 
 // MessageOf returns m in its JSON form.
 func MessageOf(m outbox.Message) Message {
-	return Message{
-		Subject: m.Subject, Payload: PayloadOf(m.Data), Headers: m.Headers,
-		Event: m.Event, Key: m.Key, Version: m.Version,
+	j := Message{
+		Subject: m.Subject, Payload: PayloadOf(m.Data), Headers: m.Headers, Event: m.Event, Key: m.Key,
 		Lane: m.Lane, TTL: Duration(m.TTL), KeepLatest: m.KeepLatest, Receipt: m.Receipt,
 	}
+	if m.Version != 0 || m.VersionZero {
+		j.Version = &m.Version
+	}
+	return j
 }
 
 // Outbox undoes [MessageOf].
@@ -61,11 +64,14 @@ func (m Message) Outbox() (outbox.Message, error) {
 	if m.Data != nil && m.DataBase64 != nil {
 		return outbox.Message{}, fmt.Errorf("%w message: it has both data and data_base64; give one", store.ErrInvalid)
 	}
-	return outbox.Message{
-		Subject: m.Subject, Data: m.Bytes(), Headers: m.Headers,
-		Event: m.Event, Key: m.Key, Version: m.Version,
+	out := outbox.Message{
+		Subject: m.Subject, Data: m.Bytes(), Headers: m.Headers, Event: m.Event, Key: m.Key,
 		Lane: m.Lane, TTL: time.Duration(m.TTL), KeepLatest: m.KeepLatest, Receipt: m.Receipt,
-	}, nil
+	}
+	if m.Version != nil {
+		out.Version, out.VersionZero = *m.Version, *m.Version == 0
+	}
+	return out, nil
 }
 
 // Published answers POST /v1/publish/{subject}.

@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
 	"fmt"
@@ -50,6 +51,20 @@ func chainValidity(setting string, path settings.Path) []validity {
 func authorityValidity(setting string, text []byte) []validity {
 	all := validities(setting, text)
 	slices.SortFunc(all, func(a, b validity) int { return b.until.Compare(a.until) })
+	return all[:min(len(all), 1)]
+}
+
+// firstToExpire looks among the certificates that configs present. Any of them
+// may be nil.
+func firstToExpire(setting string, configs []*tls.Config) []validity {
+	var all []validity
+	for _, config := range configs {
+		if config != nil && len(config.Certificates) > 0 && config.Certificates[0].Leaf != nil {
+			leaf := config.Certificates[0].Leaf
+			all = append(all, validity{setting, leaf.NotBefore, leaf.NotAfter})
+		}
+	}
+	slices.SortFunc(all, func(a, b validity) int { return a.until.Compare(b.until) })
 	return all[:min(len(all), 1)]
 }
 

@@ -3,34 +3,21 @@ package daemon
 import (
 	"cmp"
 	"crypto/tls"
-	"errors"
 	"fmt"
-	"net"
 	"path/filepath"
-	"strconv"
 
 	"github.com/nats-io/nats-server/v2/server"
 
-	"github.com/edgepost/edgepost/app/internal/api"
 	"github.com/edgepost/edgepost/app/internal/settings"
 	"github.com/edgepost/edgepost/transport/embedded"
 )
 
 func (b *base) addEmbedded() error {
 	s := b.settings
-	// The file is read here too, to refuse an unsafe port before it is open.
-	config := &server.Options{}
-	if s.NATSConfig != "" {
-		var err error
-		if config, err = server.ProcessConfigFile(string(s.NATSConfig)); err != nil {
-			return s.Blame("nats-config", err)
-		}
-	}
-	adjust, err := b.serverAdjustment()
+	config, adjust, err := b.serverConfig()
 	if err != nil {
 		return err
 	}
-	adjust(config)
 	listen := s.NATSListen
 	switch {
 	case listen == settings.None:
@@ -58,6 +45,7 @@ func (b *base) addEmbedded() error {
 	if err != nil {
 		return err
 	}
+	b.reloader.add(reloadable{func() error { return b.reloadEmbedded(srv, opts) }, b.embeddedCertificates})
 	b.link, b.closers = srv, append(b.closers, srv.Close)
 	if srv.URL() != "" {
 		b.log.Info("the embedded server takes NATS clients", "url", srv.URL())
@@ -70,6 +58,54 @@ func (b *base) addEmbedded() error {
 		b.note += ". To send them on, run with --hub URL."
 	}
 	return nil
+}
+
+// serverConfig reads the server's options as the server will, so that an unsafe
+// port is refused before it is open.
+func (b *base) serverConfig() (config *server.Options, adjust func(*server.Options), err error) {
+	config = &server.Options{}
+	if path := b.settings.NATSConfig; path != "" {
+		if config, err = server.ProcessConfigFile(string(path)); err != nil {
+			return nil, nil, b.settings.Blame("nats-config", err)
+		}
+	}
+	if adjust, err = b.serverAdjustment(); err != nil {
+		return nil, nil, err
+	}
+	adjust(config)
+	return config, adjust, nil
+}
+
+func (b *base) reloadEmbedded(srv *embedded.Server, opts embedded.Options) error {
+	config, adjust, err := b.serverConfig()
+	if err != nil {
+		return err
+	}
+	if err := checkExposure(config, opts.Listen, b.settings.NATSNoTLS); err != nil {
+		return err
+	}
+	opts.Adjust = adjust
+	if err := srv.Reload(opts); err != nil {
+		return fmt.Errorf("the embedded server: %w", err)
+	}
+	return nil
+}
+
+// embeddedCertificates has, of those in the server's own file, the first to expire.
+func (b *base) embeddedCertificates() []validity {
+	all := chainValidity("nats-cert", b.settings.NATSCert)
+	o, _, err := b.serverConfig()
+	if err != nil {
+		return all
+	}
+	configs := []*tls.Config{o.LeafNode.TLSConfig, o.Cluster.TLSConfig, o.Gateway.TLSConfig, o.Websocket.TLSConfig, o.MQTT.TLSConfig}
+	if len(all) == 0 {
+		configs = append(configs, o.TLSConfig)
+	}
+	for _, remote := range o.LeafNode.Remotes {
+		configs = append(configs, remote.TLSConfig)
+	}
+	return append(all, firstToExpire("nats-config", configs)...)
 }
 
 // serverAdjustment returns what the settings change in the server's options.
@@ -99,54 +135,4 @@ func fitMessages(o *server.Options, s *settings.Settings) {
 		// A batch's headers come on top of a message's own.
 		o.MaxPayload = int32(min(s.MaxMessageSize+4096, server.MAX_PENDING_SIZE))
 	}
-}
-
-// port is one of the server's listeners.
-type port struct {
-	what, host         string
-	number             int
-	guarded, encrypted bool
-}
-
-// checkExposure refuses a port beyond loopback that lacks authentication or
-// TLS. listen, if set, replaces the port for clients.
-func checkExposure(o *server.Options, listen string, plainAllowed bool) error {
-	hasUsers := o.Authorization != "" || o.Username != "" || len(o.Users)+len(o.Nkeys)+len(o.TrustedOperators)+len(o.TrustedKeys) > 0
-	guarded := hasUsers && o.NoAuthUser == ""
-	verifies := func(c *tls.Config) bool { return c != nil && c.ClientAuth == tls.RequireAndVerifyClientCert }
-	clients := port{"clients", o.Host, o.Port, guarded || verifies(o.TLSConfig) && !o.AllowNonTLS, o.TLSConfig != nil && !o.AllowNonTLS}
-	if listen != "" {
-		host, number, err := net.SplitHostPort(listen)
-		if err != nil {
-			return err
-		}
-		n, _ := strconv.Atoi(number) // the settings have checked it
-		clients.host, clients.number = host, cmp.Or(n, server.RANDOM_PORT)
-	}
-	leaf, ws, mqtt := &o.LeafNode, &o.Websocket, &o.MQTT
-	ports := []port{
-		clients,
-		{"leaf nodes", leaf.Host, leaf.Port, guarded || leaf.Username != "" || leaf.Nkey != "" || len(leaf.Users) > 0 || verifies(leaf.TLSConfig), leaf.TLSConfig != nil},
-		{"its cluster", o.Cluster.Host, o.Cluster.Port, o.Cluster.Username != "" || verifies(o.Cluster.TLSConfig), o.Cluster.TLSConfig != nil},
-		{"gateways", o.Gateway.Host, o.Gateway.Port, o.Gateway.Username != "" || verifies(o.Gateway.TLSConfig), o.Gateway.TLSConfig != nil},
-		{"WebSocket", ws.Host, ws.Port, (guarded || ws.Username != "" || ws.Token != "") && ws.NoAuthUser == "" || verifies(ws.TLSConfig), ws.TLSConfig != nil},
-		{"MQTT", mqtt.Host, mqtt.Port, (guarded || mqtt.Username != "" || mqtt.Token != "") && mqtt.NoAuthUser == "" || verifies(mqtt.TLSConfig), mqtt.TLSConfig != nil},
-	}
-	if cmp.Or(o.HTTPPort, o.HTTPSPort, o.ProfPort) != 0 {
-		monitored := o.HTTPPort == 0 && o.HTTPSPort == 0 || api.Loopback(cmp.Or(o.HTTPHost, clients.host))
-		if !monitored || o.ProfPort != 0 && !api.Loopback(clients.host) {
-			return errors.New("the embedded server's monitoring has no authentication, so it must listen on loopback")
-		}
-	}
-	for _, p := range ports {
-		where := fmt.Sprintf("the embedded server would listen for %s on %s, beyond loopback,", p.what, cmp.Or(p.host, "all addresses"))
-		switch {
-		case p.number == 0 || api.Loopback(p.host):
-		case !p.guarded:
-			return fmt.Errorf("%s with no authentication: set --nats-token, or users in the file of --nats-config", where)
-		case !p.encrypted && !plainAllowed:
-			return fmt.Errorf("%s without TLS: set --nats-cert and --nats-key, or tls in the file of --nats-config, or waive it with --nats-no-tls", where)
-		}
-	}
-	return nil
 }

@@ -51,7 +51,7 @@ func TestAHubTakesAMessageForAnUnknownNodeAndWarns(t *testing.T) {
 		wantWarned("N1", true)
 		r.run(step{call: "POST /v1/fleet/n1/revoke", status: 200})
 		wantWarned("n1", true)
-		if lines := log.count("not enrolled"); lines != 2 {
+		if lines := log.Count("not enrolled"); lines != 2 {
 			t.Errorf("the log has %d lines for two names", lines)
 		}
 
@@ -61,8 +61,8 @@ func TestAHubTakesAMessageForAnUnknownNodeAndWarns(t *testing.T) {
 		}
 		done, err := r.client.Tx(t.Context(), tx, "")
 		must(t, err)
-		if len(done.Warnings) != maxStrangers || !strings.Contains(done.Warnings[1], `"x1"`) || log.count("not enrolled") != maxStrangers {
-			t.Errorf("with %d lines in the log, the warnings are %q", log.count("not enrolled"), done.Warnings)
+		if len(done.Warnings) != maxStrangers || !strings.Contains(done.Warnings[1], `"x1"`) || log.Count("not enrolled") != maxStrangers {
+			t.Errorf("with %d lines in the log, the warnings are %q", log.Count("not enrolled"), done.Warnings)
 		}
 		r.wantPending(105)
 	})

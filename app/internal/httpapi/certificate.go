@@ -2,10 +2,8 @@ package httpapi
 
 import (
 	"crypto/tls"
-	"crypto/x509"
 	"fmt"
 	"sync/atomic"
-	"time"
 )
 
 // A certificate is the server's TLS pair, which can be replaced while it serves.
@@ -17,9 +15,6 @@ type certificate struct {
 // load keeps the pair in use unless both files make a new one.
 func (c *certificate) load() error {
 	pair, err := tls.LoadX509KeyPair(c.certFile, c.keyFile)
-	if err == nil && pair.Leaf == nil { // GODEBUG can tell crypto/tls to leave it out
-		pair.Leaf, err = x509.ParseCertificate(pair.Certificate[0])
-	}
 	if err != nil {
 		return fmt.Errorf("load the TLS certificate %s and its key %s: %w", c.certFile, c.keyFile, err)
 	}
@@ -39,13 +34,4 @@ func (s *Server) ReloadCertificate() error {
 		return nil
 	}
 	return s.certificate.load()
-}
-
-// CertificateExpiry returns when the certificate in use expires, or the zero
-// time without TLS.
-func (s *Server) CertificateExpiry() time.Time {
-	if s.certificate == nil {
-		return time.Time{}
-	}
-	return s.certificate.current.Load().Leaf.NotAfter
 }

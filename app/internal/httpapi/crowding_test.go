@@ -19,29 +19,13 @@ import (
 
 	"github.com/edgepost/edgepost/app/internal/api"
 	"github.com/edgepost/edgepost/app/internal/web"
+	"github.com/edgepost/edgepost/internal/testcert"
+	"github.com/edgepost/edgepost/internal/testlog"
 	"github.com/edgepost/edgepost/outbox"
 )
 
-// keptLog can be read while it is written.
-type keptLog struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (l *keptLog) Write(p []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.text.Write(p)
-}
-
-func (l *keptLog) count(words string) int {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return strings.Count(l.text.String(), words)
-}
-
-func (r *rig) keepLog() *keptLog {
-	l := new(keptLog)
+func (r *rig) keepLog() *testlog.Buffer {
+	l := new(testlog.Buffer)
 	r.opts.Logger = slog.New(slog.NewTextHandler(l, nil))
 	return l
 }
@@ -99,7 +83,7 @@ func TestIdleConnectionsGiveWayAndItIsSaid(t *testing.T) {
 				r.raw(sent)
 			}
 			r.wantServedWithWarning("idle ones are closed")
-			if open, lines := r.server.connections.count(), log.count("idle ones are closed"); open > limit || lines != 1 {
+			if open, lines := r.server.connections.count(), log.Count("idle ones are closed"); open > limit || lines != 1 {
 				t.Errorf("%d connections are open, and the log tells of it %d times", open, lines)
 			}
 			r.served(func(ctx context.Context) error {
@@ -118,7 +102,8 @@ func TestIdleConnectionsGiveWayUnderTLSWithoutFloodingTheLog(t *testing.T) {
 	r := newRig(t, "bolt")
 	log := r.keepLog()
 	r.opts.MaxConnections = 20
-	r.writeCertificate(time.Now().Add(time.Hour))
+	pair := testcert.New(t)
+	r.opts.CertFile, r.opts.KeyFile = pair.Cert, pair.Key
 	r.start()
 	addr := strings.TrimPrefix(r.server.Addr(), "https://")
 	cert, err := os.ReadFile(r.opts.CertFile)
@@ -141,7 +126,7 @@ func TestIdleConnectionsGiveWayUnderTLSWithoutFloodingTheLog(t *testing.T) {
 	if _, err := shaken.Read(make([]byte, 1)); errors.Is(err, os.ErrDeadlineExceeded) {
 		t.Error("the connection that was idle for longest is still open")
 	}
-	if lines := log.count("\n"); lines > 11 {
+	if lines := log.Count("\n"); lines > 11 {
 		t.Errorf("the log has %d lines", lines)
 	}
 }
@@ -211,7 +196,7 @@ func TestWaitersPastTheLimitGet503AndOthersAreServed(t *testing.T) {
 			step{call: "GET /metrics", status: 200, has: "edgepost_http_turned_away_total{reason=\"waiters\"} 3\n"},
 			step{call: "GET /metrics", status: 200, has: "edgepost_http_waiters 16\n"},
 		)
-		if lines := log.count("more get 503"); lines != 1 {
+		if lines := log.Count("more get 503"); lines != 1 {
 			t.Errorf("the log tells of it %d times", lines)
 		}
 		r.publish("jobs.a", "")

@@ -1,6 +1,7 @@
 package httpapi
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"maps"
@@ -56,7 +57,7 @@ func holdAgainstSpec(t *testing.T, req *http.Request, status int, kind string, b
 	for path, item := range doc.Paths.Map() {
 		pattern := oneSegment.ReplaceAllString(restOfPath.ReplaceAllString(path, ".*"), "[^/]+")
 		if regexp.MustCompile("^" + pattern + "$").MatchString(req.URL.EscapedPath()) {
-			op = item.GetOperation(req.Method)
+			op = cmp.Or(item.GetOperation(req.Method), op)
 		}
 	}
 	response := doc.Components.Responses["Problem"]

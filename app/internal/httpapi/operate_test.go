@@ -49,6 +49,9 @@ func TestEveryRouteAnswersAsDescribed(t *testing.T) {
 			step{call: "GET /v1/dead/" + kept, status: 200, has: `"data":"kept"`},
 			step{call: "POST /v1/dead/" + kept + "/retry", status: 200},
 			step{call: "POST /v1/dead/" + dropped + "/drop", status: 200},
+			step{call: "POST /v1/dead/retry", status: 200, has: `{"count":0,"refused":0}`},
+			step{call: "POST /v1/dead/drop?expired", status: 200, has: `"count":0`},
+			step{call: "POST /v1/dead/drop?route=", status: 400, has: "it is empty"},
 			step{call: "POST /v1/outbox/resume", status: 200},
 			step{call: "POST /v1/flush", status: 200},
 			step{call: "GET /v1/messages/" + kept, status: 200, has: `"receipts":[]`},
@@ -116,7 +119,8 @@ func TestTheClientOperatesANode(t *testing.T) {
 		t.Errorf("ListInbox gave %+v, %v", held, err)
 	}
 	must(t, c.DropDead(ctx, "news:1"))
-	must(t, c.Rewind(ctx, "news", inbox.RewindOptions{Seq: 1}))
+	_, err = c.Rewind(ctx, "news", inbox.RewindOptions{Seq: 1})
+	must(t, err)
 	eventually(t, "the message is read again", func() bool { return r.status().Inbox["news"].Duplicates == 1 })
 	if err := c.StepOver(ctx, "steps", api.StepOver{Key: "k"}); !errors.Is(err, store.ErrNotFound) || !strings.Contains(err.Error(), "missing version") {
 		t.Errorf("StepOver gave %v", err)

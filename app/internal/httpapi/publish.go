@@ -37,7 +37,10 @@ func (h *handler[Tx]) publish(r *web.Request) (any, error) {
 // posted is a message that is put into JSON only if a digest is needed.
 type posted struct{ outbox.Message }
 
-func (p posted) MarshalJSON() ([]byte, error) { return web.Encode(api.MessageOf(p.Message)) }
+func (p posted) MarshalJSON() ([]byte, error) {
+	p.VersionZero = false // stored digests do not tell version 0 from none
+	return web.Encode(api.MessageOf(p.Message))
+}
 
 func readMessage(r *web.Request) (posted, error) {
 	p := &r.Params
@@ -56,6 +59,7 @@ func readMessage(r *web.Request) (posted, error) {
 		Event: p.Text("event"), Key: p.Text("key"), Version: p.Uint("version"), Lane: p.Text("lane"),
 		TTL: p.Duration("ttl"), KeepLatest: p.Bool("keep_latest"), Receipt: p.Bool("receipt"),
 	}
+	m.VersionZero = m.Version == 0 && p.Text("version") != ""
 	for _, line := range p.Values["header"] {
 		name, value, ok := strings.Cut(line, ":")
 		if !ok {

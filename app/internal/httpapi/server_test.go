@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/edgepost/edgepost/app/internal/client"
+	"github.com/edgepost/edgepost/internal/testcert"
 )
 
 func TestOnlyTheTokenFromNoForeignPageGetsIn(t *testing.T) {
@@ -104,7 +105,8 @@ func TestAUnixSocketIsPrivateAndReplacesOnlyAStaleOne(t *testing.T) {
 func TestTLSServesOnlyAClientThatTrustsIt(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, "bolt")
-	r.writeCertificate(time.Now().Add(time.Hour))
+	pair := testcert.New(t)
+	r.opts.CertFile, r.opts.KeyFile = pair.Cert, pair.Key
 	r.start().wantPending(0)
 
 	for addr, want := range map[string]string{r.server.Addr(): "certificate", strings.TrimPrefix(r.server.Addr(), "https://"): "HTTPS"} {

@@ -44,7 +44,7 @@ func (h *handler[Tx]) tail(r *web.Request) (any, error) {
 	case h.opts.Tail.Link == nil:
 		return nil, fmt.Errorf("%w: the node has no link, so there is no stream to read; \"edgepost outbox ls\" lists what it holds", store.ErrConflict)
 	}
-	q := transport.Query{Filter: h.opts.Tail.Filter(asked), StartLast: int(last), StartNew: last == 0}
+	q := transport.Query{Filter: h.opts.Tail.Filter(asked), StartLast: int(last), StartNew: last == 0, AllowOmitted: true}
 	return web.Stream(func(send func(...any) error) error { return follow(r.Context(), h.opts.Tail.Link, q, send) }), nil
 }
 
@@ -59,7 +59,7 @@ func follow(ctx context.Context, link transport.Link, q transport.Query, send fu
 		for i, m := range b.Messages {
 			lines[i] = api.Tailed{Seq: m.Seq, Time: m.Time, Subject: m.Subject, Headers: m.Headers, Payload: api.PayloadOf(m.Data)}
 		}
-		began, told, q = true, "", transport.Query{Filter: q.Filter, After: b.Position}
+		began, told, q = true, "", transport.Query{Filter: q.Filter, After: b.Position, AllowOmitted: true}
 		gone = send(lines...)
 		return gone
 	}

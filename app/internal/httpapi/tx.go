@@ -63,6 +63,9 @@ func readPlan(body []byte) (p plan, err error) {
 		if p.messages[i], err = m.Outbox(); err != nil {
 			return p, blame("publish", i, err)
 		}
+		if p.messages[i].VersionZero {
+			p.Publish[i].Version = nil // stored digests do not tell version 0 from none
+		}
 	}
 	return p, nil
 }

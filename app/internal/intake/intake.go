@@ -6,6 +6,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"strconv"
 
 	"github.com/edgepost/edgepost/app"
 	"github.com/edgepost/edgepost/outbox"
@@ -32,10 +34,20 @@ func Bury[Tx any](ctx context.Context, node *app.Node[Tx], tx Tx, m outbox.Messa
 	if !errors.Is(err, store.ErrTooLarge) {
 		return err
 	}
-	start := outbox.Message{Subject: m.Subject[:min(len(m.Subject), excerpt)], Data: m.Data[:min(len(m.Data), excerpt)]}
+	start := Start(outbox.Message{Subject: m.Subject[:min(len(m.Subject), excerpt)], Data: m.Data}, len(m.Data))
 	cause = fmt.Errorf("only the start of this message was kept, since all of it would not fit the quota: %.1000s", cause.Error())
 	_, err = node.Outbox().EnqueueDead(ctx, tx, start, cause)
 	return err
+}
+
+// Start cuts m's payload down to an excerpt, for a dead letter that stands for a
+// payload of size bytes. It adds a header that no message may have, or a retry
+// would send the excerpt as if it were the whole.
+func Start(m outbox.Message, size int) outbox.Message {
+	headers := map[string]string{"Edgepost-Truncated": strconv.Itoa(size)}
+	maps.Copy(headers, m.Headers)
+	m.Data, m.Headers = m.Data[:min(len(m.Data), excerpt)], headers
+	return m
 }
 
 // Commit commits as many of up to limit items as go through, and returns their

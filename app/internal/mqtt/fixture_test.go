@@ -2,7 +2,6 @@ package mqtt
 
 import (
 	"bufio"
-	"bytes"
 	"context"
 	"database/sql"
 	"fmt"
@@ -27,6 +26,7 @@ import (
 	"github.com/edgepost/edgepost/app"
 	"github.com/edgepost/edgepost/internal/intx"
 	"github.com/edgepost/edgepost/internal/natstest"
+	"github.com/edgepost/edgepost/internal/testlog"
 	"github.com/edgepost/edgepost/internal/testprog"
 	"github.com/edgepost/edgepost/outbox"
 	"github.com/edgepost/edgepost/store"
@@ -174,7 +174,7 @@ type site struct {
 	*testing.T
 	broker *mosquitto
 	opts   Options
-	logs   logBuffer
+	logs   testlog.Buffer
 	// commits counts the bridge's transactions, and failing makes them fail.
 	commits atomic.Int64
 	failing atomic.Bool
@@ -189,23 +189,6 @@ type site struct {
 	newBridge func() (*Bridge, error)
 	bridge    *Bridge
 	stop      func()
-}
-
-type logBuffer struct {
-	sync.Mutex
-	text bytes.Buffer
-}
-
-func (b *logBuffer) Write(p []byte) (int, error) {
-	b.Lock()
-	defer b.Unlock()
-	return b.text.Write(p)
-}
-
-func (b *logBuffer) String() string {
-	b.Lock()
-	defer b.Unlock()
-	return b.text.String()
 }
 
 type watchedDB[Tx any] struct {

@@ -23,8 +23,6 @@ const (
 	propertiesHeader = "Mqtt-Properties"
 	// omittedHeader marks a message that lacks some of its properties.
 	omittedHeader = "Mqtt-Properties-Omitted"
-	// truncatedHeader holds the full size of a payload of which a dead letter has the start.
-	truncatedHeader = "Edgepost-Truncated"
 )
 
 const (

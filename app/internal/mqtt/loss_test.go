@@ -194,7 +194,7 @@ func TestAHugeMessageIsADeadLetterOfItsStartAndTheNextGoesOn(t *testing.T) {
 		s.expect("next")
 		s.stop()
 		dead := s.records(outbox.Dead)
-		if len(dead) != 1 || len(dead[0].Data) != excerpt || dead[0].Headers["Mqtt-Topic"] != "cam/1" || !strings.Contains(dead[0].Error, "3000000 bytes") {
+		if len(dead) != 1 || len(dead[0].Data) != 256 || dead[0].Headers["Mqtt-Topic"] != "cam/1" || !strings.Contains(dead[0].Error, "3000000 bytes") {
 			s.Fatalf("the dead letters are %.100v", dead)
 		}
 		if s.bridge.Status().Oversized != 1 || !strings.Contains(s.logs.String(), "topic=cam/1 bytes=3000000") {

@@ -18,9 +18,6 @@ import (
 // filtersKey holds the filters that the session may have, one a line.
 const filtersKey = keyPrefix + "f"
 
-// excerpt is what is kept of a payload that was too large to read whole.
-const excerpt = 256
-
 // A sink is a bridge's node and store, whatever their engine.
 type sink interface {
 	// commit takes in the first messages of batch: at least one, or it fails.
@@ -104,11 +101,8 @@ func (s nodeSink[Tx]) enqueue(ctx context.Context, tx Tx, a arrival, t *tally) (
 	out := outbox.Message{Subject: subject.Join(s.prefix, subjectOf(in.Topic)), Headers: headers, Data: in.Payload}
 	var cause error
 	if len(in.Payload) < in.Size {
-		// Without a header that no message may have, a retry would send the
-		// start as if it were the whole.
-		out.Data, out.Headers[truncatedHeader] = in.Payload[:excerpt], fmt.Sprint(in.Size)
 		cause = fmt.Errorf("message %w: its payload has %d bytes, and the size limit is %d, so only the start was kept", store.ErrTooLarge, in.Size, s.maxSize)
-		err = intake.Bury(ctx, s.node, tx, out, cause)
+		err = intake.Bury(ctx, s.node, tx, intake.Start(out, in.Size), cause)
 	} else {
 		cause, err = intake.Enqueue(ctx, s.node, tx, out)
 	}

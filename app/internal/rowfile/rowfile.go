@@ -99,25 +99,28 @@ func (o Options) rows(r io.Reader, whole bool) Rows {
 	}
 }
 
-// lines yields those of r up to the first that is not text.
+// lines yields those of r up to the first that is not text. A payload need not be
+// UTF-8, so a line that is sent as it is may have other bytes, except where
+// the file breaks off.
 func (o Options) lines(r io.Reader) Rows {
 	return func(yield func(Row, error) bool) {
-		// Below a line of UTF-8 that is more than ASCII, no other encoding can be
-		// right. Stray bytes are then a line's own, and stay in its payload.
-		keepStrays := false
 		for line, err := range o.encoding.Lines(r, maxRow) {
 			if err == nil {
 				err = o.encoding.Check(line.Text)
 			}
-			if errors.Is(err, textfile.ErrNotUTF8) && keepStrays && !line.Unended {
+			if errors.Is(err, textfile.ErrNotUTF8) && o.format != formatCSV && !endsInHalfACharacter(line) {
 				err = nil
 			}
 			if !yield(line, err) || err != nil {
 				return
 			}
-			keepStrays = keepStrays || o.format != formatCSV && utf8.RuneCount(line.Text) < len(line.Text)
 		}
 	}
+}
+
+func endsInHalfACharacter(line Row) bool {
+	last, size := utf8.DecodeLastRune(line.Text)
+	return line.Unended && last == utf8.RuneError && size == 1
 }
 
 func withRemedy(err error) error {

@@ -129,6 +129,7 @@ func (r row) message() (outbox.Message, error) {
 		if m.Version, err = strconv.ParseUint(r.version.String, 10, 64); err != nil {
 			faults = append(faults, fmt.Errorf("edgepost_send.version %q is not a whole number from 0 up", r.version.String))
 		}
+		m.VersionZero = err == nil && m.Version == 0
 	}
 	if r.headers.Valid && json.Unmarshal([]byte(r.headers.String), &m.Headers) != nil {
 		faults = append(faults, fmt.Errorf("edgepost_send.headers %q is not a JSON object of strings", r.headers.String))

@@ -105,7 +105,7 @@ func TestDecodeReadsAVersionAsLibrariesWriteIt(t *testing.T) {
 		`9007199254740993`: 1<<53 + 1, `"18446744073709551615"`: 1<<64 - 1,
 	} {
 		var tx api.Tx
-		if err := web.Decode([]byte(message(`"version":`+text)), &tx); err != nil || tx.Publish[0].Version != want {
+		if err := web.Decode([]byte(message(`"version":`+text)), &tx); err != nil || *tx.Publish[0].Version != want {
 			t.Errorf("%s gave %+v, %v", text, tx.Publish, err)
 		}
 	}
