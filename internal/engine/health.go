@@ -72,8 +72,8 @@ func (w *writeTimes) health() store.Health {
 	return h
 }
 
-// Health returns what the runner knows, for the engine to add to.
-func (r *Runner[Tx]) Health() store.Health {
+// WriteHealth returns what the runner knows, for the engine to add to.
+func (r *Runner[Tx]) WriteHealth() store.Health {
 	h := r.times.health()
 	h.Failed = r.Failed()
 	return h

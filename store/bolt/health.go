@@ -20,7 +20,7 @@ func (db *DB) Health() store.Health {
 	}
 	defer db.runner.Leave()
 	_ = db.verify() // a failure shows below
-	h := db.runner.Health()
+	h := db.runner.WriteHealth()
 	h.DiskFull = h.DiskFull || db.reserve.DiskFull()
 	// The pages that one commit frees are pending until the next, reader or not.
 	stats := db.bolt.Stats()

@@ -23,7 +23,7 @@ func (db *DB) Health() store.Health {
 	}
 	defer db.runner.Leave()
 	_ = db.verify() // a failure shows below
-	h := db.runner.Health()
+	h := db.runner.WriteHealth()
 	h.DiskFull = h.DiskFull || db.reserve.DiskFull()
 	if size := db.wal.size.Load(); db.wal.held.Load() && size >= engine.MuchRetained {
 		h.Retained = size

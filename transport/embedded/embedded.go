@@ -127,7 +127,7 @@ func (s *Server) connect(opts Options, config *server.Options) (err error) {
 // Reload gives the running server and its link the options as they are now, with
 // what ConfigFile then holds, such as new certificates. Streams are not changed.
 // It fails, and changes nothing, if a setting differs that NATS takes only at a
-// start.
+// start. It also fails if the server then refuses the link.
 func (s *Server) Reload(opts Options) error {
 	config, err := opts.server(s.dir)
 	if err != nil {
@@ -139,6 +139,9 @@ func (s *Server) Reload(opts Options) error {
 	}
 	if err := s.server.ReloadOptions(config); err != nil {
 		return fmt.Errorf("%w options: %w", store.ErrInvalid, err)
+	}
+	if err := checkAdmitted(s.server, link); err != nil {
+		return fmt.Errorf("the server has the new options, but %w", err)
 	}
 	return s.link.Reload(nats.DefaultURL, link)
 }

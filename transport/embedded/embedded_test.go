@@ -279,7 +279,7 @@ func TestAConfigFileMakesItAMemberOfACluster(t *testing.T) {
 
 func TestAReloadTakesANewLoginAndRefusesWhatNeedsAStart(t *testing.T) {
 	t.Parallel()
-	opts := embedded.Options{ConfigFile: configFile(t, "authorization {token: old}")}
+	opts := embedded.Options{Listen: "127.0.0.1:0", ConfigFile: configFile(t, "authorization {token: old}")}
 	s := start(t, t.TempDir(), opts)
 	reload := func(text string) error {
 		check(t, os.WriteFile(opts.ConfigFile, []byte(text), 0o600))
@@ -292,8 +292,11 @@ func TestAReloadTakesANewLoginAndRefusesWhatNeedsAStart(t *testing.T) {
 	}
 	check(t, reload("authorization {token: new}"))
 	putEventually(t, s, "a")
-	if conn, err := nats.Connect("", nats.InProcessServer(s.NATS()), nats.Token("old")); err == nil {
+	if conn, err := nats.Connect(s.URL(), nats.Token("old")); err == nil {
 		conn.Close()
 		t.Error("the old token still works")
+	}
+	if err := reload("authorization {users: [{user: other, password: p}]}"); err == nil || !strings.Contains(err.Error(), "refuses this process") {
+		t.Errorf("a file that locks the link out gave %v", err)
 	}
 }
