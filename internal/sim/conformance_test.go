@@ -53,6 +53,8 @@ func (db suiteDB) Check(ctx context.Context) (store.Report, error) {
 	return store.Report{}, db.View(ctx, func(*tx) error { return nil })
 }
 
+func (db suiteDB) Health() store.Health { return db.WriteHealth() }
+
 func (db suiteDB) Backup(ctx context.Context, _ string) error {
 	return db.View(ctx, func(*tx) error { return errors.ErrUnsupported })
 }
