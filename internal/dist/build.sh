@@ -9,10 +9,12 @@ max_bytes=${MAX_BYTES:-32000000}
 
 # The command line's parser looks methods up by name, which makes the linker
 # keep every exported method. These flags win the room back: edgepost speaks no
-# HTTP/2, and no message passes through the packages that are not inlined.
+# HTTP/2, and the packages that are not inlined do next to no work for a message.
 flags=(-trimpath -buildvcs=false -tags nethttpomithttp2)
 for cold in google.golang.org/protobuf/... github.com/alecthomas/kong github.com/pelletier/go-toml/... \
-	encoding/gob runtime/pprof internal/profile; do
+	github.com/prometheus/... github.com/nats-io/jwt/... github.com/google/go-tpm/... \
+	github.com/edgepost/edgepost/app/{cli,admin,internal/{client,daemon,demo,settings}} \
+	archive/tar crypto/x509 encoding/asn1 encoding/gob regexp/syntax runtime/pprof internal/profile; do
 	flags+=("-gcflags=$cold=-l")
 done
 
