@@ -7,6 +7,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	mathrand "math/rand/v2"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -55,10 +56,28 @@ func (g *sending) publishUntried(ctx context.Context, m *outgoing) (pubAck, erro
 		for load := 0; err == nil && load < rounds[round]; load++ {
 			err = s.sendLoad(ctx, stream, m.payload)
 		}
+		if err == nil {
+			err = s.stagger(ctx, stream)
+		}
 		if err != nil {
 			return ack, fmt.Errorf("%w under a message of %d bytes, by an outage or by the far server's max_payload: %w", errLeafCut, m.payload, err)
 		}
 	}
+}
+
+// stagger makes a random number of round trips, and fails if one does.
+//
+// Two links behind one leaf node start their trials at the same break, and its
+// one connection keeps them in step. A message that fits would then follow the
+// other's oversized one in every round, and be rejected with it.
+func (s *session) stagger(ctx context.Context, stream string) error {
+	const mostTrips = 16
+	for range 1 + mathrand.N(mostTrips) {
+		if _, err := s.info(ctx, stream); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // publishAcross waits for as long as m may need to cross the leaf node's connection.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -195,6 +196,33 @@ func TestAnOutageBehindALeafNodeRejectsNothing(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestANeighboursOversizedMessageDoesNotGetOneThatFitsRejected(t *testing.T) {
+	t.Parallel()
+	// Whether two links fall into step is a matter of chance, so several pairs try.
+	var pairs sync.WaitGroup
+	for range 6 {
+		far := startLeaf(t, "max_payload: 100KB", "")
+		createUp(far.centre, natstest.Stream{})
+		opts := jetstream.Options{StallTimeout: 2 * time.Second}
+		neighbour, s := far.connect(t, opts), far.connect(t, opts)
+		send(t, neighbour, numbered("up.a", 1, 1))
+		send(t, s, numbered("up.a", 2, 2))
+		far.uplink.Delay(100 * time.Millisecond)
+		ctx, cancel := context.WithCancel(within(t))
+		pairs.Go(func() {
+			_, _ = neighbour.Send(ctx, "UP", &source{messages: []transport.Message{sized("up.a", 110_000)}})
+		})
+		pairs.Go(func() {
+			defer cancel()
+			time.Sleep(30 * time.Millisecond) // so that it is behind the neighbour's
+			if _, err := trySend(t, s, []transport.Message{sized("up.a", 90_000)}); errors.Is(err, transport.ErrRejected) {
+				t.Error(err)
+			}
+		})
+	}
+	pairs.Wait()
 }
 
 func TestAMessagePassesALeafNodeWhoseConnectionsCarryLittleMore(t *testing.T) {
