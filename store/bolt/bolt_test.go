@@ -263,3 +263,15 @@ func TestAnOlderCopyOfTheSameSizeIsNoticedByItsTransactionID(t *testing.T) {
 		check(t, call(db, t.Context(), nothing), store.ErrClosed)
 	}
 }
+
+func TestACommitOnAHandleTakenFromATransactionIsNotTakenForAnOverwrite(t *testing.T) {
+	t.Parallel()
+	db := openAt(t, tempPath(t))
+	var handle *bbolt.DB
+	check(t, db.View(t.Context(), func(tx *bbolt.Tx) error {
+		handle = tx.DB()
+		return nil
+	}), nil)
+	check(t, handle.Update(nothing), nil)
+	check(t, db.Update(t.Context(), nothing), nil)
+}

@@ -59,12 +59,12 @@ func (db *DB) verify() error {
 	return db.runner.Failed()
 }
 
-// verifyOrder fails the store for good unless the write transaction tx follows
-// the last commit. It costs no system call.
+// verifyOrder fails the store for good if the write transaction tx starts from
+// before the last commit. A later start proves nothing, since the application
+// can have the handle from any transaction. It costs no system call.
 func (db *DB) verifyOrder(tx *bbolt.Tx) error {
-	// Only the application can commit without our knowing.
-	last, committed := tx.ID()-1, db.identity.lastCommit()
-	if last < committed || last > committed && !db.shared.Load() {
+	last := tx.ID() - 1
+	if last < db.identity.lastCommit() {
 		return db.failOverwritten()
 	}
 	db.identity.noteCommit(last)
