@@ -95,7 +95,8 @@ END;
 
 -- SQLite has turned a floating-point number into text before a trigger sees it.
 -- Some releases keep only 15 digits, and then write an exponent. From 2^53 on,
--- the application's own number may have been rounded.
+-- the application's own number may have been rounded. Other long numbers with a
+-- point were bound as text: SQLite writes no double so.
 CREATE TRIGGER IF NOT EXISTS edgepost_send_exact BEFORE INSERT ON edgepost_send
 BEGIN
   SELECT CASE name
@@ -105,7 +106,7 @@ BEGIN
   END
   FROM (SELECT 'subject' AS name, NEW.subject AS value UNION ALL SELECT 'event', NEW.event UNION ALL SELECT 'key', NEW.key)
   WHERE value GLOB '*.*' AND CAST(value AS REAL) = value
-    AND (value GLOB '*e+*' OR abs(CAST(value AS REAL)) >= 9007199254740992);
+    AND (value GLOB '*e+*' OR value GLOB '*.0' AND abs(CAST(value AS REAL)) BETWEEN 9007199254740992 AND 1e17);
   SELECT RAISE(ABORT, 'edgepost_send.data is an infinite number')
   WHERE typeof(NEW.data) = 'real' AND abs(NEW.data) = 9e999;
 END;

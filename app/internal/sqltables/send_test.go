@@ -90,7 +90,7 @@ func TestARowThatCannotBeDeletedIsNotEnqueued(t *testing.T) {
 var invalidValues = map[string][]string{
 	"subject": {`NULL`, `''`, `'a b'`, `'a' || char(10)`, `'a.*'`, `'a.>'`, `'a..b'`, `'.a'`, `'a.'`, `x'61'`, `'_edgepost'`, `'_edgepost.a'`, `hex(zeroblob(513))`, `1e18`},
 	"data":    {`zeroblob(1048577)`, `9e999`, `-9e999`},
-	"event":   {`' a'`, `'a' || char(13)`, `x'61'`, `hex(zeroblob(513))`, `9007199254740992.0`, `-1e21`, `'1.8000000000001e+15'`},
+	"event":   {`' a'`, `'a' || char(13)`, `x'61'`, `hex(zeroblob(513))`, `9007199254740992.0`, `99999999999999984.0`, `1e17`, `123456789012345678.0`, `-1e21`, `'1.8000000000001e+15'`},
 	"key":     {`'a '`, `'a' || char(10) || 'b'`, `hex(zeroblob(513))`, `9007199254740994.0`, `'1.8000000000001e+15'`},
 	"version": {`-1`, `1.5`, `'one'`, `1`},
 	"headers": {`'{'`, `''`, `'[]'`, `'{"a":1}'`, `'{"a":null}'`, `'{"NATS-Msg-Id":"1"}'`, `'{"a b":"1"}'`, `'{"a":"1\n2"}'`,
