@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/edgepost/edgepost/internal/ids"
 	"github.com/edgepost/edgepost/internal/record"
@@ -112,7 +113,7 @@ func (r *route) readEventID(it *item) (err error) {
 		}
 	}
 	if event := it.Headers[wire.Event]; event != "" {
-		it.ID, it.source = event, fromUser
+		it.ID, it.source, it.origin, it.idSpelling = event, fromUser, "", spelling{}
 	}
 	return err
 }
@@ -154,9 +155,15 @@ func (r *route) scope(it *item) string {
 	return it.Sender
 }
 
+// idempotencyKey takes an ID as it was written, since outside services hold keys
+// that were made so. One that has lost bytes in decoding may stand for others too.
 func (r *route) idempotencyKey(it *item) string {
+	id := it.idSpelling.written
+	if id == "" || strings.ContainsRune(id, utf8.RuneError) {
+		id = it.ID
+	}
 	var w record.Writer
-	for _, part := range []string{r.cfg.Name, r.Name, r.scope(it), string(it.source), it.ID} {
+	for _, part := range []string{r.cfg.Name, r.Name, r.scope(it), string(it.source), id} {
 		w.Text(part)
 	}
 	if it.origin != "" {

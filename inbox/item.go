@@ -44,16 +44,16 @@ type item struct {
 	origin string
 	// versionZero tells version 0 from none.
 	versionZero bool
-	keySpelling spelling
+	// Of idSpelling, only what was written is stored.
+	idSpelling, keySpelling spelling
 	// emptied says that the message was too large, and its payload is left out.
 	emptied bool
 	// addresseeSum is a checksum of whom its receipt is for, as it was stored.
 	addresseeSum uint64
 
-	// These are not stored. The first two are known only when it arrives.
-	idSpelling spelling
-	absent     string
-	aggregate  string
+	// These are not stored. The first is known only when it arrives.
+	absent    string
+	aggregate string
 
 	// line names the messages that it keeps order with, and holds says that it
 	// is their head. Waiting messages are sorted by rank, then by Seq.
@@ -111,6 +111,7 @@ func (it *item) encode() []byte {
 	w.Text(it.keySpelling.written)
 	w.Bool(it.keySpelling.integer)
 	w.Bool(it.emptied)
+	w.Text(it.idSpelling.written)
 	if to, asked := it.addressee(); asked {
 		w.Uint(to.checksum())
 	}
@@ -159,6 +160,7 @@ func decodeItem(seq uint64, value []byte) (*item, error) {
 	if r.More() {
 		it.origin, it.versionZero = r.Text(), r.Bool()
 		it.keySpelling, it.emptied = spelling{r.Text(), r.Bool()}, r.Bool()
+		it.idSpelling.written = r.Text()
 	}
 	if r.More() {
 		it.addresseeSum = r.Uint()

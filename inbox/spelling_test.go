@@ -136,6 +136,21 @@ func TestIdempotencyKeysKeepTheirValuesAndTellCloudEventsApart(t *testing.T) {
 	})
 }
 
+func TestAnIdempotencyKeyComesFromTheIDAsItWasWritten(t *testing.T) {
+	onEngines(t, func(t *testing.T, n *node) {
+		n.ok(n.open().Register(route(local, func(r *inbox.Route) { r.EventID = inbox.JSONField("id") })))
+		texts := []string{`{"id":42.0}`, `{"id":"\ud83d"}`, `{"id":"\ud83e"}`}
+		n.deliver(payloads("s.x", texts...)...)
+		got := n.claim(patience, texts...)
+		if got[0].ID != "42" || got[0].IdempotencyKey != "90758e8db6e2ffec240fdfde9fce804e" {
+			t.Errorf("the message is %+v", got[0])
+		}
+		if got[1].IdempotencyKey == got[2].IdempotencyKey {
+			t.Errorf("two events have the key %s", got[1].IdempotencyKey)
+		}
+	})
+}
+
 func (n *node) keepLog() *testlog.Buffer {
 	b := &testlog.Buffer{}
 	n.cfg.Logger = slog.New(slog.NewTextHandler(b, nil))
