@@ -72,6 +72,7 @@ func (t *txn) retry(it *item) error {
 	if it.ID != id {
 		if earlier := t.noteEvent(it, it.Seq); earlier.found {
 			t.remove(it)
+			t.forgetRepeats(it.Seq)
 			t.release(it)
 			t.skipRepeat(it, earlier)
 			return nil

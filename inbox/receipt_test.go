@@ -117,6 +117,20 @@ func TestADeadLetterThatTurnsOutToBeARepeatGetsItsEventsReceipt(t *testing.T) {
 	})
 }
 
+func TestRepeatsOfADeadLetterThatTurnsOutToBeARepeatAreLetGo(t *testing.T) {
+	onEngines(t, func(t *testing.T, n *node) {
+		n.ok(n.open().noteReceipts().Handle(route(local, func(r *inbox.Route) { r.EventID = inbox.JSONField("id") }), succeed))
+		n.run()
+		n.deliver(msg(`{"id":"e"}`), msg("unreadable", "Id", "e", wire.Event, "x"), asking(1, wire.Event, "x"))
+		n.reach(counts{done: 1, dead: 1, duplicates: 1})
+		n.ok(n.open().noteReceipts().Handle(route(local, func(r *inbox.Route) { r.EventID = inbox.Header("Id") }), succeed))
+		n.ok(n.RetryDead(t.Context(), "r", 2))
+		if s := n.reach(counts{done: 1, duplicates: 2}); s.Bytes != s.MemoryBytes {
+			t.Errorf("an empty route holds more than its memory: %+v", s)
+		}
+	})
+}
+
 func TestAVersionThatWasPassedOverIsNotDone(t *testing.T) {
 	onEngines(t, func(t *testing.T, n *node) {
 		step := func(number, version int, headers ...string) transport.Message {
