@@ -145,9 +145,19 @@ func (l *ledger) enqueueCounted(b *book, m Message) (ids.ID, error) {
 	if err := b.append(rec); err != nil {
 		return e.id, err
 	}
+	// Only the write proves that the transaction's snapshot is the latest.
+	if b.last <= ln.spent.Load() {
+		l.wentBack.Store(true)
+		wake(l.wakeUpkeep) // which ends Run
+		return e.id, errWentBack
+	}
 	l.watchExpiry(&e)
 	return e.id, b.markLatest(&e)
 }
+
+// errWentBack keeps a new message from getting the ID of one that was sent, for
+// which the broker would drop it. SQLite's online restore leaves no other sign.
+var errWentBack = fmt.Errorf("%w: the database must be opened again: it went back to an earlier state while it was open; stop the node before you restore a backup", store.ErrClosed)
 
 func (l *ledger) newEntry(ln *lane, seq uint64, m Message) entry {
 	return entry{

@@ -35,6 +35,9 @@ type lane struct {
 
 	// tail is the sequence of the latest append, even if that was rolled back.
 	tail atomic.Uint64
+	// spent is the highest sequence that the relay has read, or that an earlier
+	// run left. No append may take it again.
+	spent atomic.Uint64
 	// unsaved is the relay's progress that is not in the store yet.
 	unsaved atomic.Pointer[unsaved]
 	// blocked says why the relay cannot send the lane's next message.

@@ -46,6 +46,7 @@ func (c *core) open(ctx context.Context) error {
 		for _, b := range books {
 			b.lane.series, b.lane.first = ids.NewSeries(), b.last+1
 			b.lane.tail.Store(b.last)
+			b.lane.spent.Store(b.last)
 			latest = max(latest, b.clock)
 		}
 		if err := l.loadMeter(); err != nil {

@@ -60,6 +60,7 @@ type core struct {
 	moved      bool // an operator has had the turn
 	flushes    atomic.Int32
 	running    atomic.Bool
+	wentBack   atomic.Bool // see errWentBack
 
 	mu      sync.Mutex
 	changed chan struct{}     // closed and replaced when fewer messages are pending
@@ -99,6 +100,9 @@ func New[Tx any](db store.DB[Tx], link transport.Link, cfg Config) (*Outbox[Tx],
 }
 
 func (o *Outbox[Tx]) within(tx Tx, fn func(*ledger) error) error {
+	if o.wentBack.Load() {
+		return errWentBack
+	}
 	data, err := o.db.Data(tx)
 	if err != nil {
 		return err

@@ -1,6 +1,8 @@
 package outbox
 
 import (
+	"bytes"
+	"errors"
 	"os"
 	"strings"
 	"testing"
@@ -10,6 +12,7 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/edgepost/edgepost/internal/natstest"
+	"github.com/edgepost/edgepost/store"
 	"github.com/edgepost/edgepost/transport"
 	"github.com/edgepost/edgepost/transport/jetstream"
 )
@@ -202,6 +205,38 @@ func TestARelayThatMayNotReadSaysSoOnceAndGoesByInfo(t *testing.T) {
 		if n := strings.Count(r.logged.String(), "may not read"); n != 1 {
 			t.Errorf("it said so %d times", n)
 		}
+	})
+}
+
+func TestAStoreThatGoesBackUnderTheOutboxStopsItBeforeAnIDIsReused(t *testing.T) {
+	eachEngine(t, func(t *testing.T, r *rig) {
+		r.open(Config{})
+		ln := r.numbered(defaultLog)
+		r.put(msg("before"))
+		var state []byte
+		r.must(r.db.View(t.Context(), func(d store.Data) error {
+			value, err := d.Keys().Get(ln.key())
+			state = bytes.Clone(value)
+			return err
+		}))
+		r.put(msg("undone"))
+		ended := make(chan error, 1)
+		go func() { ended <- r.Run(t.Context()) }()
+		r.flush()
+		// This is what SQLite's online restore does to the lane.
+		r.must(r.db.Update(t.Context(), func(d store.Data) error {
+			return errors.Join(d.Keys().Put(ln.key(), state), d.Log(ln.number).Delete(2, 2))
+		}))
+		if ids, err := r.try(msg("refused")); !errors.Is(err, store.ErrClosed) {
+			t.Fatalf("the enqueue gave %v and the error %v", ids, err)
+		}
+		if err := <-ended; !errors.Is(err, errWentBack) {
+			t.Errorf("Run ended with %v", err)
+		}
+		r.run(Config{})
+		r.put(msg("after"))
+		r.flush()
+		r.wantStream("before", "undone", "after")
 	})
 }
 

@@ -105,6 +105,7 @@ func (r *relay) fill(ctx context.Context, t *track, limit int) (more bool, err e
 		}
 		if len(c.weeds) == 0 {
 			t.queue, t.read = c.items, c.end
+			t.lane.spent.Store(max(t.lane.spent.Load(), c.end.seq))
 			t.settle()
 			return c.more, nil
 		}
