@@ -1,13 +1,26 @@
 package inbox
 
-import "math"
+import (
+	"encoding/binary"
+	"math"
+	"strings"
+)
 
-// An event's memo holds in n the Seq of its first message until that is
-// applied, and then 0. So an event whose message was dropped, or lost to
-// damage, is never taken for one that was applied.
+// An event's memo holds in n the Seq of its first message, or 0 once that is
+// known to be applied. To apply a message sets a bit in a memo that it shares
+// with its neighbours, since the events' own memos lie on a page each. So an
+// event whose message was dropped, or lost to damage, is never taken for one
+// that was applied.
 
-// unknownSeq stands for a first message whose Seq was lost to damage.
-const unknownSeq = math.MaxUint64
+const (
+	// unknownSeq stands for a first message whose Seq was lost to damage.
+	unknownSeq = math.MaxUint64
+
+	// appliedMemo starts the name of a memo that has a bit in n for each of
+	// appliedBits messages. It ages with the events that it tells of.
+	appliedMemo = memoEvent + "a"
+	appliedBits = 64
+)
 
 // eventName names the memo of an item's event.
 func (r *route) eventName(it *item) string {
@@ -42,6 +55,9 @@ func (t *txn) recallEvent(it *item) (string, memo) {
 // returns what was known of the event before.
 func (t *txn) noteEvent(it *item, seq uint64) (earlier memo) {
 	name, m := t.recallEvent(it)
+	if m.n != 0 && t.wasApplied(m.n) {
+		m.n = 0 // A repeat may make this memo outlast the bit.
+	}
 	earlier = m
 	switch own := t.eventName(it); {
 	case m.damaged:
@@ -62,8 +78,28 @@ func (t *txn) noteApplied(it *item) {
 	if it.source != fromUser {
 		return
 	}
-	if name, m := t.recallEvent(it); m.n != 0 {
-		m.n = 0
-		t.putMemo(name, m)
+	name, bit := appliedBit(it.Seq)
+	m := t.recall(name)
+	m.n |= bit
+	t.remember(name, &m)
+}
+
+func (t *txn) wasApplied(seq uint64) bool {
+	name, bit := appliedBit(seq)
+	return t.recall(name).n&bit != 0
+}
+
+func appliedBit(seq uint64) (name string, bit uint64) {
+	return string(binary.BigEndian.AppendUint64([]byte(appliedMemo), seq/appliedBits)), 1 << (seq % appliedBits)
+}
+
+// highestSeq returns the highest Seq that the memo under key tells of, or 0.
+func highestSeq(key []byte, m memo) uint64 {
+	switch name := string(key[min(keyHead, len(key)):]); {
+	case strings.HasPrefix(name, appliedMemo):
+		return fromEnd(key, 0)*appliedBits + appliedBits - 1
+	case strings.HasPrefix(name, memoEvent) && m.n != unknownSeq:
+		return m.n
 	}
+	return 0
 }

@@ -23,8 +23,7 @@ type memo struct {
 	indexed, touched time.Duration
 	// place is the furthest message that it would take for a duplicate.
 	place
-	// n is a version, the last number of a span, or the Seq of an event's
-	// message while that is not applied.
+	// n is a version, the last number of a span, or what event.go describes.
 	n       uint64
 	dropped bool
 	// normalised is false for an inherited event ID; see inherit.go.

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/edgepost/edgepost/inbox"
+	"github.com/edgepost/edgepost/internal/layout"
 	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/store"
 	"github.com/edgepost/edgepost/transport"
@@ -84,6 +85,24 @@ func TestARepeatOfAnEventThatWasNeverAppliedIsNotDone(t *testing.T) {
 		if s := n.status("r"); s.Bytes != s.MemoryBytes {
 			t.Errorf("an empty route holds more than its memory: %+v", s)
 		}
+	})
+}
+
+func TestARebuiltLedgerGivesNoNewEventTheOutcomeOfAnOldOne(t *testing.T) {
+	onEngines(t, func(_ *testing.T, n *node) {
+		start := func() {
+			n.ok(n.open().noteReceipts().Handle(route(local), succeed))
+			n.run()
+		}
+		start()
+		n.deliver(msg("", wire.Event, "applied"))
+		n.reach(counts{done: 1})
+		n.damage(func(key, _ []byte) bool { return len(key) > 1 && key[0] == layout.Inbox && key[1] == 'r' })
+		start()
+		n.deliver(msg("", wire.Event, "late", wire.TTL, "0s"))
+		n.reach(counts{dead: 1})
+		n.deliver(asking(1, wire.Event, "late"), asking(2, wire.Event, "applied"))
+		n.wrote("1 expired", "2 done")
 	})
 }
 

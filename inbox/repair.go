@@ -35,6 +35,9 @@ func (t *txn) recount() {
 		}
 		if m := decodeMemo(e.Value, e.Damaged); !m.damaged {
 			t.latest, t.lastClock = t.latest.max(m.place), max(t.lastClock, m.touched)
+			if seq := highestSeq(e.Key, m); seq >= t.end && t.count[fresh] == 0 {
+				t.cursor, t.end = seq+1, seq+1 // No new message may pass for that one.
+			}
 		}
 	})
 	t.each(t.key(tagRepeat, ""), func(e store.Entry) { t.repeatBytes += messageCost(e.Value) })
