@@ -25,7 +25,7 @@ func (r *rig) retryAll(wantRetried, wantRefused int) {
 }
 
 func TestRetryingAllKeepsEachKeysOrderAndLeavesWhatCannotBeSent(t *testing.T) {
-	eachEngine(t, func(t *testing.T, r *rig) {
+	eachEngine(t, func(_ *testing.T, r *rig) {
 		const followers = stepRecords + 10
 		r.limitSize(1000)
 		r.run(Config{})
