@@ -2,23 +2,19 @@ package jetstream_test
 
 import (
 	"context"
-	"crypto/ed25519"
 	"crypto/tls"
 	"crypto/x509"
-	"encoding/pem"
 	"fmt"
 	"log/slog"
-	"math/big"
-	"net"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/nats-io/jwt/v2"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 	"github.com/nats-io/nkeys"
 
 	"github.com/edgepost/edgepost/internal/natstest"
+	"github.com/edgepost/edgepost/internal/testcert"
 	"github.com/edgepost/edgepost/internal/testlog"
 	"github.com/edgepost/edgepost/internal/wait"
 	"github.com/edgepost/edgepost/transport"
@@ -34,17 +30,9 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-// certificate returns the files of one that is its own authority.
 func certificate(t *testing.T) (cert, key string) {
-	public, private, err := ed25519.GenerateKey(nil)
-	check(t, err)
-	template := &x509.Certificate{
-		SerialNumber: big.NewInt(1), NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{{127, 0, 0, 1}},
-		IsCA: true, BasicConstraintsValid: true,
-	}
-	der := must(x509.CreateCertificate(nil, template, template, public, private))
-	return writeFile(t, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})),
-		writeFile(t, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: must(x509.MarshalPKCS8PrivateKey(private))}))
+	pair := testcert.New(t)
+	return pair.Cert, pair.Key
 }
 
 // operator returns the config of a server that trusts JWTs, and a creds file.

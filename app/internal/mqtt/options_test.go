@@ -1,12 +1,6 @@
 package mqtt
 
 import (
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
-	"crypto/x509"
-	"crypto/x509/pkix"
-	"encoding/pem"
 	"errors"
 	"fmt"
 	"net"
@@ -17,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/edgepost/edgepost/internal/testcert"
 	"github.com/edgepost/edgepost/internal/testprog"
 	"github.com/edgepost/edgepost/outbox"
 	"github.com/edgepost/edgepost/store"
@@ -52,26 +47,11 @@ func TestBadOptionsAreRefusedWithoutTheirSecrets(t *testing.T) {
 	}
 }
 
-// selfSigned writes a certificate that serves as authority, server and client.
-func selfSigned(dir string) (certFile, keyFile string) {
-	key := must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
-	template := &x509.Certificate{
-		Subject: pkix.Name{CommonName: "test"}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
-		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour), IsCA: true, BasicConstraintsValid: true,
-	}
-	write := func(name, kind string, der []byte) string {
-		path := filepath.Join(dir, name)
-		check(os.WriteFile(path, pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}), 0o600))
-		return path
-	}
-	return write("cert.pem", "CERTIFICATE", must(x509.CreateCertificate(rand.Reader, template, template, key.Public(), key))),
-		write("key.pem", "PRIVATE KEY", must(x509.MarshalPKCS8PrivateKey(key)))
-}
-
 func TestCredentialsAndMutualTLSWorkAndNoSecretShows(t *testing.T) {
 	testprog.Path(t, "mosquitto_passwd")
 	onBothEngines(t, outbox.Config{}, func(s *site) {
-		cert, key := selfSigned(s.broker.dir)
+		pair := testcert.New(s.T)
+		cert, key := pair.Cert, pair.Key
 		passwords := filepath.Join(s.broker.dir, "passwords")
 		check(exec.Command("mosquitto_passwd", "-c", "-b", passwords, "edge", "hunter2").Run())
 		secure := newMosquitto(s.T).address
@@ -103,14 +83,15 @@ func TestCredentialsAndMutualTLSWorkAndNoSecretShows(t *testing.T) {
 
 func TestAReloadTakesNewCertificatesAndKeepsTheOldOnesIfTheFilesAreBad(t *testing.T) {
 	onBothEngines(t, outbox.Config{}, func(s *site) {
-		cert, key := selfSigned(s.broker.dir)
+		pair := testcert.New(s.T)
+		cert, key := pair.Cert, pair.Key
 		secure := testprog.Address(s.T)
 		_, port, _ := net.SplitHostPort(secure)
 		config := []string{"listener " + port + " 127.0.0.1", "cafile " + cert, "certfile " + cert, "keyfile " + key, "require_certificate true"}
 		s.opts.Broker, s.opts.CAFile, s.opts.CertFile, s.opts.KeyFile = "mqtts://"+secure, cert, cert, key
 		s.run()
 
-		selfSigned(s.broker.dir)
+		pair.Replace(s.T, time.Now().AddDate(1, 0, 0))
 		s.broker.start(config...)
 		s.untilError("certificate")
 		check(s.bridge.Reload())
