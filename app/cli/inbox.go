@@ -101,7 +101,7 @@ func (cmd *inboxRewindCmd) describe(route string, r inbox.Rewound) string {
 	var t statusText
 	t.sentence(r.FloorSeq == 0, "Route %s reads its stream again, and %s", route, effect)
 	t.sentence(r.FloorSeq > 0, "Route %s cannot go behind this node's enrolment. It reads only what came after sequence %d, and %s", route, r.FloorSeq, effect)
-	t.sentence(cmd.Force && !cmd.Forget && !r.Reapplies, "It remembers all that it has read: to apply that again, use --forget")
+	t.sentence(cmd.Force && !cmd.Forget && !r.Reapplies, "To apply again what it remembers, use --forget")
 	t.sentence(r.Waits != "", "It cannot start yet: %s", r.Waits)
 	return t.String()
 }

@@ -101,3 +101,20 @@ func TestABackupThatBreaksOffLeavesNoFile(t *testing.T) {
 		t.Errorf("got %v, and the files %v", err, left)
 	}
 }
+
+func TestANodeWithoutBulkRoutesIsSaidToNeedAnUpgrade(t *testing.T) {
+	t.Parallel()
+	earlier := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", api.ProblemType)
+		w.WriteHeader(http.StatusMethodNotAllowed)
+		_, _ = io.WriteString(w, `{"title":"Method Not Allowed","status":405,"detail":"\"/v1/dead/drop\" takes GET, and not POST"}`)
+	}))
+	defer earlier.Close()
+	c, err := New(Options{Addr: earlier.URL})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if _, err := c.DropAllDead(t.Context(), DeadSet{}); err == nil || !strings.Contains(err.Error(), "upgrade it") {
+		t.Errorf("got %v", err)
+	}
+}

@@ -2,6 +2,9 @@ package client
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"net/http"
 
 	"github.com/edgepost/edgepost/app/internal/api"
 	"github.com/edgepost/edgepost/inbox"
@@ -109,10 +112,19 @@ func (s DeadSet) query() string {
 
 // RetryAllDead makes dead letters pending again.
 func (c *Client) RetryAllDead(ctx context.Context, s DeadSet) (api.Bulk, error) {
-	return post[api.Bulk](ctx, c, "/v1/dead/retry"+s.query(), "", nil)
+	return c.bulk(ctx, "/v1/dead/retry", s)
 }
 
 // DropAllDead deletes dead letters.
 func (c *Client) DropAllDead(ctx context.Context, s DeadSet) (api.Bulk, error) {
-	return post[api.Bulk](ctx, c, "/v1/dead/drop"+s.query(), "", nil)
+	return c.bulk(ctx, "/v1/dead/drop", s)
+}
+
+func (c *Client) bulk(ctx context.Context, path string, s DeadSet) (api.Bulk, error) {
+	answer, err := post[api.Bulk](ctx, c, path+s.query(), "", nil)
+	// A node that lacks the route takes its last part for a ref, which can only be read.
+	if p, ok := errors.AsType[*api.Problem](err); ok && p.Status == http.StatusMethodNotAllowed {
+		return answer, fmt.Errorf("the node at %s runs a release that cannot act on all dead letters at once: upgrade it, or name them by their refs", c.addr)
+	}
+	return answer, err
 }
