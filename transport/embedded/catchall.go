@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -22,29 +23,32 @@ const catchAllName = "EDGEPOST"
 
 // catchAll keeps that stream, and widens it as subjects come up.
 type catchAll struct {
+	link atomic.Pointer[jetstream.Options] // how to log in, which a reload changes
+
 	mu       sync.Mutex
-	connect  func() (natsjs.JetStream, error)
 	maxBytes int64
 	discard  natsjs.DiscardPolicy
 }
 
 func newCatchAll(link jetstream.Options, maxBytes int64, discardOld bool) *catchAll {
 	c := &catchAll{maxBytes: maxBytes, discard: natsjs.DiscardNew}
+	c.link.Store(&link)
 	if discardOld {
 		c.discard = natsjs.DiscardOld
 	}
-	c.connect = func() (natsjs.JetStream, error) {
-		client, err := link.ClientOptions()
-		if err != nil {
-			return nil, err
-		}
-		nc, err := client.Connect()
-		if err != nil {
-			return nil, err
-		}
-		return natsjs.New(nc, natsjs.WithDefaultTimeout(time.Minute))
-	}
 	return c
+}
+
+func (c *catchAll) connect() (natsjs.JetStream, error) {
+	client, err := c.link.Load().ClientOptions()
+	if err != nil {
+		return nil, err
+	}
+	nc, err := client.Connect()
+	if err != nil {
+		return nil, err
+	}
+	return natsjs.New(nc, natsjs.WithDefaultTimeout(time.Minute))
 }
 
 // provide makes the stream store what filter selects.

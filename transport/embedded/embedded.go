@@ -29,6 +29,7 @@ type Server struct {
 	lock    *flock.Flock
 	server  *server.Server
 	link    *jetstream.Link
+	pipes   pipes
 	catcher *catchAll
 	close   sync.Once
 }
@@ -62,6 +63,7 @@ func (s *Server) start(dir string, opts Options) error {
 	if s.server, err = server.NewServer(config); err != nil {
 		return fmt.Errorf("%w options: %w", store.ErrInvalid, err)
 	}
+	s.pipes.server = s.server
 	log := &serverLog{logger: opts.logger()}
 	s.server.SetLogger(log, false, false)
 	s.server.Start()
@@ -101,7 +103,7 @@ func (s *Server) connect(opts Options, config *server.Options) (err error) {
 		s.catcher = newCatchAll(link, opts.streamBytes(config), opts.DiscardOld)
 		link.Provide = s.catcher.provide
 	}
-	if s.link, err = jetstream.Dial(nats.DefaultURL, link); err != nil {
+	if s.link, err = jetstream.Dial(nats.DefaultURL, s.pipes.route(link)); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), startTimeout)
@@ -122,28 +124,6 @@ func (s *Server) connect(opts Options, config *server.Options) (err error) {
 		return nil
 	}
 	return s.catcher.applyLimits(ctx)
-}
-
-// Reload gives the running server and its link the options as they are now, with
-// what ConfigFile then holds, such as new certificates. Streams are not changed.
-// It fails, and changes nothing, if a setting differs that NATS takes only at a
-// start. It also fails if the server then refuses the link.
-func (s *Server) Reload(opts Options) error {
-	config, err := opts.server(s.dir)
-	if err != nil {
-		return fmt.Errorf("%w options: %w", store.ErrInvalid, err)
-	}
-	link := s.linkOptions(opts, config)
-	if _, err := link.ClientOptions(); err != nil {
-		return err
-	}
-	if err := s.server.ReloadOptions(config); err != nil {
-		return fmt.Errorf("%w options: %w", store.ErrInvalid, err)
-	}
-	if err := checkAdmitted(s.server, link); err != nil {
-		return fmt.Errorf("the server has the new options, but %w", err)
-	}
-	return s.link.Reload(nats.DefaultURL, link)
 }
 
 // Session waits until the link to the server is up.

@@ -276,27 +276,3 @@ func TestAConfigFileMakesItAMemberOfACluster(t *testing.T) {
 	}
 	wantRead(t, members[1], "up.>", nil, "up.a")
 }
-
-func TestAReloadTakesANewLoginAndRefusesWhatNeedsAStart(t *testing.T) {
-	t.Parallel()
-	opts := embedded.Options{Listen: "127.0.0.1:0", ConfigFile: configFile(t, "authorization {token: old}")}
-	s := start(t, t.TempDir(), opts)
-	reload := func(text string) error {
-		check(t, os.WriteFile(opts.ConfigFile, []byte(text), 0o600))
-		return s.Reload(opts)
-	}
-	putEventually(t, s, "a")
-	err := reload("server_name: other\nauthorization {token: old}")
-	if !errors.Is(err, store.ErrInvalid) || !strings.Contains(err.Error(), "ServerName") {
-		t.Errorf("a new name gave %v", err)
-	}
-	check(t, reload("authorization {token: new}"))
-	putEventually(t, s, "a")
-	if conn, err := nats.Connect(s.URL(), nats.Token("old")); err == nil {
-		conn.Close()
-		t.Error("the old token still works")
-	}
-	if err := reload("authorization {users: [{user: other, password: p}]}"); err == nil || !strings.Contains(err.Error(), "refuses this process") {
-		t.Errorf("a file that locks the link out gave %v", err)
-	}
-}
