@@ -229,7 +229,7 @@ paths:
     get:
       operationId: health
       tags: [operator]
-      summary: Tell whether the store can be read
+      summary: Tell whether the store can be read, and no write of the process has hung
       description: A node whose link is down is healthy.
       security: []
       responses:

@@ -36,6 +36,9 @@ func (p Pin) Check() (size int64, err error) {
 	if p.info == nil {
 		return -1, nil
 	}
+	if size, same := sizeIfSame(p.path, p.info); same {
+		return size, nil
+	}
 	info, err := os.Stat(p.path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ENOTDIR):
