@@ -30,10 +30,12 @@ type identity struct {
 	// named is the database by the path that the user gave, and resolved by
 	// the one that the other files are beside.
 	named, resolved engine.Pin
-	lock            engine.Pin // while a role is held
-	wal, shm        engine.Pin // while the writer is connected
-	walFile         *os.File   // the same; SQLite keeps no locks on it
-	counter         uint32     // the latest change counter in the header
+	lock            engine.Pin   // while a role is held
+	wal, shm        engine.Pin   // while the writer is connected
+	walFile         *os.File     // the same; SQLite keeps no locks on it
+	watch           engine.Watch // of all these
+	walSize         int64        // at the last check of the pins
+	counter         uint32       // the latest change counter in the header
 	overwritten     bool
 	staleWAL        string // where the WAL was moved to
 }
@@ -73,8 +75,24 @@ func (id *identity) pinDatabase(name string) error {
 	if id.resolved, err = engine.NewPin(id.path); err != nil {
 		return err
 	}
-	id.named, err = engine.NewPin(name)
+	id.named, err = id.pin(name)
 	return err
+}
+
+func (id *identity) pin(path string) (engine.Pin, error) {
+	pin, err := engine.NewPin(path)
+	if err == nil {
+		id.watch.Add(pin)
+	}
+	return pin, err
+}
+
+// close comes after the last commit.
+func (id *identity) close() {
+	id.unpinWAL()
+	id.mu.Lock()
+	defer id.mu.Unlock()
+	id.watch.Close()
 }
 
 // pinWAL is for a writer that has just begun a transaction. Its connection
@@ -85,10 +103,10 @@ func (id *identity) pinWAL() (err error) {
 	if id.walFile != nil {
 		return nil
 	}
-	if id.wal, err = engine.NewPin(id.path + walSuffix); err != nil {
+	if id.wal, err = id.pin(id.path + walSuffix); err != nil {
 		return err
 	}
-	if id.shm, err = engine.NewPin(id.path + shmSuffix); err != nil {
+	if id.shm, err = id.pin(id.path + shmSuffix); err != nil {
 		return err
 	}
 	id.walFile, err = os.OpenFile(id.path+walSuffix, os.O_RDWR, 0)
@@ -109,22 +127,24 @@ func (id *identity) claim() (release func(), err error) {
 	if err != nil {
 		return nil, err
 	}
-	pin, err := engine.NewPin(id.path + "-lock")
+	id.mu.Lock()
+	defer id.mu.Unlock()
+	pin, err := id.pin(id.path + "-lock")
 	if err != nil {
 		unlock()
 		return nil, err
 	}
-	id.setLock(pin)
+	id.lock = pin
 	return func() {
-		id.setLock(engine.Pin{})
+		id.unpinLock()
 		unlock()
 	}, nil
 }
 
-func (id *identity) setLock(pin engine.Pin) {
+func (id *identity) unpinLock() {
 	id.mu.Lock()
 	defer id.mu.Unlock()
-	id.lock = pin
+	id.lock = engine.Pin{}
 }
 
 // check returns the size of the WAL, or why the next Open would not find a
@@ -136,22 +156,28 @@ func (id *identity) check() (walSize int64, err error) {
 	if id.resolved == (engine.Pin{}) {
 		return 0, nil
 	}
-	_, err = id.named.Check()
-	if id.checkHeader(); id.overwritten {
-		err = engine.Overwritten(id.path)
-	}
-	if err != nil {
+	id.checkHeader()
+	if id.overwritten {
 		id.moveWAL()
-		return 0, err
+		return 0, engine.Overwritten(id.path)
 	}
-	if walSize, err = id.wal.Check(); err != nil {
-		return 0, err
+	err = id.watch.Check(id.checkPins)
+	return id.walSize, err
+}
+
+func (id *identity) checkPins() (err error) {
+	if _, err = id.named.Check(); err != nil {
+		id.moveWAL()
+		return err
+	}
+	if id.walSize, err = id.wal.Check(); err != nil {
+		return err
 	}
 	if _, err = id.shm.Check(); err != nil {
-		return 0, err
+		return err
 	}
 	_, err = id.lock.Check()
-	return walSize, err
+	return err
 }
 
 // checkHeader finds a file that was copied over the store. Its size and its

@@ -257,7 +257,7 @@ func (db *DB) shutDown() error {
 	defer db.roles.Close()
 	defer db.reserve.Close()
 	db.rescue()
-	db.identity.unpinWAL()
+	db.identity.close()
 	db.writer.disconnect()
 	if db.owned {
 		return db.pool.Close()
