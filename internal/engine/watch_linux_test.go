@@ -83,8 +83,10 @@ func TestAWatchMissesNoChangeOfThePath(t *testing.T) {
 				if err := change(root); err != nil {
 					t.Fatal(err)
 				}
-				if w.Check(check) == nil || w.Check(check) == nil {
-					t.Error("it went unseen, or was seen only once")
+				for i := range 2 {
+					if w.Check(check) == nil {
+						t.Errorf("check %d passed", i+1)
+					}
 				}
 			})
 		})
