@@ -165,3 +165,15 @@ func TestVersionZeroIsSkippedOnlyBehindAHigherOne(t *testing.T) {
 		}
 	})
 }
+
+func TestAMessageThatTwoLocalRoutesHaveRoomForIsTaken(t *testing.T) {
+	testdb.Each(t, func(t *testing.T, engine string) {
+		n, err := app.New[store.Data](testdb.New(t, engine), nil, app.Config{Name: "n1", Inbox: inbox.Config{Quota: 100_000}})
+		must(t, err)
+		for _, name := range []string{"first", "second"} {
+			must(t, n.Inbox().Register(inbox.Route{Name: name, Subject: ">", Local: true}))
+		}
+		_, err = n.Publish(t.Context(), outbox.Message{Subject: "a", Data: make([]byte, 45_000)})
+		must(t, err)
+	})
+}

@@ -26,8 +26,12 @@ func (in *Inbox[Tx]) MakeRoom(ctx context.Context, tx Tx, m transport.Message) e
 	return in.eachLocal(ctx, tx, m, func(t *txn, _ *item, value []byte, s share) error {
 		// The routes before this one are about to take their room too.
 		less(&s.now, promised)
-		promised += roomFor(value)
-		return t.makeRoom(&s, value)
+		if err := t.makeRoom(&s, value); err != nil {
+			return err
+		}
+		// What is reserved for this route is no part of the others' shares as it is.
+		promised += max(t.bytes()+roomFor(value), s.reserved) - max(t.bytes(), s.reserved)
+		return nil
 	})
 }
 
