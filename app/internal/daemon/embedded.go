@@ -94,6 +94,9 @@ func (b *base) reloadEmbedded(srv *embedded.Server, opts embedded.Options) error
 // embeddedCertificates has, of those in the server's own file, the first to expire.
 func (b *base) embeddedCertificates() []validity {
 	all := chainValidity("nats-cert", b.settings.NATSCert)
+	if b.settings.NATSConfig == "" {
+		return all
+	}
 	o, _, err := b.serverConfig()
 	if err != nil {
 		return all
