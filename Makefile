@@ -26,7 +26,7 @@ lint: $(TOOLS)/golangci-lint
 
 # Adds new names to docs/api.txt and docs/api-binary.txt, and never removes one.
 api:
-	go test ./internal/apilist ./app/cli -run AsListed -add
+	go test ./internal/testkit/apilist ./app/cli -run AsListed -add
 
 # make bench PAYLOADS=readings.jsonl
 BENCH = go -C bench run . $(if $(PAYLOADS),-payloads $(abspath $(PAYLOADS)))
@@ -40,7 +40,7 @@ bench-long:
 
 # Power cuts need root. Each count of kills and cuts runs plain and packed.
 soak:
-	EDGEPOST_SIM_SEEDS=100000 go test ./internal/sim -v -count 1 -timeout 2h -run Seeds
+	EDGEPOST_SIM_SEEDS=100000 go test ./internal/testkit/sim -v -count 1 -timeout 2h -run Seeds
 	go test ./app/internal/proof -v -count 1 -timeout 2h -run KilledProcesses -kills 500
 	go test ./app/internal/proof -v -count 1 -timeout 2h -run PowerCutsKeep -cuts 50
 	go test ./app/internal/proof -v -count 1 -timeout 2h -run AFleet -nodes 2000

@@ -5,8 +5,8 @@ import (
 	"testing"
 
 	"github.com/edgepost/edgepost/app"
-	"github.com/edgepost/edgepost/internal/testdb"
-	"github.com/edgepost/edgepost/internal/wait"
+	"github.com/edgepost/edgepost/internal/testkit/testdb"
+	"github.com/edgepost/edgepost/internal/testkit/wait"
 	"github.com/edgepost/edgepost/outbox"
 )
 

@@ -6,7 +6,7 @@ import (
 
 	"github.com/edgepost/edgepost/inbox"
 	"github.com/edgepost/edgepost/internal/ids"
-	"github.com/edgepost/edgepost/internal/testdb"
+	"github.com/edgepost/edgepost/internal/testkit/testdb"
 	"github.com/edgepost/edgepost/store"
 )
 

@@ -4,7 +4,7 @@ import (
 	"context"
 	"testing"
 
-	"github.com/edgepost/edgepost/internal/testdb"
+	"github.com/edgepost/edgepost/internal/testkit/testdb"
 	"github.com/edgepost/edgepost/store"
 )
 

@@ -15,7 +15,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/edgepost/edgepost/internal/wait"
+	"github.com/edgepost/edgepost/internal/testkit/wait"
 )
 
 // A laptop is a new user's: an empty folder, edgepost on the path, and ports

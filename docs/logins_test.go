@@ -19,8 +19,8 @@ import (
 	"github.com/edgepost/edgepost/app"
 	"github.com/edgepost/edgepost/inbox"
 	"github.com/edgepost/edgepost/internal/backoff"
-	"github.com/edgepost/edgepost/internal/natstest"
-	"github.com/edgepost/edgepost/internal/wait"
+	"github.com/edgepost/edgepost/internal/testkit/natstest"
+	"github.com/edgepost/edgepost/internal/testkit/wait"
 	"github.com/edgepost/edgepost/transport"
 	"github.com/edgepost/edgepost/transport/jetstream"
 )

@@ -13,8 +13,8 @@ import (
 
 	"github.com/edgepost/edgepost/app"
 	"github.com/edgepost/edgepost/inbox"
-	"github.com/edgepost/edgepost/internal/testprog"
-	"github.com/edgepost/edgepost/internal/wait"
+	"github.com/edgepost/edgepost/internal/testkit/testprog"
+	"github.com/edgepost/edgepost/internal/testkit/wait"
 )
 
 // A walk tries a page's blocks from top to bottom, and supplies what the page

@@ -17,8 +17,8 @@ import (
 	"time"
 
 	"github.com/edgepost/edgepost/app"
-	"github.com/edgepost/edgepost/internal/natstest"
-	"github.com/edgepost/edgepost/internal/testprog"
+	"github.com/edgepost/edgepost/internal/testkit/natstest"
+	"github.com/edgepost/edgepost/internal/testkit/testprog"
 	"github.com/edgepost/edgepost/transport"
 )
 

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/edgepost/edgepost/internal/testprog"
+	"github.com/edgepost/edgepost/internal/testkit/testprog"
 )
 
 var readingsFile = flag.String("readings", "", "a file of distinct lines to publish over MQTT, in place of made-up ones")

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/edgepost/edgepost/internal/testprog"
+	"github.com/edgepost/edgepost/internal/testkit/testprog"
 )
 
 func TestThePythonTillSendsAndReceivesWhetherOrNotTheNodeRuns(t *testing.T) {

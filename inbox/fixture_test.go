@@ -18,7 +18,7 @@ import (
 
 	"github.com/edgepost/edgepost/inbox"
 	"github.com/edgepost/edgepost/internal/ids"
-	"github.com/edgepost/edgepost/internal/natstest"
+	"github.com/edgepost/edgepost/internal/testkit/natstest"
 	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/store"
 	"github.com/edgepost/edgepost/store/bolt"

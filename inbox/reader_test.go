@@ -11,8 +11,8 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/edgepost/edgepost/inbox"
-	"github.com/edgepost/edgepost/internal/disktest"
-	"github.com/edgepost/edgepost/internal/natstest"
+	"github.com/edgepost/edgepost/internal/testkit/disktest"
+	"github.com/edgepost/edgepost/internal/testkit/natstest"
 	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/store"
 	"github.com/edgepost/edgepost/transport"

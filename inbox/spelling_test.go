@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/edgepost/edgepost/inbox"
-	"github.com/edgepost/edgepost/internal/testlog"
+	"github.com/edgepost/edgepost/internal/testkit/testlog"
 	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/transport"
 )

@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/edgepost/edgepost/internal/natstest"
+	"github.com/edgepost/edgepost/internal/testkit/natstest"
 )
 
 func latest(key, data string) Message {

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/edgepost/edgepost/internal/disktest"
+	"github.com/edgepost/edgepost/internal/testkit/disktest"
 	"github.com/edgepost/edgepost/store"
 )
 

@@ -11,7 +11,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/edgepost/edgepost/internal/natstest"
+	"github.com/edgepost/edgepost/internal/testkit/natstest"
 	"github.com/edgepost/edgepost/store"
 	"github.com/edgepost/edgepost/transport"
 	"github.com/edgepost/edgepost/transport/jetstream"

@@ -14,7 +14,7 @@ import (
 
 	"github.com/edgepost/edgepost/app/internal/settings"
 	"github.com/edgepost/edgepost/app/internal/sqltables"
-	"github.com/edgepost/edgepost/internal/apilist"
+	"github.com/edgepost/edgepost/internal/testkit/apilist"
 )
 
 // Routes and metrics are read from the manual, which their own tests hold

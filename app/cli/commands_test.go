@@ -11,8 +11,8 @@ import (
 	"testing"
 
 	"github.com/edgepost/edgepost/app/internal/api"
-	"github.com/edgepost/edgepost/internal/natstest"
-	"github.com/edgepost/edgepost/internal/proxy"
+	"github.com/edgepost/edgepost/internal/testkit/natstest"
+	"github.com/edgepost/edgepost/internal/testkit/proxy"
 	"github.com/edgepost/edgepost/transport"
 )
 

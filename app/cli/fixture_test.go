@@ -18,7 +18,7 @@ import (
 	"github.com/edgepost/edgepost/app/internal/client"
 	"github.com/edgepost/edgepost/app/internal/storefile"
 	"github.com/edgepost/edgepost/inbox"
-	"github.com/edgepost/edgepost/internal/testlog"
+	"github.com/edgepost/edgepost/internal/testkit/testlog"
 )
 
 // asBinary makes the test binary act as edgepost.

@@ -18,9 +18,9 @@ import (
 	"github.com/edgepost/edgepost/app/internal/client"
 	"github.com/edgepost/edgepost/app/internal/storefile"
 	"github.com/edgepost/edgepost/inbox"
-	"github.com/edgepost/edgepost/internal/natstest"
-	"github.com/edgepost/edgepost/internal/proxy"
-	"github.com/edgepost/edgepost/internal/testprog"
+	"github.com/edgepost/edgepost/internal/testkit/natstest"
+	"github.com/edgepost/edgepost/internal/testkit/proxy"
+	"github.com/edgepost/edgepost/internal/testkit/testprog"
 )
 
 // startHub runs a hub in n's folder, and returns the address of its own server.

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/edgepost/edgepost/internal/testcert"
-	"github.com/edgepost/edgepost/internal/testprog"
+	"github.com/edgepost/edgepost/internal/testkit/testcert"
+	"github.com/edgepost/edgepost/internal/testkit/testprog"
 )
 
 func TestTheManualHasExactlyTheMetricsThatTheBinaryServes(t *testing.T) {

@@ -12,8 +12,8 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/edgepost/edgepost/app/internal/api"
-	"github.com/edgepost/edgepost/internal/testcert"
-	"github.com/edgepost/edgepost/internal/testprog"
+	"github.com/edgepost/edgepost/internal/testkit/testcert"
+	"github.com/edgepost/edgepost/internal/testkit/testprog"
 )
 
 // hangUp sends SIGHUP, and waits for one more line of the log with the words.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
-	"github.com/edgepost/edgepost/internal/testdb"
+	"github.com/edgepost/edgepost/internal/testkit/testdb"
 )
 
 // TestScripts runs the sessions in testdata as a user would type them.

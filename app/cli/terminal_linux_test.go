@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/edgepost/edgepost/internal/testlog"
+	"github.com/edgepost/edgepost/internal/testkit/testlog"
 )
 
 // onTerminal starts a command whose output goes to a pseudo-terminal. end

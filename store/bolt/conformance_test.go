@@ -6,7 +6,7 @@ import (
 
 	"go.etcd.io/bbolt"
 
-	"github.com/edgepost/edgepost/internal/storetest"
+	"github.com/edgepost/edgepost/internal/testkit/storetest"
 	"github.com/edgepost/edgepost/store/bolt"
 )
 

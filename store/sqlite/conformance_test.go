@@ -5,7 +5,7 @@ import (
 	"errors"
 	"testing"
 
-	"github.com/edgepost/edgepost/internal/storetest"
+	"github.com/edgepost/edgepost/internal/testkit/storetest"
 	"github.com/edgepost/edgepost/store/sqlite"
 )
 

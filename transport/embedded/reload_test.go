@@ -9,7 +9,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/edgepost/edgepost/internal/testlog"
+	"github.com/edgepost/edgepost/internal/testkit/testlog"
 	"github.com/edgepost/edgepost/store"
 	"github.com/edgepost/edgepost/transport"
 	"github.com/edgepost/edgepost/transport/embedded"

@@ -13,10 +13,10 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 	"github.com/nats-io/nkeys"
 
-	"github.com/edgepost/edgepost/internal/natstest"
-	"github.com/edgepost/edgepost/internal/testcert"
-	"github.com/edgepost/edgepost/internal/testlog"
-	"github.com/edgepost/edgepost/internal/wait"
+	"github.com/edgepost/edgepost/internal/testkit/natstest"
+	"github.com/edgepost/edgepost/internal/testkit/testcert"
+	"github.com/edgepost/edgepost/internal/testkit/testlog"
+	"github.com/edgepost/edgepost/internal/testkit/wait"
 	"github.com/edgepost/edgepost/transport"
 	"github.com/edgepost/edgepost/transport/jetstream"
 )

@@ -11,8 +11,8 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/edgepost/edgepost/internal/natstest"
-	"github.com/edgepost/edgepost/internal/wait"
+	"github.com/edgepost/edgepost/internal/testkit/natstest"
+	"github.com/edgepost/edgepost/internal/testkit/wait"
 	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/outbox"
 	"github.com/edgepost/edgepost/transport"

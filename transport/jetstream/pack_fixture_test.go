@@ -10,9 +10,9 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/edgepost/edgepost/internal/natstest"
-	"github.com/edgepost/edgepost/internal/testdb"
-	"github.com/edgepost/edgepost/internal/wait"
+	"github.com/edgepost/edgepost/internal/testkit/natstest"
+	"github.com/edgepost/edgepost/internal/testkit/testdb"
+	"github.com/edgepost/edgepost/internal/testkit/wait"
 	"github.com/edgepost/edgepost/outbox"
 	"github.com/edgepost/edgepost/store"
 	"github.com/edgepost/edgepost/transport/jetstream"

@@ -11,10 +11,10 @@ import (
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/edgepost/edgepost/internal/natstest"
 	"github.com/edgepost/edgepost/internal/pack"
-	"github.com/edgepost/edgepost/internal/proxy"
-	"github.com/edgepost/edgepost/internal/wait"
+	"github.com/edgepost/edgepost/internal/testkit/natstest"
+	"github.com/edgepost/edgepost/internal/testkit/proxy"
+	"github.com/edgepost/edgepost/internal/testkit/wait"
 	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/outbox"
 	"github.com/edgepost/edgepost/store"

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/edgepost/edgepost/app/internal/settings"
-	"github.com/edgepost/edgepost/internal/testcert"
+	"github.com/edgepost/edgepost/internal/testkit/testcert"
 )
 
 func TestACertificateIsReportedNearItsEndAndNotBeforeItsUsualRenewal(t *testing.T) {

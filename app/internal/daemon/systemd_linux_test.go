@@ -16,8 +16,8 @@ import (
 	"github.com/edgepost/edgepost/app/internal/client"
 	"github.com/edgepost/edgepost/app/internal/settings"
 	"github.com/edgepost/edgepost/app/internal/storefile"
-	"github.com/edgepost/edgepost/internal/disktest"
-	"github.com/edgepost/edgepost/internal/wait"
+	"github.com/edgepost/edgepost/internal/testkit/disktest"
+	"github.com/edgepost/edgepost/internal/testkit/wait"
 	"github.com/edgepost/edgepost/outbox"
 	"github.com/edgepost/edgepost/store"
 )

@@ -10,7 +10,7 @@ import (
 	"github.com/edgepost/edgepost/app/internal/api"
 	"github.com/edgepost/edgepost/app/internal/fleet"
 	"github.com/edgepost/edgepost/app/internal/joinfile"
-	"github.com/edgepost/edgepost/internal/testdb"
+	"github.com/edgepost/edgepost/internal/testkit/testdb"
 	"github.com/edgepost/edgepost/outbox"
 	"github.com/edgepost/edgepost/store"
 )

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/edgepost/edgepost/app/internal/client"
-	"github.com/edgepost/edgepost/internal/testcert"
+	"github.com/edgepost/edgepost/internal/testkit/testcert"
 )
 
 func TestAReloadServesTheNewCertificateAndKeepsTheOldAfterABadPair(t *testing.T) {

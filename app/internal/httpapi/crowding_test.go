@@ -19,8 +19,8 @@ import (
 
 	"github.com/edgepost/edgepost/app/internal/api"
 	"github.com/edgepost/edgepost/app/internal/web"
-	"github.com/edgepost/edgepost/internal/testcert"
-	"github.com/edgepost/edgepost/internal/testlog"
+	"github.com/edgepost/edgepost/internal/testkit/testcert"
+	"github.com/edgepost/edgepost/internal/testkit/testlog"
 	"github.com/edgepost/edgepost/outbox"
 )
 

@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/edgepost/edgepost/app/internal/client"
-	"github.com/edgepost/edgepost/internal/testcert"
+	"github.com/edgepost/edgepost/internal/testkit/testcert"
 )
 
 func TestOnlyTheTokenFromNoForeignPageGetsIn(t *testing.T) {

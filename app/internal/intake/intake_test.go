@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/edgepost/edgepost/app"
-	"github.com/edgepost/edgepost/internal/testdb"
+	"github.com/edgepost/edgepost/internal/testkit/testdb"
 	"github.com/edgepost/edgepost/outbox"
 	"github.com/edgepost/edgepost/store"
 )

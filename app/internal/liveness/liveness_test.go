@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/edgepost/edgepost/app"
-	"github.com/edgepost/edgepost/internal/testdb"
+	"github.com/edgepost/edgepost/internal/testkit/testdb"
 	"github.com/edgepost/edgepost/store"
 )
 

@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/edgepost/edgepost/internal/testcert"
-	"github.com/edgepost/edgepost/internal/testprog"
+	"github.com/edgepost/edgepost/internal/testkit/testcert"
+	"github.com/edgepost/edgepost/internal/testkit/testprog"
 	"github.com/edgepost/edgepost/outbox"
 	"github.com/edgepost/edgepost/store"
 )

@@ -11,9 +11,9 @@ import (
 	"github.com/edgepost/edgepost/app/internal/idempotency"
 	"github.com/edgepost/edgepost/app/internal/state"
 	"github.com/edgepost/edgepost/inbox"
-	"github.com/edgepost/edgepost/internal/natstest"
-	"github.com/edgepost/edgepost/internal/testdb"
-	"github.com/edgepost/edgepost/internal/wait"
+	"github.com/edgepost/edgepost/internal/testkit/natstest"
+	"github.com/edgepost/edgepost/internal/testkit/testdb"
+	"github.com/edgepost/edgepost/internal/testkit/wait"
 	"github.com/edgepost/edgepost/outbox"
 	"github.com/edgepost/edgepost/store"
 )

@@ -14,7 +14,7 @@ import (
 	"github.com/edgepost/edgepost/app/internal/state"
 	"github.com/edgepost/edgepost/inbox"
 	"github.com/edgepost/edgepost/internal/layout"
-	"github.com/edgepost/edgepost/internal/wait"
+	"github.com/edgepost/edgepost/internal/testkit/wait"
 	"github.com/edgepost/edgepost/outbox"
 	"github.com/edgepost/edgepost/store"
 )

@@ -11,9 +11,9 @@ import (
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/edgepost/edgepost/internal/natstest"
-	"github.com/edgepost/edgepost/internal/proxy"
-	"github.com/edgepost/edgepost/internal/wait"
+	"github.com/edgepost/edgepost/internal/testkit/natstest"
+	"github.com/edgepost/edgepost/internal/testkit/proxy"
+	"github.com/edgepost/edgepost/internal/testkit/wait"
 )
 
 var backlog = flag.Int("backlog", 700, "transactions to drain through a cluster, a leaf node or an old server")

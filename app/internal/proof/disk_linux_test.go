@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/edgepost/edgepost/internal/wait"
+	"github.com/edgepost/edgepost/internal/testkit/wait"
 )
 
 // A disk is ext4 on a loop device. Its image holds what the file system has

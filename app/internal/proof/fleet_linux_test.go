@@ -21,8 +21,8 @@ import (
 	"github.com/edgepost/edgepost/app/internal/fleet"
 	"github.com/edgepost/edgepost/app/internal/joinfile"
 	"github.com/edgepost/edgepost/inbox"
-	"github.com/edgepost/edgepost/internal/history"
-	"github.com/edgepost/edgepost/internal/wait"
+	"github.com/edgepost/edgepost/internal/testkit/history"
+	"github.com/edgepost/edgepost/internal/testkit/wait"
 	"github.com/edgepost/edgepost/transport/jetstream"
 )
 

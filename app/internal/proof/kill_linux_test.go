@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/edgepost/edgepost/internal/testdb"
+	"github.com/edgepost/edgepost/internal/testkit/testdb"
 )
 
 var kills = flag.Int("kills", 9, "processes to kill, for each engine and kind of link")

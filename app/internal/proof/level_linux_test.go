@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/edgepost/edgepost/internal/proxy"
-	"github.com/edgepost/edgepost/internal/testdb"
+	"github.com/edgepost/edgepost/internal/testkit/proxy"
+	"github.com/edgepost/edgepost/internal/testkit/testdb"
 	"github.com/edgepost/edgepost/outbox"
 )
 

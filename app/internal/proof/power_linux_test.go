@@ -6,8 +6,8 @@ import (
 	"math/rand/v2"
 	"testing"
 
-	"github.com/edgepost/edgepost/internal/history"
-	"github.com/edgepost/edgepost/internal/testdb"
+	"github.com/edgepost/edgepost/internal/testkit/history"
+	"github.com/edgepost/edgepost/internal/testkit/testdb"
 )
 
 var cuts = flag.Int("cuts", 3, "power cuts for each engine and kind of link")

@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/edgepost/edgepost/app"
-	"github.com/edgepost/edgepost/internal/wait"
+	"github.com/edgepost/edgepost/internal/testkit/wait"
 )
 
 // A process is a child, through all its lives.

@@ -10,8 +10,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/edgepost/edgepost/internal/history"
-	"github.com/edgepost/edgepost/internal/wait"
+	"github.com/edgepost/edgepost/internal/testkit/history"
+	"github.com/edgepost/edgepost/internal/testkit/wait"
 )
 
 // A trade is a sender and a receiver that answers it, with the record of what

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/edgepost/edgepost/internal/testprog"
+	"github.com/edgepost/edgepost/internal/testkit/testprog"
 	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/outbox"
 )

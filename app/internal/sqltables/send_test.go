@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/edgepost/edgepost/internal/testprog"
+	"github.com/edgepost/edgepost/internal/testkit/testprog"
 	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/outbox"
 	"github.com/edgepost/edgepost/transport"

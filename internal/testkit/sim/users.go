@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/edgepost/edgepost/inbox"
-	"github.com/edgepost/edgepost/internal/history"
+	"github.com/edgepost/edgepost/internal/testkit/history"
 	"github.com/edgepost/edgepost/outbox"
 	"github.com/edgepost/edgepost/store"
 )

@@ -6,8 +6,8 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/edgepost/edgepost/internal/disktest"
 	"github.com/edgepost/edgepost/internal/layout"
+	"github.com/edgepost/edgepost/internal/testkit/disktest"
 	"github.com/edgepost/edgepost/store"
 )
 

@@ -9,7 +9,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/edgepost/edgepost/internal/storetest"
+	"github.com/edgepost/edgepost/internal/testkit/storetest"
 	"github.com/edgepost/edgepost/store"
 )
 

@@ -8,8 +8,8 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/edgepost/edgepost/internal/testprog"
-	"github.com/edgepost/edgepost/internal/wait"
+	"github.com/edgepost/edgepost/internal/testkit/testprog"
+	"github.com/edgepost/edgepost/internal/testkit/wait"
 )
 
 // StartInstalled runs the system's nats-server, which is often years old.

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/edgepost/edgepost/internal/proxy"
+	"github.com/edgepost/edgepost/internal/testkit/proxy"
 )
 
 // start returns a proxy to a server that echoes, and counts what each of its

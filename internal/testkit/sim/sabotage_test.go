@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/edgepost/edgepost/internal/history"
+	"github.com/edgepost/edgepost/internal/testkit/history"
 	"github.com/edgepost/edgepost/store"
 	"github.com/edgepost/edgepost/transport"
 )

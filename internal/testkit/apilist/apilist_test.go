@@ -39,14 +39,14 @@ func TestTheGoAPIIsAsListed(t *testing.T) {
 			continue
 		}
 		// The test cache sees only the files that a test itself has read.
-		_, err := os.ReadDir("../.." + strings.TrimPrefix(path, module))
+		_, err := os.ReadDir("../../.." + strings.TrimPrefix(path, module))
 		must(t, err)
 		open := func(string) (io.ReadCloser, error) { return os.Open(compiled) }
 		pkg, err := importer.ForCompiler(token.NewFileSet(), "gc", open).Import(path)
 		must(t, err)
 		offered = append(offered, exported(pkg)...)
 	}
-	Check(t, "../../docs/api.txt", offered)
+	Check(t, "../../../docs/api.txt", offered)
 }
 
 func TestOnlyAChangeThatCanBreakAProgramIsIncompatible(t *testing.T) {

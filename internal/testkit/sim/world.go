@@ -3,8 +3,8 @@
 // run with package history, and then checks that all drains, that the figures
 // are right, and that an idle node commits nothing.
 //
-//	EDGEPOST_SIM_SEEDS=100000 go test ./internal/sim -run Seeds -timeout 0
-//	EDGEPOST_SIM_FIRST=42 EDGEPOST_SIM_SEEDS=1 go test ./internal/sim -run Seeds
+//	EDGEPOST_SIM_SEEDS=100000 go test ./internal/testkit/sim -run Seeds -timeout 0
+//	EDGEPOST_SIM_FIRST=42 EDGEPOST_SIM_SEEDS=1 go test ./internal/testkit/sim -run Seeds
 //
 // A seed fixes the settings, the events, the faults, the jitter of backoffs and
 // the order in which calls pass the seams. So it gives the same run each time,

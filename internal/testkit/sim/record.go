@@ -10,8 +10,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/edgepost/edgepost/internal/history"
 	"github.com/edgepost/edgepost/internal/layout"
+	"github.com/edgepost/edgepost/internal/testkit/history"
 	"github.com/edgepost/edgepost/outbox"
 	"github.com/edgepost/edgepost/transport"
 )

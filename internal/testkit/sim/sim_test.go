@@ -45,7 +45,7 @@ func setting(t *testing.T, name string, otherwise uint64) uint64 {
 }
 
 func replayCommand(seed uint64) string {
-	return fmt.Sprintf("EDGEPOST_SIM_FIRST=%d EDGEPOST_SIM_SEEDS=1 go test ./internal/sim -run Seeds", seed)
+	return fmt.Sprintf("EDGEPOST_SIM_FIRST=%d EDGEPOST_SIM_SEEDS=1 go test ./internal/testkit/sim -run Seeds", seed)
 }
 
 func run(t *testing.T, seed uint64, opts options) (r *record) {

@@ -13,7 +13,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
-	"github.com/edgepost/edgepost/internal/testprog"
+	"github.com/edgepost/edgepost/internal/testkit/testprog"
 )
 
 // patience is how long anything may take on a busy machine.
