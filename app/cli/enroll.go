@@ -11,7 +11,7 @@ import (
 
 	"github.com/edgepost/edgepost/app/internal/client"
 	"github.com/edgepost/edgepost/app/internal/daemon"
-	"github.com/edgepost/edgepost/app/internal/fleet"
+	"github.com/edgepost/edgepost/app/internal/enrol"
 	"github.com/edgepost/edgepost/app/internal/joinfile"
 	"github.com/edgepost/edgepost/app/internal/settings"
 	"github.com/edgepost/edgepost/app/internal/units"
@@ -97,7 +97,7 @@ func (cmd *credentialCmd) Help() string {
 }
 
 func (cmd *credentialCmd) Run(ctx context.Context, c *call) error {
-	login, err := askHub(c, &cmd.Hub, func(hub *client.Client) (fleet.Credential, error) { return hub.Credential(ctx, cmd.Renew) })
+	login, err := askHub(c, &cmd.Hub, func(hub *client.Client) (enrol.Credential, error) { return hub.Credential(ctx, cmd.Renew) })
 	if err != nil {
 		return err
 	}
@@ -136,7 +136,7 @@ func (cmd *permissionsCmd) Run(c *call) error {
 	if err != nil {
 		return err
 	}
-	plan, err := fleet.NewPlan(daemon.Layout(s), cmd.Name, cmd.Routes, daemon.Streams(s, -1))
+	plan, err := enrol.NewPlan(daemon.Layout(s), cmd.Name, cmd.Routes, daemon.Streams(s, -1))
 	if err != nil {
 		return usageError{err}
 	}

@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/edgepost/edgepost/app/internal/api"
-	"github.com/edgepost/edgepost/app/internal/fleet"
+	"github.com/edgepost/edgepost/app/internal/enrol"
 	"github.com/edgepost/edgepost/app/internal/joinfile"
 )
 
@@ -24,6 +24,6 @@ func (c *Client) Revoke(ctx context.Context, name string) (api.Revoked, error) {
 }
 
 // Credential returns the one for the operator's own NATS clients.
-func (c *Client) Credential(ctx context.Context, renew bool) (fleet.Credential, error) {
-	return post[fleet.Credential](ctx, c, "/v1/fleet/credential"+query{}.flag("renew", renew).String(), "", nil)
+func (c *Client) Credential(ctx context.Context, renew bool) (enrol.Credential, error) {
+	return post[enrol.Credential](ctx, c, "/v1/fleet/credential"+query{}.flag("renew", renew).String(), "", nil)
 }

@@ -18,7 +18,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/edgepost/edgepost/app"
-	"github.com/edgepost/edgepost/app/internal/fleet"
+	"github.com/edgepost/edgepost/app/internal/enrol"
 	"github.com/edgepost/edgepost/app/internal/joinfile"
 	"github.com/edgepost/edgepost/app/internal/settings"
 	"github.com/edgepost/edgepost/app/internal/storefile"
@@ -93,7 +93,7 @@ type base struct {
 	link transport.Link
 	// join is set on an enrolled node, and hub on a hub.
 	join *joinfile.File
-	hub  *fleet.Hub
+	hub  *enrol.Hub
 	// setFloor is the inbox's.
 	setFloor func(transport.Position) error
 	// note and warners are for the status.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 
-	"github.com/edgepost/edgepost/app/internal/fleet"
+	"github.com/edgepost/edgepost/app/internal/enrol"
 	"github.com/edgepost/edgepost/app/internal/joinfile"
 	"github.com/edgepost/edgepost/app/internal/settings"
 	"github.com/edgepost/edgepost/transport"
@@ -36,11 +36,11 @@ func Layout(s *settings.Settings) joinfile.Layout {
 // addHubLink starts the hub's own server, or links to the operator's.
 func (d *daemon[Tx]) addHubLink(ctx context.Context) error {
 	s := d.settings
-	registry, err := fleet.OpenRegistry(ctx, d.db)
+	registry, err := enrol.OpenRegistry(ctx, d.db)
 	if err != nil {
 		return err
 	}
-	opts := fleet.Options{
+	opts := enrol.Options{
 		Layout: Layout(s), CertFile: string(s.NATSCert), KeyFile: string(s.NATSKey), AllowPlaintext: s.NATSNoTLS, Logger: d.log,
 	}
 	for _, addr := range s.Advertise {
@@ -72,7 +72,7 @@ func withScheme(addr, scheme string) string {
 	return scheme + "://" + addr
 }
 
-func (b *base) addCompanion(registry *fleet.Registry, opts fleet.Options) (unpacker, error) {
+func (b *base) addCompanion(registry *enrol.Registry, opts enrol.Options) (unpacker, error) {
 	link, err := b.dial(b.settings.NATS)
 	if err != nil {
 		return nil, err
@@ -84,11 +84,11 @@ func (b *base) addCompanion(registry *fleet.Registry, opts fleet.Options) (unpac
 			opts.URLs = append(opts.URLs, scheme+"://"+rest[strings.LastIndex(rest, "@")+1:])
 		}
 	}
-	b.hub, err = fleet.NewHub(registry, opts)
+	b.hub, err = enrol.NewHub(registry, opts)
 	return link, err
 }
 
-func (b *base) addHubServer(registry *fleet.Registry, opts fleet.Options) (unpacker, error) {
+func (b *base) addHubServer(registry *enrol.Registry, opts enrol.Options) (unpacker, error) {
 	s := b.settings
 	// Join files name this port, so it never gives way to a free one.
 	listener, err := net.Listen("tcp", cmp.Or(s.NATSListen, b.role.natsAddr))
@@ -97,7 +97,7 @@ func (b *base) addHubServer(registry *fleet.Registry, opts fleet.Options) (unpac
 	}
 	b.closers = append(b.closers, func() error { listener.Close(); return nil })
 	opts.Listener = listener
-	if b.hub, err = fleet.NewHub(registry, opts); err != nil {
+	if b.hub, err = enrol.NewHub(registry, opts); err != nil {
 		return nil, err
 	}
 

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/edgepost/edgepost/app"
-	"github.com/edgepost/edgepost/app/internal/fleet"
+	"github.com/edgepost/edgepost/app/internal/enrol"
 	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/outbox"
 )
@@ -21,7 +21,7 @@ const maxStrangers = 10
 // addressees knows the names that a hub can send to, so that a publisher can be
 // warned of any other: a stranger. On a node it warns of nothing.
 type addressees struct {
-	hub      *fleet.Hub
+	hub      *enrol.Hub
 	reported func() []app.Member
 	log      *slog.Logger
 

@@ -8,7 +8,7 @@ import (
 
 	"github.com/edgepost/edgepost/app"
 	"github.com/edgepost/edgepost/app/internal/api"
-	"github.com/edgepost/edgepost/app/internal/fleet"
+	"github.com/edgepost/edgepost/app/internal/enrol"
 	"github.com/edgepost/edgepost/app/internal/joinfile"
 	"github.com/edgepost/edgepost/internal/testkit/testdb"
 	"github.com/edgepost/edgepost/outbox"
@@ -16,14 +16,14 @@ import (
 )
 
 // hubOf returns a hub whose own server is on loopback, and so takes any node.
-func hubOf(t *testing.T, engine string) *fleet.Hub {
-	registry, err := fleet.OpenRegistry[store.Data](t.Context(), testdb.New(t, engine))
+func hubOf(t *testing.T, engine string) *enrol.Hub {
+	registry, err := enrol.OpenRegistry[store.Data](t.Context(), testdb.New(t, engine))
 	must(t, err)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
 	t.Cleanup(func() { listener.Close() })
 	layout := joinfile.Layout{Up: "up", Down: "down", UpStream: "UP", DownStream: "DOWN"}
-	hub, err := fleet.NewHub(registry, fleet.Options{Layout: layout, Listener: listener})
+	hub, err := enrol.NewHub(registry, enrol.Options{Layout: layout, Listener: listener})
 	must(t, err)
 	return hub
 }

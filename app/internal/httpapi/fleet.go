@@ -4,13 +4,13 @@ import (
 	"net/http"
 
 	"github.com/edgepost/edgepost/app/internal/api"
-	"github.com/edgepost/edgepost/app/internal/fleet"
+	"github.com/edgepost/edgepost/app/internal/enrol"
 	"github.com/edgepost/edgepost/app/internal/joinfile"
 	"github.com/edgepost/edgepost/app/internal/web"
 )
 
 // onHub guards a route that only a hub has.
-func (h *handler[Tx]) onHub(handle func(*web.Request, *fleet.Hub) (any, error)) func(*web.Request) (any, error) {
+func (h *handler[Tx]) onHub(handle func(*web.Request, *enrol.Hub) (any, error)) func(*web.Request) (any, error) {
 	return func(r *web.Request) (any, error) {
 		if h.opts.Hub == nil {
 			return nil, api.NewProblem(http.StatusNotFound, api.NotAHub)
@@ -19,7 +19,7 @@ func (h *handler[Tx]) onHub(handle func(*web.Request, *fleet.Hub) (any, error)) 
 	}
 }
 
-func (h *handler[Tx]) enroll(r *web.Request, hub *fleet.Hub) (any, error) {
+func (h *handler[Tx]) enroll(r *web.Request, hub *enrol.Hub) (any, error) {
 	routes := r.Params.Count("routes", joinfile.DefaultRoutes)
 	if err := r.Params.Err(); err != nil {
 		return nil, err
@@ -27,7 +27,7 @@ func (h *handler[Tx]) enroll(r *web.Request, hub *fleet.Hub) (any, error) {
 	return hub.Enroll(r.Context(), h.opts.Tail.Link, r.PathValue("node"), routes)
 }
 
-func (h *handler[Tx]) revoke(r *web.Request, hub *fleet.Hub) (any, error) {
+func (h *handler[Tx]) revoke(r *web.Request, hub *enrol.Hub) (any, error) {
 	defer h.addressees.forget(r.PathValue("node"))
 	if err := hub.Revoke(r.Context(), r.PathValue("node")); err != nil {
 		return nil, err
@@ -35,7 +35,7 @@ func (h *handler[Tx]) revoke(r *web.Request, hub *fleet.Hub) (any, error) {
 	return api.Revoked{Ended: hub.OwnsServer()}, h.node.Forget(r.Context(), r.PathValue("node"))
 }
 
-func credential(r *web.Request, hub *fleet.Hub) (any, error) {
+func credential(r *web.Request, hub *enrol.Hub) (any, error) {
 	renew := r.Params.Bool("renew")
 	if err := r.Params.Err(); err != nil {
 		return nil, err

@@ -11,7 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/edgepost/edgepost/app/internal/api"
-	"github.com/edgepost/edgepost/app/internal/fleet"
+	"github.com/edgepost/edgepost/app/internal/enrol"
 	"github.com/edgepost/edgepost/store"
 )
 
@@ -48,7 +48,7 @@ type Options struct {
 	// Collectors add to the node's own metrics.
 	Collectors []prometheus.Collector
 	// Hub is nil on a node. A hub needs Tail.Link too.
-	Hub *fleet.Hub
+	Hub *enrol.Hub
 	// Backup and Check are the engine's methods. Without one, its route
 	// answers 501.
 	Backup func(ctx context.Context, path string) error

@@ -19,7 +19,7 @@ import (
 	"go.etcd.io/bbolt"
 
 	"github.com/edgepost/edgepost/app"
-	"github.com/edgepost/edgepost/app/internal/fleet"
+	"github.com/edgepost/edgepost/app/internal/enrol"
 	"github.com/edgepost/edgepost/app/internal/joinfile"
 	"github.com/edgepost/edgepost/app/internal/mqtt"
 	"github.com/edgepost/edgepost/app/internal/sqltables"
@@ -187,10 +187,10 @@ func (s *site[Tx]) claim() inbox.Message {
 	return got[0]
 }
 
-func (s *site[Tx]) fleetHub() *fleet.Hub {
+func (s *site[Tx]) fleetHub() *enrol.Hub {
 	listener := get(net.Listen("tcp", "127.0.0.1:0"))
 	s.Cleanup(func() { listener.Close() })
-	return get(fleet.NewHub(get(fleet.OpenRegistry(s.Context(), s.db)), fleet.Options{
+	return get(enrol.NewHub(get(enrol.OpenRegistry(s.Context(), s.db)), enrol.Options{
 		Layout: joinfile.Layout{Up: "up", Down: "down", UpStream: "UP", DownStream: "DOWN"}, Listener: listener, Logger: quiet,
 	}))
 }

@@ -23,7 +23,7 @@ import (
 
 	"github.com/edgepost/edgepost/app"
 	"github.com/edgepost/edgepost/app/internal/daemon"
-	"github.com/edgepost/edgepost/app/internal/fleet"
+	"github.com/edgepost/edgepost/app/internal/enrol"
 	"github.com/edgepost/edgepost/app/internal/joinfile"
 	"github.com/edgepost/edgepost/outbox"
 	"github.com/edgepost/edgepost/store/bolt"
@@ -77,7 +77,7 @@ type event struct {
 
 	URL, Route string           `json:",omitempty"`
 	Joins      []joinfile.File  `json:",omitempty"`
-	Operator   fleet.Credential `json:",omitzero"`
+	Operator   enrol.Credential `json:",omitzero"`
 
 	Status           *app.Status            `json:",omitempty"`
 	Rows             tables                 `json:",omitzero"`
@@ -245,13 +245,13 @@ func (c *child) startHub(ready *event) *embedded.Server {
 	die(err)
 	db, err := bolt.Open(filepath.Join(c.Dir, "registry.db"), bolt.Options{NoSync: c.NoSync})
 	die(err)
-	registry, err := fleet.OpenRegistry(ctx, db)
+	registry, err := enrol.OpenRegistry(ctx, db)
 	die(err)
-	opts := fleet.Options{Layout: joinfile.Layout{Up: "up", Down: "down", UpStream: "UP", DownStream: "DOWN"}, Listener: listener, Logger: c.log}
+	opts := enrol.Options{Layout: joinfile.Layout{Up: "up", Down: "down", UpStream: "UP", DownStream: "DOWN"}, Listener: listener, Logger: c.log}
 	if c.Nodes > 0 {
 		opts.URLs = []string{"tls://" + listener.Addr().String()}
 	}
-	hub, err := fleet.NewHub(registry, opts)
+	hub, err := enrol.NewHub(registry, opts)
 	die(err)
 
 	serverOpts := embedded.Options{Streams: streams(1), Logger: c.log}

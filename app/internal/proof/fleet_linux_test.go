@@ -18,7 +18,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/edgepost/edgepost/app"
-	"github.com/edgepost/edgepost/app/internal/fleet"
+	"github.com/edgepost/edgepost/app/internal/enrol"
 	"github.com/edgepost/edgepost/app/internal/joinfile"
 	"github.com/edgepost/edgepost/inbox"
 	"github.com/edgepost/edgepost/internal/testkit/history"
@@ -170,7 +170,7 @@ func TestAFleetThatComesBackAtOnceDrainsAndGetsItsCommands(t *testing.T) {
 	})
 }
 
-func judgeFleet(t *testing.T, hub *process, operator fleet.Credential, all []*fleetNode) {
+func judgeFleet(t *testing.T, hub *process, operator enrol.Credential, all []*fleetNode) {
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM([]byte(operator.CA))
 	stream := func(name string) map[string][]history.Arrival {

@@ -1,7 +1,7 @@
-// Package fleet lets nodes into a hub: it owns enrolment, the hub's key, and
+// Package enrol lets nodes into a hub: it owns enrolment, the hub's key, and
 // the gate that holds each node to its permissions. It knows no settings and no
 // commands.
-package fleet
+package enrol
 
 import (
 	"cmp"

@@ -1,4 +1,4 @@
-package fleet
+package enrol
 
 import (
 	"bufio"
