@@ -26,7 +26,7 @@ const packedSeq = math.MaxUint64
 // outlasts a session only as an anchor, which Holds turns back into a trail.
 // That is how a link with packing off knows to wait for earlier packs.
 type trail struct {
-	place pack.Place
+	place pack.Names
 	last  pack.Point // the pack that nothing may overtake; zero if none
 	own   bool       // this session sent it
 	open  bool       // its run can go on
@@ -59,9 +59,9 @@ func (t *trail) anchor(stream string) transport.Anchor {
 	return transport.Anchor{Stream: stream, Pack: string(w), Waiting: true}
 }
 
-func packOf(a transport.Anchor) (pack.Place, pack.Point) {
+func packOf(a transport.Anchor) (pack.Names, pack.Point) {
 	r := record.Read([]byte(a.Pack))
-	return pack.Place{Stream: r.Text(), Word: r.Text(), Node: r.Text()}, pack.Point{Run: r.Uint(), N: r.Uint()}
+	return pack.Names{Stream: r.Text(), Word: r.Text(), Node: r.Text()}, pack.Point{Run: r.Uint(), N: r.Uint()}
 }
 
 // Anchor pins the last pack if the stream's last messages went in one.
@@ -165,7 +165,7 @@ func (s *session) holdsUnpacked(ctx context.Context, a transport.Anchor) (bool, 
 
 // waitingPacks returns the info of the packs' stream, with the subjects at
 // place that have any.
-func (s *session) waitingPacks(ctx context.Context, place pack.Place) (*streamInfo, error) {
+func (s *session) waitingPacks(ctx context.Context, place pack.Names) (*streamInfo, error) {
 	return s.learn(ctx, "STREAM.INFO.", place.Stream, map[string]string{"subjects_filter": place.Subject()})
 }
 

@@ -22,8 +22,8 @@ type PackOptions struct {
 	Subject string
 }
 
-func (o PackOptions) place() pack.Place {
-	return pack.NewPlace(o.Stream, o.Subject, o.Prefix[strings.LastIndexByte(o.Prefix, '.')+1:])
+func (o PackOptions) place() pack.Names {
+	return pack.NewNames(o.Stream, o.Subject, o.Prefix[strings.LastIndexByte(o.Prefix, '.')+1:])
 }
 
 func (o PackOptions) check() error {
@@ -36,7 +36,7 @@ func (o PackOptions) check() error {
 	return checkPlace(o.place())
 }
 
-func checkPlace(p pack.Place) error {
+func checkPlace(p pack.Names) error {
 	return errors.Join(checkToken("the packs' stream", p.Stream), checkToken("the packs' subject", p.Word))
 }
 
@@ -64,8 +64,8 @@ func (o *UnpackOptions) settle() error {
 	return checkPlace(o.place("*"))
 }
 
-func (o *UnpackOptions) place(node string) pack.Place {
-	return pack.NewPlace(o.Stream, o.Subject, node)
+func (o *UnpackOptions) place(node string) pack.Names {
+	return pack.NewNames(o.Stream, o.Subject, node)
 }
 
 // UnpackStatus counts what [Link.Unpack] has done since the link was made.

@@ -29,7 +29,7 @@ var errOtherHub = errors.New("another hub is unpacking")
 // so a crash or a second hub can repeat messages and cannot reorder them.
 type turn struct {
 	round  *round
-	place  pack.Place
+	place  pack.Names
 	prefix string
 
 	progress pack.Progress

@@ -65,7 +65,7 @@ func (l Layout) Subjects(node string, routes int) (publish, subscribe []string) 
 	if l.Domain != "" {
 		api = "$JS." + l.Domain + ".API."
 	}
-	packs := pack.NewPlace(l.PackStream, l.Pack, node)
+	packs := pack.NewNames(l.PackStream, l.Pack, node)
 	publish = []string{
 		l.own(node),
 		wire.ReportSubject(l.Up, node),
