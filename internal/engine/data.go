@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"iter"
 
+	"github.com/edgepost/edgepost/internal/intx"
 	"github.com/edgepost/edgepost/store"
 )
 
@@ -57,6 +58,13 @@ func (d *Data) Notify(ch chan<- struct{}) {
 	} else {
 		signal(ch)
 	}
+}
+
+// StoreFailed reports whether err is the engine's own report of a failing disk
+// or database. It may be called after the transaction has ended.
+func (d *Data) StoreFailed(err error) bool {
+	raw, ok := d.Raw.(intx.Classifier)
+	return ok && raw.StoreFailed(err)
 }
 
 func (d *Data) mayWrite() error {

@@ -17,3 +17,15 @@ func Data[Tx any](db store.DB[Tx], fn func(store.Data) error) func(Tx) error {
 func Keys[Tx any](db store.DB[Tx], fn func(store.Keys) error) func(Tx) error {
 	return Data(db, func(data store.Data) error { return fn(data.Keys()) })
 }
+
+// A Classifier is a [store.Data] whose engine hands the application errors of
+// its driver, which package store has no name for.
+type Classifier interface{ StoreFailed(err error) bool }
+
+// StoreFailed reports whether err wraps an error by which the engine behind
+// data tells of a failing disk or database. The transaction may have ended, and
+// data may be nil.
+func StoreFailed(data store.Data, err error) bool {
+	c, ok := data.(Classifier)
+	return ok && c.StoreFailed(err)
+}

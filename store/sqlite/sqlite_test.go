@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/edgepost/edgepost/internal/intx"
 	"github.com/edgepost/edgepost/store"
 )
 
@@ -251,4 +252,25 @@ func TestDamageAfterOpenIsFoundAndNotSalvagedUnderAnotherProgram(t *testing.T) {
 	check(t, err, store.ErrLocked)
 	check(t, other.Close(), nil)
 	check(t, must(Open(db.path, opts)).Close(), nil)
+}
+
+func TestTheEngineTellsItsOwnFailuresFromAStatementsFault(t *testing.T) {
+	t.Parallel()
+	db := openAt(t, tempPath(t))
+	var data store.Data
+	check(t, db.Update(t.Context(), intx.Data(db, func(d store.Data) error { data = d; return nil })), nil)
+
+	_, readOnly := openPool(t, db.path, "_pragma=query_only(1)").Exec(`CREATE TABLE t(n)`)
+	_, corrupt := openPool(t, tempPath(t), "").Exec(`CREATE TABLE t(n); PRAGMA writable_schema = ON;
+		UPDATE sqlite_schema SET sql = 'CREATE nonsense'; PRAGMA writable_schema = RESET; SELECT * FROM t`)
+	_, syntax := db.SQL().Exec(`nonsense`)
+	_, duplicate := db.SQL().Exec(`INSERT INTO edgepost_meta VALUES ('format', 1)`)
+	for err, want := range map[error]bool{readOnly: true, corrupt: true, syntax: false, duplicate: false, os.ErrClosed: false} {
+		if err == nil || intx.StoreFailed(data, fmt.Errorf("handler: %w", err)) != want {
+			t.Errorf("StoreFailed(%v) is not %v", err, want)
+		}
+	}
+	if intx.StoreFailed(nil, readOnly) || intx.StoreFailed(data, nil) {
+		t.Error("the store failed with no data or no error")
+	}
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 
+	sqlite3 "modernc.org/sqlite/lib"
+
 	"github.com/edgepost/edgepost/internal/engine"
 )
 
@@ -50,6 +52,16 @@ type executor interface {
 
 // tables implements [engine.Raw].
 type tables struct{ executor }
+
+// StoreFailed picks out the driver's errors that are no fault of the statement
+// that met them.
+func (tables) StoreFailed(err error) bool {
+	switch primaryCode(err) {
+	case sqlite3.SQLITE_NOMEM, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CORRUPT:
+		return true
+	}
+	return false
+}
 
 // blob reads a column that should hold bytes. Whatever else damage has made of
 // it then fails its checksum.
