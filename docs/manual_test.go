@@ -5,6 +5,7 @@ package docs_test
 
 import (
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -61,8 +62,8 @@ type block struct {
 
 var manual = sync.OnceValue(func() (pages []page) {
 	names := []string{"README.md", "examples/README.md"}
-	for _, path := range must(filepath.Glob(filepath.Join(root, "docs", "*.md"))) {
-		names = append(names, "docs/"+filepath.Base(path))
+	for _, pattern := range []string{"docs/*.md", "docs/*/*.md"} {
+		names = append(names, must(fs.Glob(os.DirFS(root), pattern))...)
 	}
 	for _, name := range names {
 		pages = append(pages, parse(name, read(name)))

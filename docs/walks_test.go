@@ -20,19 +20,19 @@ import (
 // A walk tries a page's blocks from top to bottom, and supplies what the page
 // takes for granted, such as a hub.
 var walks = map[string]func(*testing.T, *reader){
-	"README.md":             walkReadme,
-	"docs/commands.md":      walkCommands,
-	"docs/configuration.md": walkConfiguration,
-	"docs/fleet.md":         walkFleet,
-	"docs/go.md":            walkGo,
-	"docs/http.md":          walkHTTP,
-	"docs/link.md":          walkLink,
-	"docs/monitoring.md":    walkMonitoring,
-	"docs/mqtt.md":          walkMQTT,
-	"docs/packing.md":       walkPacking,
-	"docs/security.md":      walkSecurity,
-	"docs/sql.md":           walkSQL,
-	"examples/README.md":    walkExamples,
+	"README.md":                       walkReadme,
+	"docs/reference/commands.md":      walkCommands,
+	"docs/reference/configuration.md": walkConfiguration,
+	"docs/guides/fleet.md":            walkFleet,
+	"docs/guides/send-from-go.md":     walkGo,
+	"docs/reference/http.md":          walkHTTP,
+	"docs/reference/link.md":          walkLink,
+	"docs/reference/metrics.md":       walkMonitoring,
+	"docs/reference/mqtt.md":          walkMQTT,
+	"docs/reference/packing.md":       walkPacking,
+	"docs/reference/security.md":      walkSecurity,
+	"docs/reference/sql.md":           walkSQL,
+	"examples/README.md":              walkExamples,
 }
 
 const (

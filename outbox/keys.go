@@ -10,7 +10,7 @@ import (
 	"github.com/edgepost/edgepost/store"
 )
 
-// The second byte of each of the outbox's keys. docs/formats.md has the rest.
+// The second byte of each of the outbox's keys. docs/reference/formats.md has the rest.
 const (
 	anchorKeys = 'a'
 	behindKeys = 'b'

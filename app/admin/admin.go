@@ -3,7 +3,7 @@
 // fleet, and a page at its root that shows them. A Go program that mounts it
 // can be operated from a browser and with the edgepost command.
 //
-// It knows no engine and no broker. The routes are described in docs/http.md.
+// It knows no engine and no broker. The routes are described in docs/reference/http.md.
 package admin
 
 import (

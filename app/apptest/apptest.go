@@ -1,7 +1,7 @@
 // Package apptest runs a program's handlers in a test, with duplicates and
 // outages. Nothing is mocked: the node has the program's own database, and
 // its messages pass through a NATS server in the test's process, which opens
-// no port. See docs/testing.md.
+// no port. See docs/guides/test-handlers.md.
 package apptest
 
 import (

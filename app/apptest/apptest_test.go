@@ -72,7 +72,7 @@ func TestAMessageThatLooksLikeTheServersReplyIsSent(t *testing.T) {
 
 func TestTheManualShowsThatTest(t *testing.T) {
 	t.Parallel()
-	manual, err := os.ReadFile("../../docs/testing.md")
+	manual, err := os.ReadFile("../../docs/guides/test-handlers.md")
 	must(t, err)
 	source, err := os.ReadFile("apptest_test.go")
 	must(t, err)

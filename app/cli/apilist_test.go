@@ -121,7 +121,7 @@ func (o *offer) routes() {
 }
 
 func (o *offer) metrics() {
-	manual, err := os.ReadFile("../../docs/monitoring.md")
+	manual, err := os.ReadFile("../../docs/reference/metrics.md")
 	o.must(err)
 	for _, name := range regexp.MustCompile("`(edgepost_\\w+)`").FindAllSubmatch(manual, -1) {
 		o.add("metric %s", name[1])

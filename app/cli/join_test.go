@@ -15,7 +15,7 @@ import (
 	"github.com/edgepost/edgepost/store"
 )
 
-// joinFleet is quoted in docs/go.md.
+// joinFleet is quoted in docs/guides/fleet.md.
 func joinFleet(db store.DB[store.Data], path string, use func(*app.Node[store.Data])) error {
 	file, err := join.Read(path)
 	if err != nil {

@@ -18,7 +18,7 @@ func TestTheManualHasExactlyTheMetricsThatTheBinaryServes(t *testing.T) {
 	hub, pair := newNode(t, "bolt"), testcert.New(t)
 	hub.startHub("--nats-listen", "127.0.0.1:0", "--nats-cert", pair.Cert, "--nats-key", pair.Key, "--receive", "claim",
 		"--mqtt-topics", "#", "--mqtt-broker", "mqtt://"+testprog.Address(t))
-	manual, err := os.ReadFile("../../docs/monitoring.md")
+	manual, err := os.ReadFile("../../docs/reference/metrics.md")
 	if err != nil {
 		t.Fatal(err)
 	}

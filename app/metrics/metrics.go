@@ -3,7 +3,7 @@
 //
 // Labels hold the names of lanes and routes, and fixed words. None holds a
 // subject, a key or a sender, so traffic cannot add series. The metrics are
-// listed in docs/monitoring.md.
+// listed in docs/reference/metrics.md.
 package metrics
 
 import (

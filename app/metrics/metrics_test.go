@@ -120,7 +120,7 @@ func TestTheManualHasEveryMetricAndTheRulesUseNoOther(t *testing.T) {
 		return slices.Compact(slices.Sorted(slices.Values(regexp.MustCompile(`edgepost_\w+`).FindAllString(text, -1))))
 	}
 	served := names(strings.Join(scrape(t, hub), "\n"))
-	manual, err := os.ReadFile("../../docs/monitoring.md")
+	manual, err := os.ReadFile("../../docs/reference/metrics.md")
 	must(t, err)
 	library, _, _ := strings.Cut(string(manual), "### The binary's own") // the binary's tests hold the rest
 	if listed := names(library); !slices.Equal(listed, served) {

@@ -1,5 +1,5 @@
 // Package pack owns the format of packs, and of the progress that a hub
-// records for them. docs/packing.md describes both. It knows no broker.
+// records for them. docs/reference/packing.md describes both. It knows no broker.
 package pack
 
 import (

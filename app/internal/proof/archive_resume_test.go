@@ -19,7 +19,7 @@ import (
 	"github.com/edgepost/edgepost/store"
 )
 
-// keyKinds start the keys that docs/formats.md and docs/inbox.md list.
+// keyKinds start the keys that docs/reference/formats.md lists.
 const keyKinds = "ol os oa od ob ok om omp og ir ie ip it il ic io id iq ih ig im ia is rm rq rt ra fk fe fm sm ka kq kt nmqtt nname"
 
 // carryOn checks each thing that fill left, and puts it to use.

@@ -163,7 +163,7 @@ func TestSecretsNeverShow(t *testing.T) {
 
 func TestTheManualNamesEverySetting(t *testing.T) {
 	t.Parallel()
-	manual, err := os.ReadFile("../../../docs/configuration.md")
+	manual, err := os.ReadFile("../../../docs/reference/configuration.md")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -32,6 +32,8 @@ contents:
   - {src: internal/dist/deb/sandbox.conf, dst: /usr/lib/systemd/system/edgepost-hub.service.d/10-sandbox.conf, file_info: *public}
 
   - {src: docs/*.md, dst: /usr/share/doc/edgepost/, file_info: *public}
+  - {src: docs/guides/*.md, dst: /usr/share/doc/edgepost/guides/, file_info: *public}
+  - {src: docs/reference/*.md, dst: /usr/share/doc/edgepost/reference/, file_info: *public}
   - {src: docs/openapi.yaml, dst: /usr/share/doc/edgepost/openapi.yaml, file_info: *public}
   - {src: docs/page.png, dst: /usr/share/doc/edgepost/page.png, file_info: *public}
   - {src: dist/NOTICES.txt, dst: /usr/share/doc/edgepost/NOTICES.txt, file_info: *public}
