@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"strings"
 
 	"github.com/edgepost/edgepost/inbox"
+	"github.com/edgepost/edgepost/internal/subject"
 	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/outbox"
 	"github.com/edgepost/edgepost/store"
@@ -33,7 +35,7 @@ type Config struct {
 	Inbox  inbox.Config
 }
 
-// Role is a node's place in a fleet.
+// Role is what a node is in a fleet: one of its nodes, or its hub.
 type Role string
 
 // The roles, which are those of the commands run and hub.
@@ -46,11 +48,11 @@ const (
 	RoleHub Role = "hub"
 )
 
-// settled returns c with the settings of its two halves filled in.
-func (c Config) settled() (Config, error) {
+// withDefaults returns c with the settings of its outbox and inbox filled in.
+func (c Config) withDefaults() (Config, error) {
 	given := c
 	c.Logger = cmp.Or(c.Logger, slog.Default())
-	c.UpPrefix, c.DownPrefix = cmp.Or(c.UpPrefix, "up"), cmp.Or(c.DownPrefix, "down")
+	c.UpPrefix, c.DownPrefix = cmp.Or(c.UpPrefix, wire.DefaultUp), cmp.Or(c.DownPrefix, wire.DefaultDown)
 	c.Outbox.Name, c.Outbox.Logger = c.Name, cmp.Or(c.Outbox.Logger, c.Logger)
 	c.Inbox.Name, c.Inbox.Logger = c.Name, cmp.Or(c.Inbox.Logger, c.Logger)
 	if c.Role != "" {
@@ -62,7 +64,9 @@ func (c Config) settled() (Config, error) {
 	return c, nil
 }
 
-// takeRole lays the subjects out for a fleet, and makes way for receipts.
+func (c *Config) fleet() wire.Fleet { return wire.Fleet{Up: c.UpPrefix, Down: c.DownPrefix} }
+
+// takeRole gives the outbox and the inbox the prefixes of the role.
 func (c *Config) takeRole() error {
 	var reads []string
 	switch c.Role {
@@ -70,8 +74,8 @@ func (c *Config) takeRole() error {
 		if c.Name == wire.Everyone {
 			return fmt.Errorf("%w node name %q: it stands for every node", store.ErrInvalid, c.Name)
 		}
-		c.Outbox.Prefix = c.UpPrefix + "." + c.Name
-		reads = []string{c.DownPrefix + "." + c.Name, c.DownPrefix + "." + wire.Everyone}
+		c.Outbox.Prefix = c.fleet().From(c.Name)
+		reads = []string{c.fleet().To(c.Name), c.fleet().To(wire.Everyone)}
 	case RoleHub:
 		c.Outbox.Prefix = c.DownPrefix
 		reads, c.Inbox.SenderInSubject = []string{c.UpPrefix}, true
@@ -84,15 +88,27 @@ func (c *Config) takeRole() error {
 		}
 	}
 	c.Inbox.Prefixes = reads
-	c.Outbox.Lanes = append(slices.Clip(c.Outbox.Lanes), outbox.Lane{Name: receiptLaneBeside(c.Outbox.Lanes), Urgent: true})
-	if len(c.Outbox.Allow) > 0 {
-		c.Outbox.Allow = append(slices.Clip(c.Outbox.Allow), receiptSubject, "*."+receiptSubject)
-	}
 	return nil
 }
 
-// receiptLane names the lane that takeRole added.
-func (c *Config) receiptLane() string { return c.Outbox.Lanes[len(c.Outbox.Lanes)-1].Name }
+// checkForRole refuses a message that does not fit the node's role, or whose
+// subject would pass for that of a receipt or a report.
+func (c *Config) checkForRole(m outbox.Message) error {
+	first, rest, addressed := strings.Cut(m.Subject, ".")
+	if c.Role == RoleHub {
+		if !addressed && subject.Check(m.Subject) == nil {
+			return fmt.Errorf("%w message: subject %q on a hub must start with a node's name or with all, as in all.%[2]s", store.ErrInvalid, m.Subject)
+		}
+		first, _, _ = strings.Cut(rest, ".")
+	}
+	switch {
+	case first == wire.Own:
+		return fmt.Errorf("%w message: subject %q is reserved, since nodes keep %s for themselves", store.ErrInvalid, m.Subject, wire.Own)
+	case m.Receipt && c.Role == "":
+		return fmt.Errorf("%w message: a receipt needs a way back, so give the node a Role", store.ErrInvalid)
+	}
+	return nil
+}
 
 // warnOfOverridden logs each setting that was given and has no effect. None is
 // refused, since programs that set them do run.
@@ -106,7 +122,7 @@ func (c *Config) warnOfOverridden(given Config) {
 	warn("Inbox.Name", given.Inbox.Name, c.Name, "Name names both halves")
 	warn("Outbox.Prefix", given.Outbox.Prefix, c.Outbox.Prefix, "the role decides it: set UpPrefix and DownPrefix")
 	if c.Role == "" {
-		warn("UpPrefix", given.UpPrefix, "up", "the node has no Role")
-		warn("DownPrefix", given.DownPrefix, "down", "the node has no Role")
+		warn("UpPrefix", given.UpPrefix, wire.DefaultUp, "the node has no Role")
+		warn("DownPrefix", given.DownPrefix, wire.DefaultDown, "the node has no Role")
 	}
 }

@@ -1,14 +1,98 @@
 package app_test
 
 import (
+	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 )
 
+const module = "github.com/edgepost/edgepost/"
+
+// parts are the features that package app runs. A new one is added here.
+const parts = "app/internal/receipts app/internal/presence"
+
+// importRules say what each layer may import of this module. The first rule
+// that covers a package applies. A name covers the packages below it too,
+// unless it ends in a dot.
+var importRules = []struct{ packages, may, mayNot, reason string }{
+	{"internal/testkit", "internal store transport outbox inbox app", "", "it serves tests alone"},
+	{"internal", "internal store. transport.", "internal/testkit", "shared plumbing knows no policy, engine or broker"},
+	{"store. transport.", "", "", "an interface stands alone"},
+	{"store/bolt", "internal store. store/bolt", "internal/testkit", "an engine knows no policy, and no other engine"},
+	{"store/sqlite", "internal store. store/sqlite", "internal/testkit", "an engine knows no policy, and no other engine"},
+	{"transport", "internal store. transport", "internal/testkit internal/engine", "a link knows no policy and no engine"},
+	{"outbox", "internal store. transport. outbox", "internal/testkit internal/engine", "the core knows no engine, broker or feature"},
+	{"inbox", "internal store. transport. inbox", "internal/testkit internal/engine", "the core knows no engine, broker or feature"},
+	{parts, "internal store. transport. outbox. inbox.", "internal/testkit internal/engine", "a part knows the core, and no other part"},
+	{"app.", "internal store. transport. outbox. inbox. " + parts, "internal/testkit internal/engine", "a node knows no engine, broker or setting"},
+	{"app", "internal store transport outbox inbox app", "internal/testkit " + parts, "the binary reaches a part through the node"},
+	{"examples", "store transport outbox inbox app", "", "an example uses what a user's program can"},
+	{"docs", "", "", "it holds only tests"},
+}
+
+// covers reports whether one of the names in a rule's list covers pkg.
+func covers(list, pkg string) bool {
+	return slices.ContainsFunc(strings.Fields(list), func(name string) bool {
+		return name == pkg+"." || strings.HasPrefix(pkg+"/", name+"/")
+	})
+}
+
+// breach says why pkg may not import imported, or nothing if it may.
+func breach(pkg, imported string) string {
+	for _, rule := range importRules {
+		if !covers(rule.packages, pkg) {
+			continue
+		}
+		if covers(rule.may, imported) && !covers(rule.mayNot, imported) {
+			return ""
+		}
+		return rule.reason
+	}
+	return "no rule covers it"
+}
+
+func TestEachLayerImportsOnlyWhatItMay(t *testing.T) {
+	t.Parallel()
+	out, err := exec.CommandContext(t.Context(), "go", "list", "-f", `{{.ImportPath}} {{join .Imports " "}}`, module+"...").Output()
+	if err != nil || !strings.Contains(string(out), module+"outbox ") {
+		t.Fatalf("go list: %v\n%s", err, out)
+	}
+	for line := range strings.Lines(string(out)) {
+		paths := strings.Fields(line)
+		pkg, below := strings.CutPrefix(paths[0], module)
+		if !below {
+			continue // The main package only calls app/cli.
+		}
+		// The test cache sees only the files that a test itself has read.
+		_, err := os.ReadDir("../" + pkg)
+		must(t, err)
+		for _, path := range paths[1:] {
+			imported, ours := strings.CutPrefix(path, module)
+			if reason := breach(pkg, imported); ours && reason != "" {
+				t.Errorf("%s imports %s, but %s", pkg, imported, reason)
+			}
+		}
+	}
+}
+
+func TestTheImportRulesRefuseABreachOfEachLayer(t *testing.T) {
+	t.Parallel()
+	for pkg, imported := range map[string]string{
+		"outbox": "inbox", "inbox": "store/sqlite", "inbox/internal/x": "app/internal/receipts", "store": "internal/layout",
+		"store/bolt": "store/sqlite", "transport/jetstream": "outbox", "internal/engine": "outbox",
+		"app/internal/receipts": "app/internal/presence", "app/internal/presence": "app", "app": "transport/jetstream",
+		"app/cli": "internal/testkit/wait", "app/internal/httpapi": "app/internal/receipts", "examples/till": "internal/wire", "new": "store",
+	} {
+		if breach(pkg, imported) == "" {
+			t.Errorf("%s may import %s", pkg, imported)
+		}
+	}
+}
+
 func TestPackagesLinkOnlyWhatTheyNeed(t *testing.T) {
 	t.Parallel()
-	const module = "github.com/edgepost/edgepost/"
 	binary := []string{module + "app/cli", "kong", "paho", "go-toml", "prometheus"}
 	enginesAndNATS := append([]string{"sqlite", "bbolt", "nats-io"}, binary...)
 	for packages, forbidden := range map[string][]string{
@@ -24,7 +108,7 @@ func TestPackagesLinkOnlyWhatTheyNeed(t *testing.T) {
 		}
 		for dep := range strings.Lines(string(out)) {
 			for _, word := range forbidden {
-				if strings.Contains(dep, word) {
+				if strings.Contains(dep, word) && !covers(parts, strings.TrimPrefix(strings.TrimSpace(dep), module)) {
 					t.Errorf("%s links %s", packages, dep)
 				}
 			}

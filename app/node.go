@@ -1,19 +1,15 @@
-// Package app is edgepost's front door. A [Node] is an outbox and an inbox on
-// one database and one link: it commits messages with a program's own state,
-// relays them in order, and applies each inbound message once.
-//
-// It knows no engine and no broker, so a program links only those it opens.
 package app
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"sync/atomic"
 
 	"github.com/oklog/run"
 
+	"github.com/edgepost/edgepost/app/internal/presence"
+	"github.com/edgepost/edgepost/app/internal/receipts"
 	"github.com/edgepost/edgepost/inbox"
 	"github.com/edgepost/edgepost/internal/ids"
 	"github.com/edgepost/edgepost/outbox"
@@ -28,28 +24,29 @@ type Node[Tx any] struct {
 	link    transport.Link
 	outbox  *outbox.Outbox[Tx]
 	inbox   *inbox.Inbox[Tx]
+	parts   []part[Tx]
 	running atomic.Bool
 
-	takesReceipts atomic.Bool
-	receiptAsked  chan struct{}
-
-	roster   roster                             // a hub's
-	signaler atomic.Pointer[transport.Signaler] // a hub's session, while it listens
+	// These parts also answer methods of the node.
+	receipts *receipts.Service[Tx]
+	presence *presence.Hub[Tx]
 }
 
 // New opens the node that lives in db, and owns it until db is closed: a
 // second one fails with [store.ErrLocked]. The link need not be up. If it is
 // nil, the node holds its messages.
 func New[Tx any](db store.DB[Tx], link transport.Link, cfg Config) (*Node[Tx], error) {
-	cfg, err := cfg.settled()
+	cfg, err := cfg.withDefaults()
 	if err != nil {
 		return nil, err
 	}
-	n := &Node[Tx]{cfg: cfg, db: db, link: link, receiptAsked: make(chan struct{}, 1), roster: roster{log: cfg.Logger}}
-	if cfg.Role == RoleHub {
-		if err := n.loadRoster(); err != nil {
-			return nil, fmt.Errorf("read the fleet: %w", err)
-		}
+	n := &Node[Tx]{cfg: cfg, db: db, link: link}
+	if err := n.addPresence(); err != nil {
+		return nil, err
+	}
+	var receiptLane string
+	if cfg.Role != "" {
+		receiptLane = receipts.AddLane(&cfg.Outbox)
 	}
 	if n.inbox, err = inbox.New(db, link, cfg.Inbox); err != nil {
 		return nil, err
@@ -57,8 +54,12 @@ func New[Tx any](db store.DB[Tx], link transport.Link, cfg Config) (*Node[Tx], e
 	if n.outbox, err = outbox.New(db, link, cfg.Outbox); err != nil {
 		return nil, errors.Join(err, n.inbox.Close())
 	}
-	n.inbox.OnReceipt(n.sendReceipt)
-	n.inbox.OnSettle(n.publishDeadLetter)
+	n.addReceipts(receiptLane)
+	n.add(part[Tx]{settled: n.publishDeadLetter})
+	if db, ok := db.(healthReporter); ok {
+		watch := storeWatch{db, cfg.Logger}
+		n.add(part[Tx]{run: watch.run, status: watch.status})
+	}
 	return n, nil
 }
 
@@ -69,7 +70,7 @@ func New[Tx any](db store.DB[Tx], link transport.Link, cfg Config) (*Node[Tx], e
 // A message that is refused as invalid, as too large or by a quota leaves no
 // trace. After any other error, a full disk included, roll tx back.
 func (n *Node[Tx]) Enqueue(ctx context.Context, tx Tx, m outbox.Message) (string, error) {
-	if err := n.cfg.checkForFleet(m); err != nil {
+	if err := n.cfg.checkForRole(m); err != nil {
 		return "", err
 	}
 	local := n.inbox.Wants(m.Subject)
@@ -82,8 +83,11 @@ func (n *Node[Tx]) Enqueue(ctx context.Context, tx Tx, m outbox.Message) (string
 	if err != nil {
 		return "", err
 	}
-	if m.Receipt {
-		if err := n.expectReceipts(tx); err != nil {
+	for _, p := range n.parts {
+		if p.enqueued == nil {
+			continue
+		}
+		if err := p.enqueued(ctx, tx, m); err != nil {
 			return "", err
 		}
 	}
@@ -95,7 +99,7 @@ func (n *Node[Tx]) Enqueue(ctx context.Context, tx Tx, m outbox.Message) (string
 	return id, nil
 }
 
-// longestID stands in for that of a message which has none yet.
+// longestID stands in for a message's ID while room is made for the message.
 var longestID = ids.ID{N: 1<<48 - 1}.String()
 
 // Publish commits m with no other state, and returns its ID once it is on
@@ -154,19 +158,21 @@ func (n *Node[Tx]) Run(ctx context.Context) error {
 
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	var fleet sync.WaitGroup
-	defer fleet.Wait()
-	if n.link != nil && n.cfg.Role != "" {
-		fleet.Go(func() { n.watchReceipts(ctx) })
-		if n.cfg.Role == RoleHub {
-			fleet.Go(func() { n.gatherReports(ctx) })
-		} else {
-			fleet.Go(func() { n.report(ctx) })
-		}
-	}
+	stop := func(error) { cancel() }
 	var g run.Group
-	for _, part := range []func(context.Context) error{n.outbox.Run, n.inbox.Run, n.watchStore} {
-		g.Add(func() error { return part(ctx) }, func(error) { cancel() })
+	g.Add(func() error { return n.outbox.Run(ctx) }, stop)
+	g.Add(func() error { return n.inbox.Run(ctx) }, stop)
+	for _, p := range n.parts {
+		if p.run == nil {
+			continue
+		}
+		g.Add(func() error {
+			err := p.run(ctx)
+			if err == nil {
+				<-ctx.Done() // A part that has finished stops nothing else.
+			}
+			return err
+		}, stop)
 	}
 	return g.Run()
 }

@@ -42,15 +42,16 @@ func (n *Node[Tx]) Status(ctx context.Context) (Status, error) {
 	if err != nil {
 		return Status{}, err
 	}
-	link := n.linkStatus()
-	// The node's own route shows only when it needs attention.
-	if in.Routes[receiptRoute].Stalled == "" || link.State != "up" || !n.running.Load() || !n.takesReceipts.Load() {
-		delete(in.Routes, receiptRoute)
-	}
-	return Status{
-		Node: n.cfg.Name, Role: n.cfg.Role, Link: link, Store: n.storeStatus(), Outbox: out,
+	s := Status{
+		Node: n.cfg.Name, Role: n.cfg.Role, Link: n.linkStatus(), Outbox: out,
 		Inbox: in.Routes, InboxBytes: in.Bytes, InboxQuota: in.Quota,
-	}, nil
+	}
+	for _, p := range n.parts {
+		if p.status != nil {
+			p.status(&s)
+		}
+	}
+	return s, nil
 }
 
 func (n *Node[Tx]) linkStatus() LinkStatus {

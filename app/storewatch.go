@@ -3,13 +3,14 @@ package app
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"time"
 
 	"github.com/edgepost/edgepost/store"
 )
 
 const (
-	// healthInterval is how often a running node looks at its store. The look
+	// healthInterval is how often a running node checks its store. The check
 	// is what finds a replaced file while nothing is being committed.
 	healthInterval = time.Second
 	// slowWrite is longer than a sound commit takes, even on a slow card.
@@ -28,15 +29,16 @@ type StoreStatus struct {
 	RetainedBytes int64 `json:"retained_bytes,omitempty"`
 }
 
-// healthTeller is a store that can say what is wrong with it, as both engines can.
-type healthTeller interface{ Health() store.Health }
+// healthReporter is a store that can say what is wrong with it, as both engines can.
+type healthReporter interface{ Health() store.Health }
 
-func (n *Node[Tx]) storeStatus() StoreStatus {
-	if db, ok := n.db.(healthTeller); ok {
-		return storeStatusOf(db.Health())
-	}
-	return StoreStatus{}
+// storeWatch is the part that tells of the store's troubles.
+type storeWatch struct {
+	db  healthReporter
+	log *slog.Logger
 }
+
+func (w storeWatch) status(s *Status) { s.Store = storeStatusOf(w.db.Health()) }
 
 func storeStatusOf(h store.Health) StoreStatus {
 	s := StoreStatus{RetainedBytes: h.Retained}
@@ -56,45 +58,39 @@ func storeStatusOf(h store.Health) StoreStatus {
 	return s
 }
 
-// watchStore logs each trouble of the store as it begins and ends. It fails once
+// run logs each trouble of the store as it begins and ends. It fails once
 // the store takes no more commits, since only opening it again can help.
-func (n *Node[Tx]) watchStore(ctx context.Context) error {
-	db, ok := n.db.(healthTeller)
-	if !ok {
-		<-ctx.Done()
-		return nil
-	}
-	looks := time.NewTicker(healthInterval)
-	defer looks.Stop()
+func (w storeWatch) run(ctx context.Context) error {
+	ticker := time.NewTicker(healthInterval)
+	defer ticker.Stop()
 	var before StoreStatus
 	for {
 		select {
-		case <-looks.C:
+		case <-ticker.C:
 		case <-ctx.Done():
 			return nil
 		}
-		health := db.Health()
+		health := w.db.Health()
 		if health.Failed != nil {
 			return health.Failed
 		}
 		now := storeStatusOf(health)
-		n.logStoreChange(before, now)
+		w.logChange(before, now)
 		before = now
 	}
 }
 
-func (n *Node[Tx]) logStoreChange(before, now StoreStatus) {
-	log := n.cfg.Logger
+func (w storeWatch) logChange(before, now StoreStatus) {
 	switch {
 	case now.Stalled != "" && before.Stalled == "":
-		log.Warn("the store is stalled", "cause", now.Stalled)
+		w.log.Warn("the store is stalled", "cause", now.Stalled)
 	case now.Stalled == "" && before.Stalled != "":
-		log.Info("the store is no longer stalled")
+		w.log.Info("the store is no longer stalled")
 	}
 	switch {
 	case now.RetainedBytes > 0 && before.RetainedBytes == 0:
-		log.Warn("the store grows beyond its quotas, since a reader holds a transaction open: end it", "retained_bytes", now.RetainedBytes)
+		w.log.Warn("the store grows beyond its quotas, since a reader holds a transaction open: end it", "retained_bytes", now.RetainedBytes)
 	case now.RetainedBytes == 0 && before.RetainedBytes > 0:
-		log.Info("no reader holds the store's space any more")
+		w.log.Info("no reader holds the store's space any more")
 	}
 }

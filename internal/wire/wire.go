@@ -1,7 +1,13 @@
 // Package wire names the headers and subjects that nodes exchange.
 package wire
 
-import "strings"
+import (
+	"errors"
+	"strings"
+	"unicode"
+
+	"github.com/edgepost/edgepost/store"
+)
 
 // The headers that edgepost sets.
 const (
@@ -31,15 +37,14 @@ func Reserved(name string) bool {
 	return dashed && (strings.EqualFold(prefix, "Nats") || strings.EqualFold(prefix, "Edgepost"))
 }
 
-// Own is the subject token under which nodes exchange receipts and reports.
-const Own = "_edgepost"
+// OneLine makes any text fit to be a header's value.
+func OneLine(s string) string {
+	s = strings.ToValidUTF8(s[:min(len(s), 1024)], "?")
+	return strings.Join(strings.FieldsFunc(s, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }), " ")
+}
 
-// ReportSubject is where a node signals its reports to the hub. It lies
-// outside the prefix up, so that no stream stores them.
-func ReportSubject(up, node string) string { return Own + "." + up + "." + node }
-
-// RollCallSubject is where a hub asks a node, or all, to report.
-func RollCallSubject(down, node string) string { return Own + "." + down + "." + node }
-
-// Everyone stands for all nodes in a hub's subjects.
-const Everyone = "all"
+// Unsendable reports whether err refuses a message for good, so that trying
+// again cannot help.
+func Unsendable(err error) bool {
+	return errors.Is(err, store.ErrInvalid) || errors.Is(err, store.ErrTooLarge)
+}

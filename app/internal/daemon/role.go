@@ -65,7 +65,7 @@ func (r Role) tailFilter(s *settings.Settings, subject string) string {
 	case r.place == app.RoleHub: // what its routes would see
 		return s.UpPrefix + "." + subject
 	case s.Join != "": // it may read no other node's
-		return s.UpPrefix + "." + s.Node + "." + subject
+		return Layout(s).Fleet().From(s.Node) + "." + subject
 	}
-	return s.UpPrefix + ".*." + subject
+	return Layout(s).Fleet().From("*") + "." + subject
 }

@@ -175,7 +175,7 @@ func (h *Hub) floor(ctx context.Context, link transport.Link) (joinfile.Floor, e
 	found := errors.New("found")
 	session, err := link.Session(ctx)
 	if err == nil {
-		q := transport.Query{Filter: h.opts.Down + "." + wire.Everyone + ".>", StartNew: true}
+		q := transport.Query{Filter: h.opts.Fleet().To(wire.Everyone) + ".>", StartNew: true}
 		err = session.Read(ctx, q, func(b transport.Batch) error {
 			floor = joinfile.Floor{Created: b.Position.Created, Seq: b.Position.Seq, Time: b.Position.Time}
 			return found

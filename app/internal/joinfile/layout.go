@@ -38,7 +38,10 @@ type reading struct {
 	consumers      []string
 }
 
-func (l Layout) own(node string) string { return l.Up + "." + node + ".>" }
+// Fleet returns the layout of the subjects alone.
+func (l Layout) Fleet() wire.Fleet { return wire.Fleet{Up: l.Up, Down: l.Down} }
+
+func (l Layout) own(node string) string { return l.Fleet().From(node) + ".>" }
 
 // InboxPrefix starts the subjects of the replies to a node.
 func InboxPrefix(node string) string { return "_INBOX_" + node }
@@ -53,8 +56,8 @@ func (l Layout) readings(node string, routes int) []reading {
 	}
 	routes++ // for receipts
 	return []reading{
-		{l.DownStream, l.Down + "." + node + ".>", names("n", routes)},
-		{l.DownStream, l.Down + "." + wire.Everyone + ".>", names("a", routes)},
+		{l.DownStream, l.Fleet().To(node) + ".>", names("n", routes)},
+		{l.DownStream, l.Fleet().To(wire.Everyone) + ".>", names("a", routes)},
 		{l.UpStream, l.own(node), names("t", tails)},
 	}
 }
@@ -68,7 +71,7 @@ func (l Layout) Subjects(node string, routes int) (publish, subscribe []string) 
 	packs := pack.NewNames(l.PackStream, l.Pack, node)
 	publish = []string{
 		l.own(node),
-		wire.ReportSubject(l.Up, node),
+		l.Fleet().Report(node),
 		api + "STREAM.INFO." + l.UpStream,
 		api + "STREAM.INFO." + l.DownStream,
 		api + "DIRECT.GET." + l.UpStream + "." + l.own(node),
@@ -86,12 +89,12 @@ func (l Layout) Subjects(node string, routes int) (publish, subscribe []string) 
 				api+"CONSUMER.CREATE."+consumer+"."+r.filter, api+"CONSUMER.MSG.NEXT."+consumer, api+"CONSUMER.DELETE."+consumer)
 		}
 	}
-	return publish, []string{InboxPrefix(node) + ".>", wire.RollCallSubject(l.Down, node), wire.RollCallSubject(l.Down, wire.Everyone)}
+	return publish, []string{InboxPrefix(node) + ".>", l.Fleet().RollCall(node), l.Fleet().RollCall(wire.Everyone)}
 }
 
 // Packing returns the options with which a node packs within Subjects.
 func (l Layout) Packing(node string) jetstream.PackOptions {
-	return jetstream.PackOptions{Prefix: l.Up + "." + node, Stream: l.PackStream, Subject: l.Pack}
+	return jetstream.PackOptions{Prefix: l.Fleet().From(node), Stream: l.PackStream, Subject: l.Pack}
 }
 
 // Unpacking returns the options with which the hub unpacks for its nodes.

@@ -1,10 +1,12 @@
-package app
+package presence
 
 import (
 	"context"
+	"log/slog"
 	"testing"
 
 	"github.com/edgepost/edgepost/internal/testkit/testdb"
+	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/store"
 )
 
@@ -25,8 +27,8 @@ func (db *overtaken) Update(ctx context.Context, fn func(store.Data) error) erro
 func TestSavingReportsBringsNoForgottenNodeBack(t *testing.T) {
 	testdb.Each(t, func(t *testing.T, engine string) {
 		db := &overtaken{DB: testdb.New(t, engine)}
-		hub, err := New[store.Data](db, nil, Config{Name: "hub", Role: RoleHub})
-		if err != nil {
+		hub := NewHub[store.Data](db, nil, wire.Fleet{}, slog.Default())
+		if err := hub.Load(); err != nil {
 			t.Fatal(err)
 		}
 		hub.roster.hear("gone", []byte("{}"))
@@ -36,11 +38,11 @@ func TestSavingReportsBringsNoForgottenNodeBack(t *testing.T) {
 				t.Error(err)
 			}
 		}
-		hub.saveRoster(t.Context())
-		if err := hub.loadRoster(); err != nil {
+		hub.save(t.Context())
+		if err := hub.Load(); err != nil {
 			t.Fatal(err)
 		}
-		if members := hub.Fleet(); len(members) != 1 || members[0].Name != "kept" {
+		if members := hub.Members(); len(members) != 1 || members[0].Name != "kept" {
 			t.Errorf("the store has %+v", members)
 		}
 	})

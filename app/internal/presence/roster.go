@@ -1,4 +1,4 @@
-package app
+package presence
 
 import (
 	"encoding/json"
@@ -10,6 +10,7 @@ import (
 
 	"github.com/edgepost/edgepost/internal/layout"
 	"github.com/edgepost/edgepost/internal/subject"
+	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/store"
 )
 
@@ -18,6 +19,15 @@ const maxMembers = 100_000
 
 // memberKeys starts the key of each member, which ends in its name.
 var memberKeys = []byte{layout.Fleet, 'm'}
+
+// Member is the stored form of app.Member.
+type Member struct {
+	Name        string    `json:"name"`
+	Online      bool      `json:"online"`
+	LastContact time.Time `json:"last_contact,omitzero"`
+	Twins       bool      `json:"twins,omitempty"`
+	Report
+}
 
 // roster holds the last report of each node of a fleet.
 type roster struct {
@@ -28,31 +38,31 @@ type roster struct {
 }
 
 type rosterEntry struct {
-	Member
+	member  Member
 	unsaved bool
-	// live are the runs that were last heard, the latest first.
-	live [2]heard
+	// runs are the last two processes that reported under the name, the latest first.
+	runs [2]runState
 }
 
-// heard is when one process under a name last reported.
-type heard struct {
+// runState is when one process last reported, and until when it counts as online.
+type runState struct {
 	run       string
 	at, until time.Time
-	// certain is true if it has reported since the other one first did.
+	// certain is true if this process has reported since the other one first did.
 	certain bool
 }
 
-func (h heard) online() bool { return time.Now().Before(h.until) }
+func (h runState) online() bool { return time.Now().Before(h.until) }
 
-// hear takes a report, and returns true if the node should be called. A new
-// run under a name that is online is a restart or a twin, and only a twin
-// leaves the old run able to answer.
+// hear takes a report, and returns true if the node should get a roll call. A new
+// process under a name that is online is a restart or a twin. Only with a twin
+// can the old process still answer.
 func (r *roster) hear(name string, data []byte) (call bool) {
 	var report reportSignal
 	if len(data) > 4096 || json.Unmarshal(data, &report) != nil || subject.CheckName(name) != nil {
 		return false
 	}
-	report.Version = oneLine(report.Version[:min(len(report.Version), 64)])
+	report.Version = wire.OneLine(report.Version[:min(len(report.Version), 64)])
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -61,25 +71,25 @@ func (r *roster) hear(name string, data []byte) (call bool) {
 		if len(r.entries) >= maxMembers {
 			return false
 		}
-		e = &rosterEntry{Member: Member{Name: name}}
+		e = &rosterEntry{member: Member{Name: name}}
 		r.entries[name] = e
 	}
 	now := time.Now()
-	this, other := heard{run: report.Run, at: now}, e.live[0]
+	this, other := runState{run: report.Run, at: now}, e.runs[0]
 	if report.Next > 0 {
 		this.until = now.Add(2*time.Duration(min(report.Next, 1<<30))*time.Second + 2*time.Minute)
 	}
 	twins := e.twins()
 	switch report.Run {
-	case e.live[0].run:
-		this.certain, other = e.live[0].certain, e.live[1]
-	case e.live[1].run:
+	case e.runs[0].run:
+		this.certain, other = e.runs[0].certain, e.runs[1]
+	case e.runs[1].run:
 		this.certain, other.certain = true, true
 	default:
 		call, other.certain = other.online(), false
 	}
-	e.live = [2]heard{this, other}
-	e.Report, e.LastContact, e.unsaved = report.Report, now, true
+	e.runs = [2]runState{this, other}
+	e.member.Report, e.member.LastContact, e.unsaved = report.Report, now, true
 	if !twins && e.twins() {
 		r.log.Warn("two live nodes use one name, so both run its commands: give each its own", "node", name)
 	}
@@ -87,7 +97,7 @@ func (r *roster) hear(name string, data []byte) (call bool) {
 }
 
 func (e *rosterEntry) twins() bool {
-	return e.live[0].certain && e.live[1].certain && e.live[0].online() && e.live[1].online()
+	return e.runs[0].certain && e.runs[1].certain && e.runs[0].online() && e.runs[1].online()
 }
 
 func (r *roster) members() []Member {
@@ -96,8 +106,8 @@ func (r *roster) members() []Member {
 	members := make([]Member, 0, len(r.entries))
 	for _, name := range slices.Sorted(maps.Keys(r.entries)) {
 		e := r.entries[name]
-		m := e.Member
-		m.Online, m.Twins = e.live[0].online() || e.live[1].online() && e.live[1].certain, e.twins()
+		m := e.member
+		m.Online, m.Twins = e.runs[0].online() || e.runs[1].online() && e.runs[1].certain, e.twins()
 		members = append(members, m)
 	}
 	return members
@@ -105,12 +115,12 @@ func (r *roster) members() []Member {
 
 // eachSilent calls fn for the runs that seem online, and were last heard
 // before since.
-func (r *roster) eachSilent(since time.Time, fn func(h *heard, doubtful bool)) {
+func (r *roster) eachSilent(since time.Time, fn func(h *runState, doubtful bool)) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, e := range r.entries {
-		for i := range e.live {
-			if h := &e.live[i]; h.online() && h.at.Before(since) {
+		for i := range e.runs {
+			if h := &e.runs[i]; h.online() && h.at.Before(since) {
 				fn(h, i > 0 && !h.certain)
 			}
 		}
@@ -119,12 +129,12 @@ func (r *roster) eachSilent(since time.Time, fn func(h *heard, doubtful bool)) {
 
 // awaited reports whether an answer to a roll call is outstanding.
 func (r *roster) awaited(since time.Time) (awaited bool) {
-	r.eachSilent(since, func(_ *heard, doubtful bool) { awaited = awaited || !doubtful })
+	r.eachSilent(since, func(_ *runState, doubtful bool) { awaited = awaited || !doubtful })
 	return awaited
 }
 
 func (r *roster) giveUp(since time.Time) {
-	r.eachSilent(since, func(h *heard, _ bool) { h.until = time.Time{} })
+	r.eachSilent(since, func(h *runState, _ bool) { h.until = time.Time{} })
 }
 
 func (r *roster) hasUnsaved() bool {
@@ -143,7 +153,7 @@ func (r *roster) takeUnsaved() (unsaved []Member) {
 	defer r.mu.Unlock()
 	for _, e := range r.entries {
 		if e.unsaved {
-			e.unsaved, unsaved = false, append(unsaved, e.Member)
+			e.unsaved, unsaved = false, append(unsaved, e.member)
 		}
 	}
 	return unsaved
@@ -181,7 +191,7 @@ func (r *roster) load(keys store.Keys) error {
 		}
 		var m Member
 		if !e.Damaged && json.Unmarshal(e.Value, &m) == nil {
-			r.entries[m.Name] = &rosterEntry{Member: m}
+			r.entries[m.Name] = &rosterEntry{member: m}
 		}
 	}
 	return nil

@@ -1,4 +1,4 @@
-package app
+package receipts
 
 import (
 	"strings"
@@ -13,16 +13,16 @@ import (
 func TestTheOldestReceiptsGiveWay(t *testing.T) {
 	testdb.Each(t, func(t *testing.T, engine string) {
 		const size = 50_000
-		const fit = maxReceiptBytes / size
+		const fit = maxBytes / size
 		receipt := Receipt{Node: "n", Route: "r", State: inbox.Dead, Error: strings.Repeat("x", size)}
 		err := testdb.New(t, engine).Update(t.Context(), func(d store.Data) error {
 			for n := range uint64(fit + 20) {
-				if err := putReceipt(d.Keys(), ids.ID{N: n}, receipt); err != nil {
+				if err := put(d.Keys(), ids.ID{N: n}, receipt); err != nil {
 					return err
 				}
 			}
 			for n, want := range map[uint64]int{0: 0, 19: 0, 22: 1, fit + 19: 1} {
-				if got, err := readReceipts(d.Keys(), ids.ID{N: n}); err != nil || len(got) != want {
+				if got, err := read(d.Keys(), ids.ID{N: n}); err != nil || len(got) != want {
 					t.Errorf("message %d has %d receipts, want %d: %v", n, len(got), want, err)
 				}
 			}

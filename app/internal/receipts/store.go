@@ -1,4 +1,4 @@
-package app
+package receipts
 
 import (
 	"bytes"
@@ -13,25 +13,26 @@ import (
 	"github.com/edgepost/edgepost/store"
 )
 
-// maxReceiptBytes bounds the receipts that are kept. The oldest give way.
-const maxReceiptBytes = 12 << 20
+// maxBytes bounds the receipts that are kept. The oldest give way.
+const maxBytes = 12 << 20
 
 var (
-	receiptsAskedKey = []byte{layout.Receipts, 'a'}
-	// receiptTotalsKey holds the next number in the queue, and the bytes in use.
-	receiptTotalsKey = []byte{layout.Receipts, 't'}
-	// receiptQueue lists receipts' keys and sizes, by their numbers.
-	receiptQueue = []byte{layout.Receipts, 'q'}
+	// askedKey exists once the node has asked for a receipt.
+	askedKey = []byte{layout.Receipts, 'a'}
+	// totalsKey holds the next number in the queue, and the bytes in use.
+	totalsKey = []byte{layout.Receipts, 't'}
+	// queuePrefix starts a list of the receipts' keys and sizes, oldest first.
+	queuePrefix = []byte{layout.Receipts, 'q'}
 )
 
-// receiptsOf starts the keys of a message's receipts.
-func receiptsOf(id ids.ID) []byte {
+// messagePrefix starts the keys of a message's receipts.
+func messagePrefix(id ids.ID) []byte {
 	return binary.BigEndian.AppendUint64(append([]byte{layout.Receipts, 'm'}, id.Series[:]...), id.N)
 }
 
-func readReceipts(keys store.Keys, id ids.ID) ([]Receipt, error) {
+func read(keys store.Keys, id ids.ID) ([]Receipt, error) {
 	var receipts []Receipt
-	prefix := receiptsOf(id)
+	prefix := messagePrefix(id)
 	for e, err := range keys.Scan(prefix, layout.End(prefix)) {
 		if err != nil {
 			return nil, err
@@ -46,8 +47,8 @@ func readReceipts(keys store.Keys, id ids.ID) ([]Receipt, error) {
 	return receipts, nil
 }
 
-func putReceipt(keys store.Keys, id ids.ID, receipt Receipt) error {
-	key := append(receiptsOf(id), receipt.Node+"\x00"+receipt.Route...)
+func put(keys store.Keys, id ids.ID, receipt Receipt) error {
+	key := append(messagePrefix(id), receipt.Node+"\x00"+receipt.Route...)
 	var value, queued record.Writer
 	value.Text(string(receipt.State))
 	value.Text(receipt.Error)
@@ -55,14 +56,14 @@ func putReceipt(keys store.Keys, id ids.ID, receipt Receipt) error {
 	queued.Bytes(key)
 	queued.Uint(size)
 
-	stored, err := keys.Get(receiptTotalsKey)
+	stored, err := keys.Get(totalsKey)
 	if err != nil && !errors.Is(err, store.ErrNotFound) && !errors.Is(err, store.ErrCorrupt) {
 		return err
 	}
 	r := record.Read(stored)
 	next, used := r.Uint(), r.Uint()+size
-	for used > maxReceiptBytes {
-		freed, err := dropOldestReceipt(keys)
+	for used > maxBytes {
+		freed, err := dropOldest(keys)
 		if err != nil {
 			return err
 		}
@@ -74,19 +75,19 @@ func putReceipt(keys store.Keys, id ids.ID, receipt Receipt) error {
 	var totals record.Writer
 	totals.Uint(next + 1)
 	totals.Uint(used)
-	if err := keys.Put(receiptTotalsKey, totals); err != nil {
+	if err := keys.Put(totalsKey, totals); err != nil {
 		return err
 	}
-	if err := keys.Put(binary.BigEndian.AppendUint64(slices.Clip(receiptQueue), next), queued); err != nil {
+	if err := keys.Put(binary.BigEndian.AppendUint64(slices.Clip(queuePrefix), next), queued); err != nil {
 		return err
 	}
 	return keys.Put(key, value)
 }
 
-// dropOldestReceipt returns the bytes that it freed, or 0 if there is none.
-func dropOldestReceipt(keys store.Keys) (uint64, error) {
+// dropOldest returns the bytes that it freed, or 0 if no receipt is left.
+func dropOldest(keys store.Keys) (uint64, error) {
 	var oldest store.Entry
-	for e, err := range keys.Scan(receiptQueue, layout.End(receiptQueue)) {
+	for e, err := range keys.Scan(queuePrefix, layout.End(queuePrefix)) {
 		if err != nil {
 			return 0, err
 		}

@@ -1,0 +1,33 @@
+package app
+
+import (
+	"context"
+
+	"github.com/edgepost/edgepost/inbox"
+	"github.com/edgepost/edgepost/outbox"
+)
+
+// A part is a feature that runs beside the outbox and the inbox. It uses them
+// as a user's program could, and these four hooks are all that the node knows
+// of it. Any of them may be nil. Parts are called in the order of their adding.
+type part[Tx any] struct {
+	// run works until ctx ends, or returns nil once it has nothing more to do.
+	// An error stops the node.
+	run func(ctx context.Context) error
+	// enqueued acts in the transaction that [Node.Enqueue] has just added m to.
+	// An error fails that call, and its caller rolls tx back.
+	enqueued func(ctx context.Context, tx Tx, m outbox.Message) error
+	// settled acts in the transaction that makes an inbound message done, dead
+	// or expired. An error undoes the transaction, and pauses the route.
+	settled func(ctx context.Context, tx Tx, s inbox.Settlement) error
+	// status amends a status in which the link, outbox and inbox are filled in.
+	status func(s *Status)
+}
+
+// add is called before the node runs or enqueues.
+func (n *Node[Tx]) add(p part[Tx]) {
+	n.parts = append(n.parts, p)
+	if p.settled != nil {
+		n.inbox.OnSettle(p.settled)
+	}
+}

@@ -1,0 +1,29 @@
+package wire
+
+const (
+	// Everyone stands for all nodes in a hub's subjects.
+	Everyone = "all"
+	// Own is the subject token under which nodes exchange receipts and reports.
+	Own = "_edgepost"
+	// ReceiptSubject follows [Fleet.From] or [Fleet.To] in a receipt's subject.
+	ReceiptSubject = Own + ".receipt"
+	// DefaultUp and DefaultDown are a fleet's prefixes unless it is given others.
+	DefaultUp, DefaultDown = "up", "down"
+)
+
+// Fleet lays out a fleet's subjects. Up starts those that nodes send to the hub,
+// and Down those that the hub sends to nodes.
+type Fleet struct{ Up, Down string }
+
+// From starts the subjects of a node's messages.
+func (f Fleet) From(node string) string { return f.Up + "." + node }
+
+// To starts the subjects of the messages for a node, or for [Everyone].
+func (f Fleet) To(node string) string { return f.Down + "." + node }
+
+// Report is where a node signals its reports. It lies outside the prefix Up, so
+// that no stream stores them.
+func (f Fleet) Report(node string) string { return Own + "." + f.From(node) }
+
+// RollCall is where a hub asks a node, or [Everyone], to report.
+func (f Fleet) RollCall(node string) string { return Own + "." + f.To(node) }
