@@ -159,7 +159,8 @@ func TestVersionZeroIsSkippedOnlyBehindAHigherOne(t *testing.T) {
 				got = append(got, <-applied)
 			}
 			// A strict route puts no message without a version in order.
-			if slices.Sort(got); string(got) != "abcdf" {
+			slices.Sort(got)
+			if string(got) != "abcdf" {
 				t.Errorf("route %s applied %s", name, got)
 			}
 		}

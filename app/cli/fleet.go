@@ -29,7 +29,7 @@ func (f *nodeFlags) connectHub(c *call) (*client.Client, error) {
 	}
 	if f.Addr == "" && !namesStore(s) {
 		hub := daemon.Hub()
-		hub.Settle(s)
+		hub.SetDefaults(s)
 		addr, _ := storefile.Address(storefile.Path(s)) // the default may do
 		f.Addr = cmp.Or(addr, listenAddr(s), hub.HTTPAddr)
 	}

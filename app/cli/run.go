@@ -83,7 +83,7 @@ func (c *call) checkedSettings(role daemon.Role) (*settings.Settings, error) {
 	if err != nil {
 		return nil, err
 	}
-	role.Settle(s)
+	role.SetDefaults(s)
 	if err := s.Check(role.String()); err != nil {
 		return nil, usageError{err}
 	}

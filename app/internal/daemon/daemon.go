@@ -14,19 +14,14 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/oklog/run"
-	"github.com/prometheus/client_golang/prometheus"
-
 	"github.com/edgepost/edgepost/app"
 	"github.com/edgepost/edgepost/app/internal/enrol"
-	"github.com/edgepost/edgepost/app/internal/joinfile"
 	"github.com/edgepost/edgepost/app/internal/settings"
 	"github.com/edgepost/edgepost/app/internal/storefile"
 	"github.com/edgepost/edgepost/inbox"
 	"github.com/edgepost/edgepost/store"
 	"github.com/edgepost/edgepost/store/bolt"
 	"github.com/edgepost/edgepost/store/sqlite"
-	"github.com/edgepost/edgepost/transport"
 )
 
 // Run serves until ctx ends, and returns nil within five seconds of that.
@@ -37,7 +32,7 @@ func Run(ctx context.Context, s *settings.Settings, role Role, log *slog.Logger)
 	signal.Notify(hangups, syscall.SIGHUP)
 	defer signal.Stop(hangups)
 
-	role.Settle(s)
+	role.SetDefaults(s)
 	file, err := storefile.Find(s)
 	if err != nil {
 		return err
@@ -45,8 +40,8 @@ func Run(ctx context.Context, s *settings.Settings, role Role, log *slog.Logger)
 	if file.Engine != storefile.SQLite && slices.ContainsFunc(role.routes(s), deliversToSQL) {
 		return s.Blame("receive", fmt.Errorf("the table edgepost_receive needs the sqlite engine, and this store's is %s", file.Engine))
 	}
-	b := base{settings: s, role: role, file: file, log: log, reloader: &reloader{log: log, hangups: hangups}}
-	if err := b.readJoin(); err != nil {
+	up := &uplink{settings: s, role: role, proc: &process{log: log, reloader: reloader{log: log, hangups: hangups}}}
+	if err := up.readJoin(); err != nil {
 		return err
 	}
 	if err := os.MkdirAll(string(s.Data), 0o700); err != nil {
@@ -57,13 +52,13 @@ func Run(ctx context.Context, s *settings.Settings, role Role, log *slog.Logger)
 		if err != nil {
 			return withRemedy(err, file)
 		}
-		return serve(ctx, b, db, nil)
+		return serve(ctx, up, file, db, nil)
 	}
 	db, err := sqlite.Open(file.Path, sqlite.Options{AutoSalvage: s.AutoSalvage, Logger: log})
 	if err != nil {
 		return withRemedy(err, file)
 	}
-	return serve(ctx, b, db, func(d *daemon[*sql.Tx]) error { return addTables(ctx, d, db) })
+	return serve(ctx, up, file, db, func(d *daemon[*sql.Tx]) error { return addTables(ctx, d, db) })
 }
 
 func withRemedy(err error, file storefile.File) error {
@@ -81,54 +76,31 @@ type database[Tx any] interface {
 	Close() error
 }
 
-// base is the part of a daemon that is the same on both engines.
-type base struct {
+// daemon sets up a node and its ways in, on one engine.
+type daemon[Tx any] struct {
 	settings *settings.Settings
 	role     Role
-	file     storefile.File
 	log      *slog.Logger
-
-	name string
-	// link is nil if the node holds its messages.
-	link transport.Link
-	// join is set on an enrolled node, and hub on a hub.
-	join *joinfile.File
-	hub  *enrol.Hub
-	// setFloor is the inbox's.
-	setFloor func(transport.Position) error
-	// note and warners are for the status.
-	note    string
-	warners []warner
-	// collectors add to the node's own metrics.
-	collectors []prometheus.Collector
-	reloader   *reloader
-
-	// parts run side by side, and closers afterwards, the last one first.
-	parts   []func(context.Context) error
-	closers []func() error
-}
-
-type daemon[Tx any] struct {
-	base
-	db   database[Tx]
-	node *app.Node[Tx]
+	proc     *process
+	uplink   *uplink
+	file     storefile.File
+	db       database[Tx]
+	node     *app.Node[Tx]
 	// toSQL adds a route that delivers to the SQL table.
 	toSQL func(inbox.Route) error
 }
 
 // serve takes db over. addOwn, if set, adds what only that engine has.
-func serve[Tx any](ctx context.Context, b base, db database[Tx], addOwn func(*daemon[Tx]) error) error {
-	d := &daemon[Tx]{base: b, db: db}
-	d.closers = append(d.closers, db.Close)
+func serve[Tx any](ctx context.Context, up *uplink, file storefile.File, db database[Tx], addOwn func(*daemon[Tx]) error) error {
+	d := &daemon[Tx]{settings: up.settings, role: up.role, log: up.proc.log, proc: up.proc, uplink: up, file: file, db: db}
+	d.proc.closers = append(d.proc.closers, db.Close)
 	err := d.assemble(ctx, addOwn)
 	if err == nil {
-		err = d.runParts(ctx)
+		err = d.proc.run(ctx)
 	} else if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
 		err = nil // told to stop before it was ready
 	}
-	for _, closer := range slices.Backward(d.closers) {
-		err = errors.Join(err, closer())
-	}
+	err = errors.Join(err, d.proc.close())
 	if err == nil {
 		d.log.Info("stopped")
 	}
@@ -141,15 +113,10 @@ func (d *daemon[Tx]) assemble(ctx context.Context, addOwn func(*daemon[Tx]) erro
 	if _, err := d.db.Lock("daemon"); err != nil {
 		return err
 	}
-	if d.name, err = RememberName(ctx, d.db, d.settings.Node, d.role.name, d.log); err != nil {
+	if d.uplink.name, err = RememberName(ctx, d.db, d.settings.Node, d.role.name, d.log); err != nil {
 		return err
 	}
-	if d.role.place == app.RoleHub {
-		err = d.addHubLink(ctx)
-	} else {
-		err = d.addLink()
-	}
-	if err != nil {
+	if err := d.addLink(ctx); err != nil {
 		return err
 	}
 	if err := d.addNode(); err != nil {
@@ -160,7 +127,7 @@ func (d *daemon[Tx]) assemble(ctx context.Context, addOwn func(*daemon[Tx]) erro
 			return err
 		}
 	}
-	for _, add := range []func() error{d.addRoutes, d.addMQTT, d.addReloader, d.addHTTP, d.addSystemd} {
+	for _, add := range []func() error{d.addRoutes, d.addMQTT, d.proc.addReloader, d.addHTTP, d.addSystemd} {
 		if err := add(); err != nil {
 			return err
 		}
@@ -168,20 +135,32 @@ func (d *daemon[Tx]) assemble(ctx context.Context, addOwn func(*daemon[Tx]) erro
 	return nil
 }
 
+func (d *daemon[Tx]) addLink(ctx context.Context) error {
+	if d.role.kind != app.RoleHub {
+		return d.uplink.addNodeLink()
+	}
+	registry, err := enrol.OpenRegistry(ctx, d.db)
+	if err != nil {
+		return err
+	}
+	return d.uplink.addHubLink(registry)
+}
+
 func (d *daemon[Tx]) addNode() (err error) {
 	s := d.settings
 	in := inbox.Config{Quota: int64(s.InboxQuota)}
-	if d.join != nil {
-		in.Floor = d.join.Position()
+	if d.uplink.join != nil {
+		in.Floor = d.uplink.join.Position()
 	}
-	d.node, err = app.New(d.db, d.link, app.Config{
-		Name: d.name, Logger: d.log, Role: d.role.place, UpPrefix: s.UpPrefix, DownPrefix: s.DownPrefix,
+	d.node, err = app.New(d.db, d.uplink.link, app.Config{
+		Name: d.uplink.name, Logger: d.log, Role: d.role.kind, UpPrefix: s.UpPrefix, DownPrefix: s.DownPrefix,
 		Outbox: s.Outbox(), Inbox: in,
 	})
 	if err != nil {
 		return withRemedy(err, d.file)
 	}
-	d.parts, d.setFloor = append(d.parts, d.node.Run), d.node.Inbox().SetFloor
+	d.proc.parts = append(d.proc.parts, d.node.Run)
+	d.uplink.setFloor = d.node.Inbox().SetFloor
 	return nil
 }
 
@@ -196,15 +175,4 @@ func (d *daemon[Tx]) addRoutes() error {
 		}
 	}
 	return nil
-}
-
-// runParts ends all parts when one does.
-func (b *base) runParts(ctx context.Context) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	var g run.Group
-	for _, part := range b.parts {
-		g.Add(func() error { return part(ctx) }, func(error) { cancel() })
-	}
-	return g.Run()
 }

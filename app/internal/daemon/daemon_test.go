@@ -33,7 +33,7 @@ func TestADefaultPortThatIsTakenGivesWayToAFreeOne(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer taken.Close()
-	b := base{log: slog.New(slog.DiscardHandler)}
+	b := process{log: slog.New(slog.DiscardHandler)}
 	if got := b.orFreePort(taken.Addr().String(), "HTTP"); got != "127.0.0.1:0" {
 		t.Errorf("got %s", got)
 	}

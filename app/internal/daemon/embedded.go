@@ -12,9 +12,9 @@ import (
 	"github.com/edgepost/edgepost/transport/embedded"
 )
 
-func (b *base) addEmbedded() error {
-	s := b.settings
-	config, adjust, err := b.serverConfig()
+func (u *uplink) addEmbedded() error {
+	s := u.settings
+	config, adjust, err := u.serverConfig()
 	if err != nil {
 		return err
 	}
@@ -23,7 +23,7 @@ func (b *base) addEmbedded() error {
 	case listen == settings.None:
 		listen = ""
 	case listen == "" && config.Port == 0:
-		listen = b.orFreePort(b.role.natsAddr, "NATS")
+		listen = u.proc.orFreePort(u.role.natsAddr, "NATS")
 	}
 	if err := checkExposure(config, listen, s.NATSNoTLS); err != nil {
 		return err
@@ -32,7 +32,7 @@ func (b *base) addEmbedded() error {
 	own := s.Domain == "" || s.Domain == config.JetStreamDomain
 	opts := embedded.Options{
 		Listen: listen, ConfigFile: string(s.NATSConfig), Streams: Streams(s, -1), SyncAlways: s.NATSSync,
-		Logger: b.log, Link: b.linkOptions(), Adjust: adjust,
+		Logger: u.proc.log, Link: u.linkOptions(), Adjust: adjust,
 	}
 	if own {
 		// This server shares a clock that may jump, so nothing in it ages.
@@ -45,43 +45,43 @@ func (b *base) addEmbedded() error {
 	if err != nil {
 		return err
 	}
-	b.reloader.add(reloadable{func() error { return b.reloadEmbedded(srv, opts) }, b.embeddedCertificates})
-	b.link, b.closers = srv, append(b.closers, srv.Close)
+	u.proc.reloader.add(reloadable{func() error { return u.reloadEmbedded(srv, opts) }, u.embeddedCertificates})
+	u.link, u.proc.closers = srv, append(u.proc.closers, srv.Close)
 	if srv.URL() != "" {
-		b.log.Info("the embedded server takes NATS clients", "url", srv.URL())
+		u.proc.log.Info("the embedded server takes NATS clients", "url", srv.URL())
 	}
 	if own && len(config.LeafNode.Remotes) == 0 && config.Cluster.Port == 0 && config.Gateway.Port == 0 {
-		b.note = "Messages go no further than this machine: they stay in the embedded server"
+		u.note = "Messages go no further than this machine: they stay in the embedded server"
 		if srv.URL() != "" {
-			b.note += " at " + srv.URL()
+			u.note += " at " + srv.URL()
 		}
-		b.note += ". To send them on, run with --hub URL."
+		u.note += ". To send them on, run with --hub URL."
 	}
 	return nil
 }
 
 // serverConfig reads the server's options as the server will, so that an unsafe
 // port is refused before it is open.
-func (b *base) serverConfig() (config *server.Options, adjust func(*server.Options), err error) {
+func (u *uplink) serverConfig() (config *server.Options, adjust func(*server.Options), err error) {
 	config = &server.Options{}
-	if path := b.settings.NATSConfig; path != "" {
+	if path := u.settings.NATSConfig; path != "" {
 		if config, err = server.ProcessConfigFile(string(path)); err != nil {
-			return nil, nil, b.settings.Blame("nats-config", err)
+			return nil, nil, u.settings.Blame("nats-config", err)
 		}
 	}
-	if adjust, err = b.serverAdjustment(); err != nil {
+	if adjust, err = u.serverAdjustment(); err != nil {
 		return nil, nil, err
 	}
 	adjust(config)
 	return config, adjust, nil
 }
 
-func (b *base) reloadEmbedded(srv *embedded.Server, opts embedded.Options) error {
-	config, adjust, err := b.serverConfig()
+func (u *uplink) reloadEmbedded(srv *embedded.Server, opts embedded.Options) error {
+	config, adjust, err := u.serverConfig()
 	if err != nil {
 		return err
 	}
-	if err := checkExposure(config, opts.Listen, b.settings.NATSNoTLS); err != nil {
+	if err := checkExposure(config, opts.Listen, u.settings.NATSNoTLS); err != nil {
 		return err
 	}
 	opts.Adjust = adjust
@@ -92,12 +92,12 @@ func (b *base) reloadEmbedded(srv *embedded.Server, opts embedded.Options) error
 }
 
 // embeddedCertificates has, of those in the server's own file, the first to expire.
-func (b *base) embeddedCertificates() []validity {
-	all := chainValidity("nats-cert", b.settings.NATSCert)
-	if b.settings.NATSConfig == "" {
+func (u *uplink) embeddedCertificates() []validity {
+	all := chainValidity("nats-cert", u.settings.NATSCert)
+	if u.settings.NATSConfig == "" {
 		return all
 	}
-	o, _, err := b.serverConfig()
+	o, _, err := u.serverConfig()
 	if err != nil {
 		return all
 	}
@@ -112,8 +112,8 @@ func (b *base) embeddedCertificates() []validity {
 }
 
 // serverAdjustment returns what the settings change in the server's options.
-func (b *base) serverAdjustment() (func(*server.Options), error) {
-	s := b.settings
+func (u *uplink) serverAdjustment() (func(*server.Options), error) {
+	s := u.settings
 	var secure *tls.Config
 	if s.NATSCert != "" {
 		cert, err := tls.LoadX509KeyPair(string(s.NATSCert), string(s.NATSKey))

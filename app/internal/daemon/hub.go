@@ -34,34 +34,30 @@ func Layout(s *settings.Settings) joinfile.Layout {
 }
 
 // addHubLink starts the hub's own server, or links to the operator's.
-func (d *daemon[Tx]) addHubLink(ctx context.Context) error {
-	s := d.settings
-	registry, err := enrol.OpenRegistry(ctx, d.db)
-	if err != nil {
-		return err
-	}
+func (u *uplink) addHubLink(registry *enrol.Registry) (err error) {
+	s := u.settings
 	opts := enrol.Options{
-		Layout: Layout(s), CertFile: string(s.NATSCert), KeyFile: string(s.NATSKey), AllowPlaintext: s.NATSNoTLS, Logger: d.log,
+		Layout: Layout(s), CertFile: string(s.NATSCert), KeyFile: string(s.NATSKey), AllowPlaintext: s.NATSNoTLS, Logger: u.proc.log,
 	}
 	for _, addr := range s.Advertise {
 		opts.URLs = append(opts.URLs, withScheme(addr, "tls"))
 	}
 	var link unpacker
 	if s.NATS == "" {
-		link, err = d.addHubServer(registry, opts)
+		link, err = u.addHubServer(registry, opts)
 	} else {
-		link, err = d.addCompanion(registry, opts)
+		link, err = u.addCompanion(registry, opts)
 	}
 	if err != nil {
 		return err
 	}
-	d.link = link
-	d.parts = append(d.parts, func(ctx context.Context) error {
+	u.link = link
+	u.proc.parts = append(u.proc.parts, func(ctx context.Context) error {
 		unpacking := opts.Unpacking()
 		unpacking.Replicas = s.StreamReplicas
 		return link.Unpack(ctx, unpacking)
 	})
-	d.warnFrom("packs", func(context.Context) []string { return unpackWarnings(link.UnpackStatus()) })
+	u.proc.warnFrom("packs", func(context.Context) []string { return unpackWarnings(link.UnpackStatus()) })
 	return nil
 }
 
@@ -72,51 +68,51 @@ func withScheme(addr, scheme string) string {
 	return scheme + "://" + addr
 }
 
-func (b *base) addCompanion(registry *enrol.Registry, opts enrol.Options) (unpacker, error) {
-	link, err := b.dial(b.settings.NATS)
+func (u *uplink) addCompanion(registry *enrol.Registry, opts enrol.Options) (unpacker, error) {
+	link, err := u.dial(u.settings.NATS)
 	if err != nil {
 		return nil, err
 	}
 	if len(opts.URLs) == 0 {
-		for addr := range strings.SplitSeq(string(b.settings.NATS), ",") {
+		for addr := range strings.SplitSeq(string(u.settings.NATS), ",") {
 			// The hub's own credentials are not for nodes.
 			scheme, rest, _ := strings.Cut(withScheme(strings.TrimSpace(addr), "nats"), "://")
 			opts.URLs = append(opts.URLs, scheme+"://"+rest[strings.LastIndex(rest, "@")+1:])
 		}
 	}
-	b.hub, err = enrol.NewHub(registry, opts)
+	u.hub, err = enrol.NewHub(registry, opts)
 	return link, err
 }
 
-func (b *base) addHubServer(registry *enrol.Registry, opts enrol.Options) (unpacker, error) {
-	s := b.settings
+func (u *uplink) addHubServer(registry *enrol.Registry, opts enrol.Options) (unpacker, error) {
+	s := u.settings
 	// Join files name this port, so it never gives way to a free one.
-	listener, err := net.Listen("tcp", cmp.Or(s.NATSListen, b.role.natsAddr))
+	listener, err := net.Listen("tcp", cmp.Or(s.NATSListen, u.role.natsAddr))
 	if err != nil {
 		return nil, s.Blame("nats-listen", fmt.Errorf("%w: stop what is using it, or choose another address", err))
 	}
-	b.closers = append(b.closers, func() error { listener.Close(); return nil })
+	u.proc.closers = append(u.proc.closers, func() error { listener.Close(); return nil })
 	opts.Listener = listener
-	if b.hub, err = enrol.NewHub(registry, opts); err != nil {
+	if u.hub, err = enrol.NewHub(registry, opts); err != nil {
 		return nil, err
 	}
 
-	b.reloader.add(reloadable{b.hub.ReloadCertificate, func() []validity { return chainValidity("nats-cert", s.NATSCert) }})
+	u.proc.reloader.add(reloadable{u.hub.ReloadCertificate, func() []validity { return chainValidity("nats-cert", s.NATSCert) }})
 
-	own := embedded.Options{Streams: Streams(s, hubStreamSize), SyncAlways: s.NATSSync, Logger: b.log, Link: b.linkOptions()}
+	own := embedded.Options{Streams: Streams(s, hubStreamSize), SyncAlways: s.NATSSync, Logger: u.proc.log, Link: u.linkOptions()}
 	own.Adjust = func(o *server.Options) { fitMessages(o, s) }
-	b.hub.Secure(&own)
+	u.hub.Secure(&own)
 	srv, err := embedded.Start(filepath.Join(string(s.Data), "nats"), own)
 	if err != nil {
 		return nil, err
 	}
-	b.closers = append(b.closers, srv.Close)
-	b.parts = append(b.parts, func(ctx context.Context) error { b.hub.Serve(ctx, srv); return nil })
+	u.proc.closers = append(u.proc.closers, srv.Close)
+	u.proc.parts = append(u.proc.parts, func(ctx context.Context) error { u.hub.Serve(ctx, srv); return nil })
 
 	url := "nats://" + listener.Addr().String()
-	b.log.Info("the hub takes nodes", "url", url, "enrolled_only", !b.hub.Open())
-	if b.hub.Open() {
-		b.note = "This hub takes any client on this machine, at " + url + ". For other machines, run it with --nats-listen :4222 and enrol them."
+	u.proc.log.Info("the hub takes nodes", "url", url, "enrolled_only", !u.hub.Open())
+	if u.hub.Open() {
+		u.note = "This hub takes any client on this machine, at " + url + ". For other machines, run it with --nats-listen :4222 and enrol them."
 	}
 	return srv, nil
 }

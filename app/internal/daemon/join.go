@@ -7,13 +7,13 @@ import (
 )
 
 // readJoin takes the node's name and layout from its join file, if it has one.
-func (b *base) readJoin() error {
-	s := b.settings
+func (u *uplink) readJoin() error {
+	s := u.settings
 	if s.Join == "" {
 		return nil
 	}
 	j, err := joinfile.Read(string(s.Join))
-	switch routes := len(b.role.routes(s)); {
+	switch routes := len(u.role.routes(s)); {
 	case err != nil:
 		return s.Blame("join", fmt.Errorf("%s: %w", s.Join, err))
 	case s.Node != "" && s.Node != j.Node:
@@ -22,14 +22,14 @@ func (b *base) readJoin() error {
 		return s.Blame("join", fmt.Errorf("node %s may have %d routes, and has %d: enrol it again with --routes %[3]d", j.Node, j.Routes, routes))
 	}
 	s.Node, s.UpPrefix, s.DownPrefix, s.UpStream, s.DownStream = j.Node, j.Up, j.Down, j.UpStream, j.DownStream
-	b.join = &j
+	u.join = &j
 	return nil
 }
 
 // rereadJoin takes the join file as it is now, unless it changes what the
 // running node was built on.
-func (b *base) rereadJoin() error {
-	path := b.settings.Join
+func (u *uplink) rereadJoin() error {
+	path := u.settings.Join
 	if path == "" {
 		return nil
 	}
@@ -37,15 +37,15 @@ func (b *base) rereadJoin() error {
 	switch {
 	case err != nil:
 		return fmt.Errorf("join file %s: %w", path, err)
-	case j.Node != b.join.Node:
-		return fmt.Errorf("join file %s is for node %s, and this is %s", path, j.Node, b.join.Node)
-	case j.Layout != b.join.Layout || j.Routes != b.join.Routes:
+	case j.Node != u.join.Node:
+		return fmt.Errorf("join file %s is for node %s, and this is %s", path, j.Node, u.join.Node)
+	case j.Layout != u.join.Layout || j.Routes != u.join.Routes:
 		return fmt.Errorf("join file %s has other streams, prefixes or another number of routes, which take a restart", path)
 	}
 	// This comes before the link has the new login, so no older command slips in.
-	if err := b.setFloor(j.Position()); err != nil {
+	if err := u.setFloor(j.Position()); err != nil {
 		return fmt.Errorf("join file %s: %w", path, err)
 	}
-	b.join = &j
+	u.join = &j
 	return nil
 }

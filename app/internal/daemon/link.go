@@ -8,7 +8,10 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/edgepost/edgepost/app/internal/enrol"
+	"github.com/edgepost/edgepost/app/internal/joinfile"
 	"github.com/edgepost/edgepost/app/internal/settings"
+	"github.com/edgepost/edgepost/transport"
 	"github.com/edgepost/edgepost/transport/jetstream"
 )
 
@@ -16,23 +19,42 @@ import (
 // route of each node has two.
 const MaxConsumers = 1_000_000
 
-func (b *base) addLink() error {
+// uplink sets up the daemon's link: to a hub, to an embedded server, or on a hub
+// to its own server or the operator's.
+type uplink struct {
+	settings *settings.Settings
+	role     Role
+	proc     *process
+	name     string // the node's
+
+	// link is nil if the node holds its messages.
+	link transport.Link
+	// join is set on an enrolled node, and hub on a hub.
+	join *joinfile.File
+	hub  *enrol.Hub
+	// setFloor tells the inbox where a new join file's commands start.
+	setFloor func(transport.Position) error
+	// note tells the user how far messages go, if that may surprise.
+	note string
+}
+
+func (u *uplink) addNodeLink() error {
 	switch {
-	case b.settings.Hub == settings.None:
+	case u.settings.Hub == settings.None:
 		return nil
-	case b.settings.Hub == "" && b.join == nil:
-		return b.addEmbedded()
+	case u.settings.Hub == "" && u.join == nil:
+		return u.addEmbedded()
 	}
-	link, err := b.dial(b.settings.Hub)
+	link, err := u.dial(u.settings.Hub)
 	if err == nil {
-		b.link = link
+		u.link = link
 	}
 	return err
 }
 
 // dial links to the given servers, or else to those of the join file.
-func (b *base) dial(given settings.URLs) (*jetstream.Link, error) {
-	urls, opts, err := b.remote(given)
+func (u *uplink) dial(given settings.URLs) (*jetstream.Link, error) {
+	urls, opts, err := u.remote(given)
 	if err != nil {
 		return nil, err
 	}
@@ -40,16 +62,16 @@ func (b *base) dial(given settings.URLs) (*jetstream.Link, error) {
 	if err != nil {
 		return nil, fmt.Errorf("set up the link to the hub: %w", err)
 	}
-	b.closers = append(b.closers, link.Close)
-	b.reloader.add(reloadable{func() error { return b.reloadLink(link, given) }, b.linkCertificates})
+	u.proc.closers = append(u.proc.closers, link.Close)
+	u.proc.reloader.add(reloadable{func() error { return u.reloadLink(link, given) }, u.linkCertificates})
 	return link, nil
 }
 
-func (b *base) reloadLink(link *jetstream.Link, given settings.URLs) error {
-	if err := b.rereadJoin(); err != nil {
+func (u *uplink) reloadLink(link *jetstream.Link, given settings.URLs) error {
+	if err := u.rereadJoin(); err != nil {
 		return err
 	}
-	urls, opts, err := b.remote(given)
+	urls, opts, err := u.remote(given)
 	if err != nil {
 		return err
 	}
@@ -60,33 +82,33 @@ func (b *base) reloadLink(link *jetstream.Link, given settings.URLs) error {
 }
 
 // remote returns what it takes to link to a server outside the process.
-func (b *base) remote(given settings.URLs) (urls string, opts jetstream.Options, err error) {
-	opts = b.linkOptions()
-	opts.Streams = Streams(b.settings, -1)
-	if b.join == nil {
+func (u *uplink) remote(given settings.URLs) (urls string, opts jetstream.Options, err error) {
+	opts = u.linkOptions()
+	opts.Streams = Streams(u.settings, -1)
+	if u.join == nil {
 		return string(given), opts, nil
 	}
-	err = b.join.Apply(&opts)
-	return cmp.Or(string(given), strings.Join(b.join.URLs, ",")), opts, err
+	err = u.join.Apply(&opts)
+	return cmp.Or(string(given), strings.Join(u.join.URLs, ",")), opts, err
 }
 
-func (b *base) linkCertificates() []validity {
-	s := b.settings
+func (u *uplink) linkCertificates() []validity {
+	s := u.settings
 	all := append(chainValidity("hub-cert", s.HubCert), authorityValidity("hub-ca", readOrNothing(s.HubCA))...)
-	if b.join != nil {
-		all = append(all, authorityValidity("join", []byte(b.join.CA))...)
+	if u.join != nil {
+		all = append(all, authorityValidity("join", []byte(u.join.CA))...)
 	}
 	return all
 }
 
-func (b *base) linkOptions() jetstream.Options {
-	s := b.settings
+func (u *uplink) linkOptions() jetstream.Options {
+	s := u.settings
 	var pack jetstream.PackOptions
 	if s.Pack {
-		pack = Layout(s).Packing(b.name)
+		pack = Layout(s).Packing(u.name)
 	}
 	return jetstream.Options{
-		Pack: pack, Name: "edgepost " + b.name, Logger: b.log, Domain: s.Domain,
+		Pack: pack, Name: "edgepost " + u.name, Logger: u.proc.log, Domain: s.Domain,
 		Token: string(s.HubToken), User: s.HubUser, Password: string(s.HubPassword),
 		NKeyFile: string(s.HubNKey), CredsFile: string(s.HubCreds),
 		CAFile: string(s.HubCA), CertFile: string(s.HubCert), KeyFile: string(s.HubKey),

@@ -21,12 +21,12 @@ func (d *daemon[Tx]) addMQTT() error {
 	if err != nil {
 		return err
 	}
-	d.parts = append(d.parts, bridge.Run)
-	d.collectors = append(d.collectors, bridge.Collector())
-	d.reloader.add(reloadable{bridge.Reload, func() []validity {
+	d.proc.parts = append(d.proc.parts, bridge.Run)
+	d.proc.collectors = append(d.proc.collectors, bridge.Collector())
+	d.proc.reloader.add(reloadable{bridge.Reload, func() []validity {
 		return append(chainValidity("mqtt-cert", s.MQTTCert), authorityValidity("mqtt-ca", readOrNothing(s.MQTTCA))...)
 	}})
-	d.warnFrom("mqtt", func(context.Context) []string {
+	d.proc.warnFrom("mqtt", func(context.Context) []string {
 		s := bridge.Status()
 		if s.Error != "" {
 			return append(s.Warnings, fmt.Sprintf("Nothing comes from the MQTT broker at %s: %s", s.Broker, s.Error))

@@ -59,7 +59,7 @@ func (r *reloader) run(ctx context.Context) error {
 	}
 }
 
-// reload gives each part its turn, whatever becomes of the others.
+// reload reloads every part, even if another fails.
 func (r *reloader) reload() {
 	var failure error
 	inUse := r.certificatesByPart()
@@ -112,12 +112,4 @@ func (r *reloader) collect(metrics chan<- prometheus.Metric) {
 	for _, v := range slices.Concat(r.certificatesByPart()...) {
 		metrics <- prometheus.MustNewConstMetric(expiryMetric, prometheus.GaugeValue, float64(v.until.Unix()), v.setting)
 	}
-}
-
-func (b *base) addReloader() error {
-	b.parts = append(b.parts, b.reloader.run)
-	b.warnFrom("reload", b.reloader.failureWarnings)
-	b.warnFrom("certificates", b.reloader.expiryWarnings)
-	b.collectors = append(b.collectors, prometheus.CollectorFunc(b.reloader.collect))
-	return nil
 }

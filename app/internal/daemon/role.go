@@ -10,9 +10,9 @@ import (
 	"github.com/edgepost/edgepost/app/internal/settings"
 )
 
-// Role holds what differs between the places in a fleet.
+// Role holds what differs between a node and a hub.
 type Role struct {
-	place app.Role
+	kind app.Role
 	// HTTPAddr and natsAddr are where it listens by default.
 	HTTPAddr, natsAddr string
 	// data and name stand in for those settings, unless they are empty.
@@ -22,19 +22,19 @@ type Role struct {
 
 // Node is the role of "edgepost run".
 func Node() Role {
-	return Role{place: app.RoleNode, HTTPAddr: api.DefaultAddr, natsAddr: "127.0.0.1:4222"}
+	return Role{kind: app.RoleNode, HTTPAddr: api.DefaultAddr, natsAddr: "127.0.0.1:4222"}
 }
 
 // Hub is the role of "edgepost hub". It and a node start in one folder with no
 // flags.
 func Hub() Role {
-	return Role{place: app.RoleHub, HTTPAddr: "127.0.0.1:7421", natsAddr: "127.0.0.1:4222", data: "edgepost-hub", name: "hub"}
+	return Role{kind: app.RoleHub, HTTPAddr: "127.0.0.1:7421", natsAddr: "127.0.0.1:4222", data: "edgepost-hub", name: "hub"}
 }
 
-func (r Role) String() string { return string(r.place) }
+func (r Role) String() string { return string(r.kind) }
 
-// Settle gives s the defaults of the role.
-func (r Role) Settle(s *settings.Settings) {
+// SetDefaults gives s the defaults of the role.
+func (r Role) SetDefaults(s *settings.Settings) {
 	if !s.Given("data") {
 		s.Data = cmp.Or(r.data, s.Data)
 	}
@@ -44,7 +44,7 @@ func (r Role) Settle(s *settings.Settings) {
 // none unless it is told how to receive.
 func (r Role) routes(s *settings.Settings) []settings.Route {
 	routes := slices.Clone(s.Routes)
-	if len(routes) == 0 && (r.place == app.RoleNode || s.Given("receive")) {
+	if len(routes) == 0 && (r.kind == app.RoleNode || s.Given("receive")) {
 		routes = []settings.Route{{Name: "default", Subject: ">"}}
 	}
 	for i := range routes {
@@ -62,7 +62,7 @@ func (r Role) tailFilter(s *settings.Settings, subject string) string {
 		return subject
 	}
 	switch subject = cmp.Or(subject, ">"); {
-	case r.place == app.RoleHub: // what its routes would see
+	case r.kind == app.RoleHub: // what its routes would see
 		return s.UpPrefix + "." + subject
 	case s.Join != "": // it may read no other node's
 		return Layout(s).Fleet().From(s.Node) + "." + subject

@@ -26,12 +26,12 @@ type systemd struct {
 // addSystemd comes last, so that the node is ready when its parts start.
 func (d *daemon[Tx]) addSystemd() error {
 	manager := &systemd{log: d.log}
-	d.parts = append(d.parts, manager.announce)
+	d.proc.parts = append(d.proc.parts, manager.announce)
 	switch timeout, err := sd.SdWatchdogEnabled(false); {
 	case err != nil:
 		d.log.Warn("systemd's watchdog will not be fed", "error", err)
 	case timeout > 0:
-		d.parts = append(d.parts, func(ctx context.Context) error {
+		d.proc.parts = append(d.proc.parts, func(ctx context.Context) error {
 			manager.feedWatchdog(ctx, timeout/probesPerTimeout, d.probe)
 			return nil
 		})

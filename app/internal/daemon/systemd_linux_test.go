@@ -259,7 +259,8 @@ func TestTheWatchdogIsFedOnlyAfterAProbeThatFindsLife(t *testing.T) {
 			t.Errorf("after %v it said %q, want %q", c.answer, got, c.want)
 		}
 	}
-	if stop(); strings.Count(log.String(), "\n") != 2 {
+	stop()
+	if strings.Count(log.String(), "\n") != 2 {
 		t.Errorf("want a line for the failure and one for its end, got:\n%s", &log)
 	}
 }

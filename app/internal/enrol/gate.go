@@ -38,7 +38,7 @@ const (
 )
 
 // gate is the port of a hub's own server, which has none itself. It ends TLS,
-// and puts the guard between each node and the server.
+// and puts the firewall between each node and the server.
 type gate struct {
 	registry *Registry
 	layout   joinfile.Layout
@@ -99,7 +99,8 @@ func (g *gate) serve(ctx context.Context, srv *server.Server) {
 		if errors.Is(err, net.ErrClosed) {
 			return
 		} else if err != nil {
-			if failures++; failures == 1 {
+			failures++
+			if failures == 1 {
 				g.log.Warn("the hub cannot take another connection", "error", err)
 			}
 			backoff.Sleep(ctx, backoff.Delay(failures, 10*time.Millisecond, time.Second))
@@ -161,7 +162,7 @@ func (g *gate) relay(ctx context.Context, socket net.Conn, srv *server.Server) e
 			err = pass(toServer, fromClient, bufferSize)
 		}
 	} else {
-		err = fmt.Errorf("user %.64q: %w", user, guard(toServer, fromClient, user))
+		err = fmt.Errorf("user %.64q: %w", user, firewall(toServer, fromClient, user))
 	}
 	// A refusal may still be on its way out.
 	inner.Close()

@@ -93,7 +93,7 @@ func (h *Hub) certificate() (tls.Certificate, error) {
 	}
 	hosts := []string{"localhost", "127.0.0.1", "::1"}
 	for _, text := range h.opts.URLs {
-		u, _ := url.Parse(text) // joinfile.CheckURLs has
+		u, _ := url.Parse(text) // joinfile.CheckURLs has parsed it before.
 		hosts = append(hosts, u.Hostname())
 	}
 	return h.registry.keys().certificate(hosts)
@@ -229,7 +229,7 @@ func (h *Hub) Credential(ctx context.Context, renew bool) (Credential, error) {
 	return c, nil
 }
 
-// Enrolled returns when each node was.
+// Enrolled returns the time of each node's enrolment.
 func (h *Hub) Enrolled() map[string]time.Time {
 	h.registry.mu.RLock()
 	defer h.registry.mu.RUnlock()

@@ -297,7 +297,8 @@ func TestOnlyAHubOnLoopbackTakesStrangers(t *testing.T) {
 					opts = append(opts, nats.Secure(&tls.Config{InsecureSkipVerify: true}))
 				}
 				nc, err := nats.Connect(r.url, opts...)
-				if nc.Close(); (err == nil) != (c.open && user == "") {
+				nc.Close()
+				if (err == nil) != (c.open && user == "") {
 					t.Errorf("user %q: %v", user, err)
 				}
 			}

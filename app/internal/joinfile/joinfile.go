@@ -62,7 +62,7 @@ type File struct {
 	Floor Floor `json:"floor"`
 }
 
-// Floor is a place in the down stream.
+// Floor is a position in the down stream.
 type Floor struct {
 	Created time.Time `json:"created"`
 	Seq     uint64    `json:"seq"`
@@ -216,7 +216,7 @@ func (j File) Verify(chain []*x509.Certificate, roots *x509.CertPool, now time.T
 	}
 	var err error
 	for _, text := range j.URLs {
-		u, _ := url.Parse(text) // Check has
+		u, _ := url.Parse(text) // Check has parsed it before.
 		opts.DNSName = u.Hostname()
 		if _, err = leaf.Verify(opts); err == nil {
 			break

@@ -18,18 +18,18 @@ import (
 
 // NATS checks the subject that a client publishes on, but not those that it
 // has the server answer on. A node could ask for an acknowledgement on
-// down.all.reboot, and the stream would store that as a command. The guard
+// down.all.reboot, and the stream would store that as a command. The firewall
 // closes that gap: it reads what a node sends, and passes on only what sends
 // answers to the node's own inbox.
 
 // errForbidden ends a node's connection.
 var errForbidden = errors.New("not allowed for a node")
 
-// maxInspected bounds headers and API requests, which the guard reads whole.
+// maxInspected bounds headers and API requests, which the firewall reads whole.
 const maxInspected = 1 << 17
 
-// guard copies a node's side of the protocol from r to w.
-func guard(w *bufio.Writer, r *bufio.Reader, node string) error {
+// firewall copies a node's side of the protocol from r to w.
+func firewall(w *bufio.Writer, r *bufio.Reader, node string) error {
 	inbox := []byte(joinfile.InboxPrefix(node) + ".")
 	var held []byte
 	for {
@@ -115,7 +115,8 @@ func parsePublish(args, inbox []byte, hasHeaders bool) (p payload, err error) {
 		p.headers = cutSize()
 	}
 	subject, reply, replies := bytes.Cut(args, []byte(" "))
-	if p.inspect = p.headers; bytes.HasPrefix(subject, []byte("$")) {
+	p.inspect = p.headers
+	if bytes.HasPrefix(subject, []byte("$")) {
 		p.inspect = total
 	}
 	p.rest = total - p.inspect + len("\r\n")

@@ -8,10 +8,10 @@ import (
 	"testing"
 )
 
-func guarded(in string) (string, error) {
+func throughFirewall(in string) (string, error) {
 	var out strings.Builder
 	w := bufio.NewWriter(&out)
-	err := guard(w, bufio.NewReader(strings.NewReader(in)), "n1")
+	err := firewall(w, bufio.NewReader(strings.NewReader(in)), "n1")
 	w.Flush()
 	return out.String(), err
 }
@@ -36,25 +36,25 @@ var (
 	}
 )
 
-func TestTheGuardPassesOrdinaryTrafficUnchangedAndNothingElse(t *testing.T) {
+func TestTheFirewallPassesOrdinaryTrafficUnchangedAndNothingElse(t *testing.T) {
 	for _, in := range allowed {
-		if out, err := guarded(in); out != in || !errors.Is(err, io.EOF) {
+		if out, err := throughFirewall(in); out != in || !errors.Is(err, io.EOF) {
 			t.Errorf("%q became %q: %v", in, out, err)
 		}
 	}
 	for _, in := range forbidden {
-		if out, err := guarded(in); out != "" || !errors.Is(err, errForbidden) {
+		if out, err := throughFirewall(in); out != "" || !errors.Is(err, errForbidden) {
 			t.Errorf("%q became %q: %v", in, out, err)
 		}
 	}
 }
 
-func FuzzTheGuardOnlyEverCutsShort(f *testing.F) {
+func FuzzTheFirewallOnlyEverCutsShort(f *testing.F) {
 	for _, in := range append(allowed, forbidden...) {
 		f.Add(in)
 	}
 	f.Fuzz(func(t *testing.T, in string) {
-		if out, _ := guarded(in); !strings.HasPrefix(in, out) {
+		if out, _ := throughFirewall(in); !strings.HasPrefix(in, out) {
 			t.Errorf("%q became %q", in, out)
 		}
 	})
