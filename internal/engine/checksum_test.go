@@ -1,8 +1,6 @@
 package engine
 
-import (
-	"testing"
-)
+import "testing"
 
 func TestChecksumIsCRC32COfPlaceAndValue(t *testing.T) {
 	t.Parallel()

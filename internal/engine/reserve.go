@@ -8,6 +8,7 @@ import (
 	"os"
 	"strings"
 
+	"github.com/edgepost/edgepost/internal/layout"
 	"github.com/edgepost/edgepost/store"
 )
 
@@ -25,7 +26,7 @@ const (
 )
 
 // ErrDiskFull refuses a transaction that would eat into the reserve.
-var ErrDiskFull = fmt.Errorf("%w: the disk has no room; free some space, or let the outbox drain", store.ErrFull)
+var ErrDiskFull = fmt.Errorf("%w: the disk has no room; free some space, or %s", store.ErrFull, layout.HowToFreeSpace)
 
 // MarkFull adds ErrFull to an error that means that the disk is full.
 func MarkFull(err error) error {

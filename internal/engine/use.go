@@ -10,13 +10,13 @@ type Use struct {
 
 	appends bool // it put a record
 	keys    bool // it changed a key
-	drains  bool // it deleted records or saved the outbox's progress
+	drains  bool // it deleted records or saved progress that frees space
 }
 
 func (u *Use) putKey(key, value []byte) {
 	u.Bytes += int64(len(key) + len(value))
 	u.keys = true
-	u.drains = u.drains || key[0] == layout.Outbox
+	u.drains = u.drains || layout.FreesSpace(key)
 }
 
 func (u *Use) putRecord(record []byte) {

@@ -1,4 +1,5 @@
-// Package layout shares out a store's logs and keys among their owners. These
+// Package layout shares out a store's logs and keys among their owners, and
+// tells the engines the little that they must know about those owners. The
 // numbers are part of the stored format.
 package layout
 
@@ -23,6 +24,18 @@ const (
 	Receipts    = 'r'
 	State       = 's'
 )
+
+// FreesSpace reports whether key records progress, after which records can be
+// deleted. A write of such a key must go through on a full disk, or the store
+// could never be emptied.
+func FreesSpace(key []byte) bool { return key[0] == Outbox }
+
+// HowToFreeSpace tells a user how to bring about the writes of [FreesSpace].
+const HowToFreeSpace = "let the outbox drain"
+
+// SafeToRevive reports whether a deleted record may come back in log, as it can
+// in a salvage. That holds for a lane, since sending a message again does no harm.
+func SafeToRevive(log uint16) bool { return log < MaxLanes }
 
 // End returns the lowest key above all that start with prefix, which must
 // hold a byte below 0xff.

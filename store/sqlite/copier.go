@@ -303,7 +303,7 @@ func (c *copier) insertCounted(intact *int64, query string, args ...any) error {
 // row of edgepost's tells where it belongs.
 //
 // Free pages hold rows that were deleted. If they cannot be told apart, only
-// outbound messages go back in place, since sending one again does no harm.
+// the records that are safe to revive are put back.
 func (c *copier) rescueStrays() error {
 	live := c.markFree()
 	if !live {
@@ -318,7 +318,7 @@ func (c *copier) rescueStrays() error {
 		_, isRecord := engine.OpenRecord(log, seq, stored)
 		_, isKey := engine.OpenKey(key, stored)
 		switch {
-		case r.hasID && isRecord && (live || log < layout.MaxLanes):
+		case r.hasID && isRecord && (live || layout.SafeToRevive(log)):
 			return c.putBack(&ours, &c.found.Records, insertRecord, r.id, stored)
 		case !r.hasID && isKey && len(key) > 0 && live:
 			return c.putBack(&ours, &c.found.Keys, insertKey, key, stored)
