@@ -5,9 +5,8 @@ import (
 	"errors"
 	"runtime"
 	"slices"
+	"sync"
 	"sync/atomic"
-
-	"github.com/edgepost/edgepost/internal/intx"
 )
 
 // maxBatch bounds how long the first caller waits for its commit, and how much
@@ -38,20 +37,42 @@ type call[Tx any] struct {
 	exited   bool
 }
 
-// Batch implements [store.DB].
-func (r *Runner[Tx]) Batch(ctx context.Context, fn func(Tx) error) error {
-	if intx.Marked(ctx) {
-		return errNested
-	}
+// A writeToken is held, by sending on it, for the length of a write transaction.
+// Unlike a mutex, it can be waited for in a select.
+type writeToken chan struct{}
+
+func (t writeToken) release() { <-t }
+
+// A batcher runs the callers of Batch in shared transactions.
+//
+// bbolt has no savepoints, so a failure undoes the whole transaction. The
+// callers ahead of the one that failed run again and commit. The failed caller
+// then goes first in the next transaction, where it sees only committed state,
+// and only there is its failure final.
+type batcher[Tx any] struct {
+	transact Transact[Tx]
+	token    writeToken
+	calls    chan *call[Tx]
+	closing  <-chan struct{}
+	active   *sync.WaitGroup // counts the batcher's goroutine
+
+	// Only that goroutine uses these.
+	queue   []*call[Tx]
+	cuts    []int // rising indexes in queue at which a transaction must end
+	running *call[Tx]
+}
+
+// submit hands fn to the batcher's goroutine, and waits for its outcome.
+func (b *batcher[Tx]) submit(ctx context.Context, fn func(Tx) error) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
 	c := &call[Tx]{fn: fn, done: make(chan struct{})}
 	select {
-	case r.calls <- c:
+	case b.calls <- c:
 	case <-ctx.Done():
 		return ctx.Err()
-	case <-r.life.Done():
+	case <-b.closing:
 		return ErrClosed
 	}
 	select {
@@ -71,23 +92,10 @@ func (r *Runner[Tx]) Batch(ctx context.Context, fn func(Tx) error) error {
 	return c.err
 }
 
-// A batcher runs the callers of Batch in shared transactions.
-//
-// bbolt has no savepoints, so a failure undoes the whole transaction. Those
-// ahead of the caller that failed run again and commit. It then goes first in
-// the next transaction, where it sees only committed state, and only there is
-// its failure final.
-type batcher[Tx any] struct {
-	*Runner[Tx]
-	queue   []*call[Tx]
-	cuts    []int // rising places in queue at which a transaction must end
-	running *call[Tx]
-}
-
 func (b *batcher[Tx]) work() {
 	defer func() {
 		// A function ended this goroutine, as t.Fatal does. Its caller's
-		// goroutine ends in turn, and a new one takes over here.
+		// goroutine ends too, and a new goroutine takes over here.
 		if c := b.running; c != nil {
 			b.running, c.exited = nil, true
 			b.finish(slices.Index(b.queue, c), 1, nil)
@@ -99,7 +107,7 @@ func (b *batcher[Tx]) work() {
 			select {
 			case c := <-b.calls:
 				b.queue = append(b.queue, c)
-			case <-b.life.Done():
+			case <-b.closing:
 				return
 			}
 		}
@@ -109,8 +117,8 @@ func (b *batcher[Tx]) work() {
 
 // commitSome runs one transaction for the head of the queue.
 func (b *batcher[Tx]) commitSome() {
-	b.turn <- struct{}{}
-	defer b.endTurn()
+	b.token <- struct{}{}
+	defer b.token.release()
 
 	ran, began, failed := 0, false, false
 	// Callers whose functions have run are owed an outcome even after Close.
@@ -146,7 +154,7 @@ func (b *batcher[Tx]) commitSome() {
 	}
 }
 
-// next reports whether the transaction has a caller for place i, and takes in
+// next reports whether the transaction has a caller for index i, and takes in
 // one who is waiting if need be.
 func (b *batcher[Tx]) next(i int) bool {
 	for i < maxBatch && (len(b.cuts) == 0 || i < b.cuts[0]) {
@@ -168,7 +176,8 @@ func (b *batcher[Tx]) next(i int) bool {
 
 func (b *batcher[Tx]) run(c *call[Tx], step Step[Tx]) (err error) {
 	defer func() {
-		if c.panicked = recover(); c.panicked != nil {
+		c.panicked = recover()
+		if c.panicked != nil {
 			b.running, err = nil, errPanicked
 		}
 	}()
@@ -178,7 +187,7 @@ func (b *batcher[Tx]) run(c *call[Tx], step Step[Tx]) (err error) {
 	return err
 }
 
-// finish answers n callers, from place i on, and takes them off the queue.
+// finish answers n callers, from index i on, and takes them off the queue.
 func (b *batcher[Tx]) finish(i, n int, err error) {
 	for _, c := range b.queue[i : i+n] {
 		c.err = err

@@ -48,7 +48,7 @@ func TestBatchSharesCommitsAndRerunsOnlyWhatIsSafe(t *testing.T) {
 				names := strings.Fields(c.callers)
 				errs := make([]error, len(names))
 				var wg sync.WaitGroup
-				r.turn <- struct{}{} // so that all are waiting, in order
+				r.token <- struct{}{} // so that all are waiting, in order
 				for i, name := range names {
 					wg.Go(func() {
 						errs[i] = r.Batch(t.Context(), func(tx *[]string) error {
@@ -61,7 +61,7 @@ func TestBatchSharesCommitsAndRerunsOnlyWhatIsSafe(t *testing.T) {
 					})
 					synctest.Wait()
 				}
-				r.endTurn()
+				r.token.release()
 				wg.Wait()
 				if got := strings.Join(db.log, "; "); got != c.transactions {
 					t.Errorf("transactions:\n got %s\nwant %s", got, c.transactions)

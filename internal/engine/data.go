@@ -1,11 +1,10 @@
-// Package engine holds what the store's engines share: checksums, shared
-// commits, roles, the reserve for a full disk, and safe handling of files. It
-// imports no database.
 package engine
 
 import (
+	"cmp"
 	"fmt"
 	"iter"
+	"slices"
 
 	"github.com/edgepost/edgepost/internal/intx"
 	"github.com/edgepost/edgepost/store"
@@ -42,7 +41,7 @@ type Data struct {
 	// Use sums up the writes so far.
 	Use Use
 
-	scans int
+	scans int // how many are under way
 }
 
 // Keys implements [store.Data].
@@ -79,7 +78,8 @@ func (d *Data) mayWrite() error {
 
 func (d *Data) endScan() { d.scans-- }
 
-type keys struct{ *Data }
+// keys implements [store.Keys].
+type keys struct{ data *Data }
 
 func checkKey(key []byte) error {
 	switch {
@@ -95,7 +95,7 @@ func (k keys) Get(key []byte) ([]byte, error) {
 	if err := checkKey(key); err != nil {
 		return nil, err
 	}
-	stored, found, err := k.Raw.GetKey(key)
+	stored, found, err := k.data.Raw.GetKey(key)
 	if err != nil {
 		return nil, err
 	}
@@ -110,32 +110,26 @@ func (k keys) Get(key []byte) ([]byte, error) {
 }
 
 func (k keys) Put(key, value []byte) error {
-	if err := k.mayWrite(); err != nil {
+	if err := cmp.Or(k.data.mayWrite(), checkKey(key)); err != nil {
 		return err
 	}
-	if err := checkKey(key); err != nil {
-		return err
-	}
-	k.Use.putKey(key, value)
-	return k.Raw.PutKey(key, seal(keySum(key), value))
+	k.data.Use.putKey(key, value)
+	return k.data.Raw.PutKey(key, seal(keySum(key), value))
 }
 
 func (k keys) Delete(key []byte) error {
-	if err := k.mayWrite(); err != nil {
+	if err := cmp.Or(k.data.mayWrite(), checkKey(key)); err != nil {
 		return err
 	}
-	if err := checkKey(key); err != nil {
-		return err
-	}
-	k.Use.keys = true
-	return k.Raw.DeleteKey(key)
+	k.data.Use.keys = true
+	return k.data.Raw.DeleteKey(key)
 }
 
 func (k keys) Scan(from, to []byte) iter.Seq2[store.Entry, error] {
 	return func(yield func(store.Entry, error) bool) {
-		k.scans++
-		defer k.endScan()
-		err := k.Raw.ScanKeys(from, to, func(key, stored []byte) bool {
+		k.data.scans++
+		defer k.data.endScan()
+		err := k.data.Raw.ScanKeys(from, to, func(key, stored []byte) bool {
 			value, ok := OpenKey(key, stored)
 			return yield(store.Entry{Key: key, Value: value, Damaged: !ok}, nil)
 		})
@@ -145,9 +139,10 @@ func (k keys) Scan(from, to []byte) iter.Seq2[store.Entry, error] {
 	}
 }
 
+// log implements [store.Log].
 type log struct {
-	*Data
-	id uint16
+	data *Data
+	id   uint16
 }
 
 func (l log) check() error {
@@ -164,7 +159,7 @@ func (l log) Get(seq uint64) ([]byte, error) {
 	if seq == 0 || seq > MaxSeq {
 		return nil, store.ErrNotFound
 	}
-	stored, found, err := l.Raw.GetRecord(l.id, seq)
+	stored, found, err := l.data.Raw.GetRecord(l.id, seq)
 	if err != nil {
 		return nil, err
 	}
@@ -179,45 +174,39 @@ func (l log) Get(seq uint64) ([]byte, error) {
 }
 
 func (l log) Put(seq uint64, record []byte) error {
-	if err := l.mayWrite(); err != nil {
-		return err
-	}
-	if err := l.check(); err != nil {
+	if err := cmp.Or(l.data.mayWrite(), l.check()); err != nil {
 		return err
 	}
 	if seq == 0 || seq > MaxSeq {
 		return fmt.Errorf("%w: sequence number %d is not from 1 to 2^48-1", store.ErrInvalid, seq)
 	}
-	l.Use.putRecord(record)
-	return l.Raw.PutRecord(l.id, seq, seal(recordSum(l.id, seq), record))
+	l.data.Use.putRecord(record)
+	return l.data.Raw.PutRecord(l.id, seq, seal(recordSum(l.id, seq), record))
 }
 
 func (l log) Last() (uint64, error) {
 	if err := l.check(); err != nil {
 		return 0, err
 	}
-	return l.Raw.LastRecord(l.id)
+	return l.data.Raw.LastRecord(l.id)
 }
 
 func (l log) Delete(first, last uint64) error {
-	if err := l.mayWrite(); err != nil {
-		return err
-	}
 	first, last = max(first, 1), min(last, MaxSeq)
-	if err := l.check(); err != nil || first > last {
+	if err := cmp.Or(l.data.mayWrite(), l.check()); err != nil || first > last {
 		return err
 	}
-	l.Use.drains = true
-	return l.Raw.DeleteRecords(l.id, first, last)
+	l.data.Use.drains = true
+	return l.data.Raw.DeleteRecords(l.id, first, last)
 }
 
 func (l log) Scan(first uint64) iter.Seq2[store.Entry, error] {
 	return func(yield func(store.Entry, error) bool) {
-		l.scans++
-		defer l.endScan()
+		l.data.scans++
+		defer l.data.endScan()
 		err := l.check()
 		if err == nil && first <= MaxSeq {
-			err = l.Raw.ScanRecords(l.id, max(first, 1), func(seq uint64, stored []byte) bool {
+			err = l.data.Raw.ScanRecords(l.id, max(first, 1), func(seq uint64, stored []byte) bool {
 				record, ok := OpenRecord(l.id, seq, stored)
 				return yield(store.Entry{Seq: seq, Value: record, Damaged: !ok}, nil)
 			})
@@ -225,5 +214,29 @@ func (l log) Scan(first uint64) iter.Seq2[store.Entry, error] {
 		if err != nil {
 			yield(store.Entry{}, err)
 		}
+	}
+}
+
+// Listeners is a set of channels that wait for a commit.
+type Listeners []chan<- struct{}
+
+// Add puts ch in the set.
+func (l *Listeners) Add(ch chan<- struct{}) {
+	if !slices.Contains(*l, ch) {
+		*l = append(*l, ch)
+	}
+}
+
+// Signal sends on each channel that has room.
+func (l *Listeners) Signal() {
+	for _, ch := range *l {
+		signal(ch)
+	}
+}
+
+func signal(ch chan<- struct{}) {
+	select {
+	case ch <- struct{}{}:
+	default:
 	}
 }

@@ -3,7 +3,6 @@ package engine
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"time"
 
@@ -24,9 +23,9 @@ const (
 type writeTimes struct {
 	mu       sync.Mutex
 	waiting  time.Time // since when writes have been without the lock
-	gaveUp   time.Time // when the last of them left, unless one is waiting
-	writing  time.Time // since when one has had the lock
-	diskFull bool      // the latest that had anything to write found no room
+	gaveUp   time.Time // when the last write stopped waiting, unless one waits now
+	writing  time.Time // since when a write has had the lock
+	diskFull bool      // the latest write that had anything to write found no room
 }
 
 func (w *writeTimes) wait() {
@@ -70,27 +69,4 @@ func (w *writeTimes) health() store.Health {
 		h.Blocked = w.gaveUp.Sub(w.waiting)
 	}
 	return h
-}
-
-// WriteHealth returns what the runner knows, for the engine to add to.
-func (r *Runner[Tx]) WriteHealth() store.Health {
-	h := r.times.health()
-	h.Failed = r.Failed()
-	return h
-}
-
-// Fail refuses every later write, and returns the error that they get. The
-// first cause stands.
-func (r *Runner[Tx]) Fail(cause error) error {
-	err := fmt.Errorf("%w: the database must be opened again: %w", store.ErrClosed, cause)
-	r.failure.CompareAndSwap(nil, &err)
-	return r.Failed()
-}
-
-// Failed returns the error of [Runner.Fail], or nil.
-func (r *Runner[Tx]) Failed() error {
-	if err := r.failure.Load(); err != nil {
-		return *err
-	}
-	return nil
 }

@@ -1,8 +1,13 @@
 package engine
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"sync"
+	"time"
+
+	"github.com/gofrs/flock"
 
 	"github.com/edgepost/edgepost/store"
 )
@@ -58,4 +63,24 @@ func (r *Roles) releaseIfIdle() {
 		r.release()
 		r.release = nil
 	}
+}
+
+// LockWait is long enough for a process that was just killed to let go.
+const LockWait = 2 * time.Second
+
+// LockSuffix ends the name of the file that [Claim] locks.
+const LockSuffix = "-lock"
+
+// Claim keeps other processes away from the store at path. It locks a file of
+// its own, since closing any descriptor of a database drops SQLite's locks.
+func Claim(path string) (release func(), err error) {
+	ctx, cancel := context.WithTimeout(context.Background(), LockWait)
+	defer cancel()
+	lock := flock.New(path+LockSuffix, flock.SetPermissions(0o600))
+	if _, err := lock.TryLockContext(ctx, 50*time.Millisecond); errors.Is(err, context.DeadlineExceeded) {
+		return nil, fmt.Errorf("%w: another node is running on %s; stop it first", store.ErrLocked, path)
+	} else if err != nil {
+		return nil, WrapFull(err)
+	}
+	return func() { _ = lock.Close() }, nil
 }

@@ -11,11 +11,6 @@ import (
 	"github.com/edgepost/edgepost/store"
 )
 
-// ErrClosed is the answer to every call after Close.
-var ErrClosed = fmt.Errorf("the database is %w", store.ErrClosed)
-
-var errNested = fmt.Errorf("%w: a write was begun inside a write transaction, and would wait for it for ever; use the transaction in hand", store.ErrInvalid)
-
 // Step runs one caller's function in the open transaction. It fails if the
 // function does, or if the transaction cannot go on after it.
 type Step[Tx any] func(fn func(Tx) error) error
@@ -26,12 +21,17 @@ type Step[Tx any] func(fn func(Tx) error) error
 // yet turn out to have happened.
 type Transact[Tx any] func(ctx context.Context, body func(Step[Tx]) error) (unsure bool, err error)
 
+// ErrClosed is the answer to every call after Close.
+var ErrClosed = fmt.Errorf("the database is %w", store.ErrClosed)
+
+var errNested = fmt.Errorf("%w: a write was begun inside a write transaction, and would wait for it for ever; use the transaction in hand", store.ErrInvalid)
+
 // Runner lets one write transaction run at a time, shares commits, and knows
 // which calls are under way.
 type Runner[Tx any] struct {
-	transact Transact[Tx]
-	turn     chan struct{} // holds a token while a write is under way
-	calls    chan *call[Tx]
+	engine   Transact[Tx]
+	token    writeToken
+	batcher  batcher[Tx]
 	diskFull chan struct{}
 	times    writeTimes
 	failure  atomic.Pointer[error] // why the database must be opened again
@@ -44,25 +44,29 @@ type Runner[Tx any] struct {
 
 // NewRunner starts a runner, which must be closed.
 func NewRunner[Tx any](transact Transact[Tx]) *Runner[Tx] {
-	r := &Runner[Tx]{turn: make(chan struct{}, 1), calls: make(chan *call[Tx]), diskFull: make(chan struct{}, 1)}
-	r.transact = func(ctx context.Context, body func(Step[Tx]) error) (unsure bool, err error) {
-		if err := r.Failed(); err != nil {
-			return false, err
-		}
-		r.times.wait()
-		defer func() { r.times.end(err) }()
-		unsure, err = transact(ctx, func(step Step[Tx]) error {
-			r.times.begin()
-			return body(step)
-		})
-		if errors.Is(err, ErrDiskFull) {
-			signal(r.diskFull)
-		}
-		return unsure, err
-	}
+	r := &Runner[Tx]{engine: transact, token: make(writeToken, 1), diskFull: make(chan struct{}, 1)}
 	r.life, r.cancel = context.WithCancel(context.Background())
-	r.active.Go((&batcher[Tx]{Runner: r}).work)
+	r.batcher = batcher[Tx]{transact: r.transact, token: r.token, calls: make(chan *call[Tx]), closing: r.Closing(), active: &r.active}
+	r.active.Go(r.batcher.work)
 	return r
+}
+
+// transact is the engine's [Transact], timed for [Runner.Health]. The caller
+// holds the write token.
+func (r *Runner[Tx]) transact(ctx context.Context, body func(Step[Tx]) error) (unsure bool, err error) {
+	if err := r.Failed(); err != nil {
+		return false, err
+	}
+	r.times.wait()
+	defer func() { r.times.end(err) }()
+	unsure, err = r.engine(ctx, func(step Step[Tx]) error {
+		r.times.begin()
+		return body(step)
+	})
+	if errors.Is(err, ErrDiskFull) {
+		signal(r.diskFull)
+	}
+	return unsure, err
 }
 
 // Enter admits a call, and holds off Close until Leave.
@@ -109,25 +113,61 @@ func (r *Runner[Tx]) Update(ctx context.Context, fn func(Tx) error) error {
 	}
 	defer r.Leave()
 	select {
-	case r.turn <- struct{}{}:
+	case r.token <- struct{}{}:
 	case <-ctx.Done():
 		return ctx.Err()
 	case <-r.life.Done():
 		return ErrClosed
 	}
-	defer r.endTurn()
+	defer r.token.release()
 	_, err := r.transact(ctx, func(step Step[Tx]) error { return step(fn) })
 	return err
+}
+
+// Batch implements [store.DB].
+func (r *Runner[Tx]) Batch(ctx context.Context, fn func(Tx) error) error {
+	if intx.Marked(ctx) {
+		return errNested
+	}
+	return r.batcher.submit(ctx, fn)
 }
 
 // Between runs fn between two write transactions, unless Close comes first.
 func (r *Runner[Tx]) Between(fn func()) {
 	select {
-	case r.turn <- struct{}{}:
-		defer r.endTurn()
+	case r.token <- struct{}{}:
+		defer r.token.release()
 		fn()
 	case <-r.life.Done():
 	}
 }
 
-func (r *Runner[Tx]) endTurn() { <-r.turn }
+// Fail refuses every later write, and returns the error that they get. The
+// first cause stands.
+func (r *Runner[Tx]) Fail(cause error) error {
+	err := fmt.Errorf("%w: the database must be opened again: %w", store.ErrClosed, cause)
+	r.failure.CompareAndSwap(nil, &err)
+	return r.Failed()
+}
+
+// Failed returns the error of [Runner.Fail], or nil.
+func (r *Runner[Tx]) Failed() error {
+	if err := r.failure.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// Health puts together an engine's [store.Health]. Verify calls [Runner.Fail]
+// if the store has lost its file, and retained measures what readers hold back.
+func (r *Runner[Tx]) Health(verify func() error, reserve *Reserve, retained func() int64) store.Health {
+	if err := r.Enter(context.Background()); err != nil {
+		return store.Health{Failed: err}
+	}
+	defer r.Leave()
+	_ = verify() // a failure shows below
+	h := r.times.health()
+	h.Failed, h.Retained = r.Failed(), retained()
+	h.DiskFull = h.DiskFull || reserve.DiskFull()
+	return h
+}

@@ -8,7 +8,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
 	"os"
 	"runtime"
@@ -21,6 +20,7 @@ import (
 	"github.com/edgepost/edgepost/internal/engine"
 	"github.com/edgepost/edgepost/internal/layout"
 	"github.com/edgepost/edgepost/store"
+	"github.com/edgepost/edgepost/store/internal/damage"
 )
 
 const engineName = "bolt"
@@ -47,7 +47,7 @@ type DB struct {
 	file    *os.File // bolt's own; nil if the handle is the application's
 	runner  *engine.Runner[*bbolt.Tx]
 	roles   engine.Roles
-	reserve *engine.Reserve
+	reserve engine.Reserve
 	log     *slog.Logger
 	close   func() error
 
@@ -72,27 +72,17 @@ var _ store.DB[*bbolt.Tx] = (*DB)(nil)
 // [store.ErrNewerFormat] if a later release wrote it.
 func Open(path string, opts Options) (*DB, error) {
 	db, err := open(path, opts)
-	if err != nil {
-		return nil, fmt.Errorf("open %s: %w", path, err)
-	}
-	return db, nil
+	return db, engine.OpError("open", path, err)
 }
 
 func open(name string, opts Options) (*DB, error) {
-	path, err := engine.Resolve(name)
+	log := cmp.Or(opts.Logger, slog.Default())
+	path, err := damage.Locate(name, log)
 	if err != nil {
 		return nil, err
 	}
-	log := cmp.Or(opts.Logger, slog.Default())
-	if err := engine.FinishRepair(path, log); err != nil {
+	if err := engine.CreateIfMissing(path, func(tmp string) error { return build(tmp, nil) }); err != nil {
 		return nil, err
-	}
-	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
-		// A power cut must not leave half a file, which would pass for damage.
-		err := engine.Create(path, func(tmp string) error { return build(tmp, nil) })
-		if err != nil && !errors.Is(err, fs.ErrExist) {
-			return nil, err
-		}
 	}
 	if opts.AutoSalvage {
 		err = repair(path, log)
@@ -186,15 +176,12 @@ func Wrap(handle *bbolt.DB) (*DB, error) {
 		return nil, fmt.Errorf("wrap bbolt database: %w: %s", store.ErrInvalid, problem)
 	}
 	db, err := adopt(&DB{bolt: handle, log: slog.Default()}, handle.Path())
-	if err != nil {
-		return nil, fmt.Errorf("wrap %s: %w", handle.Path(), err)
-	}
-	return db, nil
+	return db, engine.OpError("wrap", handle.Path(), err)
 }
 
 // adopt makes a store of db, whose file the user knows by name.
 func adopt(db *DB, name string) (*DB, error) {
-	db.path, db.reserve = db.bolt.Path(), &engine.Reserve{}
+	db.path = db.bolt.Path()
 	db.shared.Store(db.file == nil)
 	db.runner = engine.NewRunner(db.transact)
 	db.close = sync.OnceValue(db.shutDown)
@@ -220,7 +207,7 @@ func (db *DB) prepare(name string) (err error) {
 	if err != nil {
 		return err
 	}
-	db.reserve = engine.OpenReserve(db.path)
+	db.reserve.Open(db.path)
 	defer db.reserve.Refill()
 	if fresh {
 		return db.Update(context.Background(), createBuckets)

@@ -2,6 +2,7 @@ package bolt
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"strconv"
@@ -226,16 +227,13 @@ func (b *buckets) ScanRecords(log uint16, first uint64, yield func(seq uint64, s
 	if err := b.read(func() error { bucket = b.log(log); return nil }); err != nil || bucket == nil {
 		return err
 	}
-	var damage error
+	var bad error
 	err := b.scan(bucket, seqKey(first), func(key, stored []byte) bool {
 		var seq uint64
-		seq, damage = parseSeq(key)
-		return damage == nil && yield(seq, stored)
+		seq, bad = parseSeq(key)
+		return bad == nil && yield(seq, stored)
 	})
-	if err != nil {
-		return err
-	}
-	return damage
+	return cmp.Or(err, bad)
 }
 
 func (b *buckets) Notify(ch chan<- struct{}) {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/edgepost/edgepost/internal/engine"
 	"github.com/edgepost/edgepost/store"
+	"github.com/edgepost/edgepost/store/internal/damage"
 )
 
 // Backup copies a snapshot of the whole database to a new file, while the
@@ -56,7 +57,7 @@ func Compact(ctx context.Context, path string) (store.Compaction, error) {
 }
 
 func compact(ctx context.Context, path string) (sizes store.Compaction, err error) {
-	var found engine.Findings
+	var found damage.Findings
 	err = inspect(ctx, path, &found, func(s *source) error {
 		path := s.file.Name()
 		before, err := s.file.Stat()
@@ -68,7 +69,7 @@ func compact(ctx context.Context, path string) (sizes store.Compaction, err erro
 			return err
 		}
 		defer release()
-		engine.Inherit(path+"-lock", before)
+		engine.Inherit(path+engine.LockSuffix, before)
 		if replaced(path, s.file) {
 			return errLocked
 		}
@@ -102,7 +103,7 @@ func compact(ctx context.Context, path string) (sizes store.Compaction, err erro
 // The application's values have no checksums, so damage to one goes unseen.
 // Those whose bucket cannot be told are put under the bucket "lost_and_found".
 func Salvage(ctx context.Context, src, dst string) (store.Report, error) {
-	var found engine.Findings
+	var found damage.Findings
 	if err := inspect(ctx, src, &found, func(s *source) error { return s.salvage(dst) }); err != nil {
 		return found.Report, fmt.Errorf("salvage %s: %w", src, err)
 	}
@@ -139,12 +140,12 @@ func (s *source) rescueStrays(c *copier) error {
 			in := bucketPath{"lost_and_found", fmt.Sprint("page ", id)}
 			if _, isKey := engine.OpenKey(e.key, e.value); isKey {
 				in = bucketPath{string(keysBucket)}
-				s.found.Keys++
+				s.found.Report.Keys++
 			} else if seq, err := parseSeq(e.key); err == nil {
 				var isRecord bool
 				if log, isRecord = engine.FindLog(log, seq, e.value); isRecord {
 					in = bucketPath{string(logName(log))}
-					s.found.Records++
+					s.found.Report.Records++
 				}
 			}
 			if len(in) == 1 {
@@ -166,7 +167,7 @@ func (s *source) rescueStrays(c *copier) error {
 
 // repair salvages the store at path in place, if it needs that.
 func repair(path string, log *slog.Logger) error {
-	var found engine.Findings
+	var found damage.Findings
 	ctx := context.Background()
 	if err := inspect(ctx, path, &found, (*source).check); err != nil {
 		return err
@@ -180,9 +181,9 @@ func repair(path string, log *slog.Logger) error {
 		return err
 	}
 	defer release()
-	found = engine.Findings{}
+	found = damage.Findings{}
 	return inspect(ctx, path, &found, func(s *source) error {
-		return engine.Repair(path, log, func(dst string) (store.Report, error) {
+		return damage.Repair(path, log, func(dst string) (store.Report, error) {
 			err := s.salvage(dst)
 			if runtime.GOOS == "windows" {
 				s.release() // it cannot rename an open file

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"os"
 	"strconv"
@@ -15,6 +14,7 @@ import (
 	"github.com/edgepost/edgepost/internal/engine"
 	"github.com/edgepost/edgepost/internal/layout"
 	"github.com/edgepost/edgepost/store"
+	"github.com/edgepost/edgepost/store/internal/damage"
 )
 
 // screenAll is the size up to which Open checks every page.
@@ -24,13 +24,13 @@ const screenAll = 64 << 20
 // its structure and every checksum. If it finds damage, it returns the report
 // together with [store.ErrCorrupt].
 func Check(ctx context.Context, path string) (store.Report, error) {
-	var found engine.Findings
+	var found damage.Findings
 	return found.Verdict(path, inspect(ctx, path, &found, func(s *source) error { return s.check() }))
 }
 
 // Check is [Check] for a store that is in use.
 func (db *DB) Check(ctx context.Context) (store.Report, error) {
-	var found engine.Findings
+	var found damage.Findings
 	err := db.View(ctx, func(tx *bbolt.Tx) error {
 		file := db.file
 		if file == nil {
@@ -62,7 +62,7 @@ type source struct {
 }
 
 // inspect calls fn with the file at path, while no node can open it.
-func inspect(ctx context.Context, path string, found *engine.Findings, fn func(*source) error) error {
+func inspect(ctx context.Context, path string, found *damage.Findings, fn func(*source) error) error {
 	path, err := engine.Resolve(path)
 	if err != nil {
 		return err
@@ -89,18 +89,16 @@ func inspect(ctx context.Context, path string, found *engine.Findings, fn func(*
 		return err
 	}
 	if info.IsDir() {
-		return fmt.Errorf("%w: it is a folder; name a file", store.ErrInvalid)
+		return damage.ErrFolder
 	}
 	s.snapshot, s.metas = readSnapshot(s.file, info.Size())
-	switch {
-	case s.metas == 1:
+	switch s.metas {
+	case 1:
 		found.Note("file", "one of its two meta pages is damaged, so the last commit may be lost")
-	case s.metas > 0:
-	case !engine.WasStore(engineName, path, s.file) && info.Size() == 0:
-		return engine.ErrEmpty
-	case !engine.WasStore(engineName, path, s.file):
-		return engine.Foreign(engineName, s.file)
-	default:
+	case 0:
+		if err := damage.CheckKind(engineName, s.file, 1); err != nil {
+			return err
+		}
 		found.Fault("file", "it is empty or its meta pages are destroyed, so nothing in it can be found")
 		s.snapshot = snapshot{pageSize: 1}
 	}
@@ -155,7 +153,7 @@ func (s *source) read(visit func(in bucketPath, e element, intact bool) error) e
 		return err
 	}
 	if format > layout.Format {
-		*s.found = engine.Findings{} // they were judged by the wrong rules
+		*s.found = damage.Findings{} // they were judged by the wrong rules
 		return engine.CheckFormat(format)
 	}
 	if isStore && (format < 1 || !hasKeys) {
@@ -186,7 +184,7 @@ func (s *source) check() error {
 
 // screen refuses a file that bbolt cannot safely be let loose on.
 func screen(path string, log *slog.Logger) error {
-	var found engine.Findings
+	var found damage.Findings
 	err := inspect(context.Background(), path, &found, func(s *source) error {
 		// With no list of free pages, bbolt will read every page itself.
 		s.quick = int64(s.pages)*s.pageSize > screenAll && s.freelist != noFreelist

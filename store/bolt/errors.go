@@ -29,7 +29,7 @@ func translate(err error) error {
 		errors.Is(err, berrors.ErrVersionMismatch), errors.Is(err, berrors.ErrIncompatibleValue):
 		return engine.Damaged(err)
 	}
-	return engine.MarkFull(err)
+	return engine.WrapFull(err)
 }
 
 var (

@@ -1,7 +1,6 @@
 package bolt
 
 import (
-	"context"
 	"io"
 	"sync"
 	"sync/atomic"
@@ -14,21 +13,17 @@ import (
 
 // Health tells what is wrong with the store at this moment. It is cheap, and
 // waits for no transaction.
-func (db *DB) Health() store.Health {
-	if err := db.runner.Enter(context.Background()); err != nil {
-		return store.Health{Failed: err}
-	}
-	defer db.runner.Leave()
-	_ = db.verify() // a failure shows below
-	h := db.runner.WriteHealth()
-	h.DiskFull = h.DiskFull || db.reserve.DiskFull()
-	// The pages that one commit frees are pending until the next, reader or not.
+func (db *DB) Health() store.Health { return db.runner.Health(db.verify, &db.reserve, db.retained) }
+
+// retained returns the size of the pages that readers keep from being reused.
+// The pages that one commit frees are pending until the next, reader or not.
+func (db *DB) retained() int64 {
 	stats := db.bolt.Stats()
 	pending := int64(stats.PendingPageN) * int64(db.pageSize)
 	if stats.OpenTxN > 0 && min(pending, db.pendingBefore.Load()) >= engine.MuchRetained {
-		h.Retained = pending
+		return pending
 	}
-	return h
+	return 0
 }
 
 // identity tells whether the file at the store's path is still the store. A

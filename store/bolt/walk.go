@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/edgepost/edgepost/internal/engine"
+	"github.com/edgepost/edgepost/store/internal/damage"
 )
 
 // maxDepth is far beyond any tree that bbolt builds, nested buckets included.
@@ -68,18 +68,18 @@ func (s span) describe(p bucketPath) string {
 type walker struct {
 	snapshot
 	ctx   context.Context
-	found *engine.Findings
+	found *damage.Findings
 	// quick skips the leaves of big buckets, which is nearly all of the file.
 	quick bool
 	// visit, if set, is called with each value and each bucket.
 	visit func(in bucketPath, e element) error
 
-	reached engine.PageSet
+	reached damage.PageSet
 	listed  bool // reached includes every free page
 }
 
 func (w *walker) walk() error {
-	w.reached = engine.NewPageSet(w.held())
+	w.reached = damage.NewPageSet(w.held())
 	if w.held() < w.pages {
 		w.found.Fault("file", "it is cut short, with %d of its %d pages left", w.held(), w.pages)
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/edgepost/edgepost/internal/engine"
 	"github.com/edgepost/edgepost/store"
+	"github.com/edgepost/edgepost/store/internal/damage"
 )
 
 // Backup copies a snapshot of the whole database to a new file, while the
@@ -48,13 +49,13 @@ func vacuumInto(ctx context.Context, from execer, path string) error {
 // checksum. If it finds damage, it returns the report together with
 // [store.ErrCorrupt].
 func Check(ctx context.Context, path string) (store.Report, error) {
-	var found engine.Findings
+	var found damage.Findings
 	return found.Verdict(path, checkFile(ctx, path, &found))
 }
 
 // Check is [Check] for a store that is in use.
 func (db *DB) Check(ctx context.Context) (store.Report, error) {
-	var found engine.Findings
+	var found damage.Findings
 	err := db.runner.Enter(ctx)
 	if err == nil {
 		defer db.runner.Leave()
@@ -67,7 +68,7 @@ func (db *DB) Check(ctx context.Context) (store.Report, error) {
 	return found.Verdict(db.path, err)
 }
 
-func checkFile(ctx context.Context, path string, found *engine.Findings) error {
+func checkFile(ctx context.Context, path string, found *damage.Findings) error {
 	path, err := engine.Resolve(path)
 	if err != nil {
 		return err
@@ -116,7 +117,7 @@ func checkFile(ctx context.Context, path string, found *engine.Findings) error {
 		}, &id, &stored)))
 }
 
-func checkStructure(ctx context.Context, tx *sql.Tx, found *engine.Findings) error {
+func checkStructure(ctx context.Context, tx *sql.Tx, found *damage.Findings) error {
 	var result string
 	note := func() {
 		for line := range strings.Lines(result) {
@@ -174,7 +175,7 @@ func compact(ctx context.Context, path string) (sizes store.Compaction, err erro
 	if path, err = engine.Resolve(path); err != nil {
 		return sizes, err
 	}
-	var found engine.Findings
+	var found damage.Findings
 	if err := checkFile(ctx, path, &found); err != nil || found.Severe != nil {
 		return sizes, cmp.Or(err, found.Severe)
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/edgepost/edgepost/internal/engine"
 	"github.com/edgepost/edgepost/internal/layout"
+	"github.com/edgepost/edgepost/store/internal/damage"
 )
 
 // These do not replace: a row that turns up twice is a sign of damage.
@@ -23,7 +24,7 @@ const (
 // A copier rebuilds a database from the rows that a walker finds.
 type copier struct {
 	walker
-	found   *engine.Findings
+	found   *damage.Findings
 	tx      *sql.Tx
 	inserts map[string]*sql.Stmt
 	cutOff  bool // some page of a table or the schema was lost
@@ -219,7 +220,7 @@ func (c *copier) putter(table, where string) (func(rawRow) error, error) {
 	case "edgepost_keys":
 		return func(r rawRow) error {
 			if key, stored := r.ends(); c.found.Key(key, stored) {
-				return c.insertCounted(&c.found.Keys, insertKey, key, stored)
+				return c.insertCounted(&c.found.Report.Keys, insertKey, key, stored)
 			}
 			return nil
 		}, nil
@@ -227,7 +228,7 @@ func (c *copier) putter(table, where string) (func(rawRow) error, error) {
 		return func(r rawRow) error {
 			log, seq := splitRowID(r.id)
 			if _, stored := r.ends(); c.found.Record(log, seq, stored) {
-				return c.insertCounted(&c.found.Records, insertRecord, r.id, stored)
+				return c.insertCounted(&c.found.Report.Records, insertRecord, r.id, stored)
 			}
 			return nil
 		}, nil
@@ -319,9 +320,9 @@ func (c *copier) rescueStrays() error {
 		_, isKey := engine.OpenKey(key, stored)
 		switch {
 		case r.hasID && isRecord && (live || layout.SafeToRevive(log)):
-			return c.putBack(&ours, &c.found.Records, insertRecord, r.id, stored)
+			return c.putBack(&ours, &c.found.Report.Records, insertRecord, r.id, stored)
 		case !r.hasID && isKey && len(key) > 0 && live:
-			return c.putBack(&ours, &c.found.Keys, insertKey, key, stored)
+			return c.putBack(&ours, &c.found.Report.Keys, insertKey, key, stored)
 		}
 		others++
 		return c.putAside(page, others, r)

@@ -17,19 +17,7 @@ const trimPause = time.Second
 
 // Health tells what is wrong with the store at this moment. It is cheap, and
 // waits for no transaction.
-func (db *DB) Health() store.Health {
-	if err := db.runner.Enter(context.Background()); err != nil {
-		return store.Health{Failed: err}
-	}
-	defer db.runner.Leave()
-	_ = db.verify() // a failure shows below
-	h := db.runner.WriteHealth()
-	h.DiskFull = h.DiskFull || db.reserve.DiskFull()
-	if size := db.wal.size.Load(); db.wal.held.Load() && size >= engine.MuchRetained {
-		h.Retained = size
-	}
-	return h
-}
+func (db *DB) Health() store.Health { return db.runner.Health(db.verify, &db.reserve, db.wal.retained) }
 
 // verify fails the store for good if the files at its path are not its own.
 func (db *DB) verify() error {
@@ -49,6 +37,14 @@ type walState struct {
 	size     atomic.Int64
 	trimming atomic.Bool
 	held     atomic.Bool // another connection was in the way of the last trim
+}
+
+// retained returns the size of a large WAL that a reader keeps from being emptied.
+func (w *walState) retained() int64 {
+	if size := w.size.Load(); w.held.Load() && size >= engine.MuchRetained {
+		return size
+	}
+	return 0
 }
 
 // trimWAL empties the WAL as soon as no reader needs it. SQLite does so only in

@@ -129,7 +129,7 @@ func (id *identity) claim() (release func(), err error) {
 	}
 	id.mu.Lock()
 	defer id.mu.Unlock()
-	pin, err := id.pin(id.path + "-lock")
+	pin, err := id.pin(id.path + engine.LockSuffix)
 	if err != nil {
 		unlock()
 		return nil, err

@@ -13,6 +13,7 @@ import (
 
 	"github.com/edgepost/edgepost/internal/engine"
 	"github.com/edgepost/edgepost/store"
+	"github.com/edgepost/edgepost/store/internal/damage"
 )
 
 // Salvage copies all that is readable in the store at src, the application's
@@ -34,7 +35,7 @@ func claimAndSalvage(ctx context.Context, src, dst string) (store.Report, error)
 	if err != nil {
 		return store.Report{}, err
 	}
-	if _, err := os.Stat(src + "-lock"); err == nil { // or no node has ever run on it
+	if _, err := os.Stat(src + engine.LockSuffix); err == nil { // or no node has ever run on it
 		release, err := engine.Claim(src)
 		if errors.Is(err, store.ErrLocked) {
 			return store.Report{}, err
@@ -66,18 +67,14 @@ func withFile(path string, fn func(*os.File) error) error {
 	if shared {
 		return errInUse
 	}
-	file := d.file
-	if !engine.WasStore(engineName, path, file) {
-		if err := checkSize(path); err != nil {
-			return err
-		}
-		return engine.Foreign(engineName, file)
+	if err := damage.CheckKind(engineName, d.file, minPageSize); err != nil {
+		return err
 	}
-	return fn(file)
+	return fn(d.file)
 }
 
 func salvage(ctx context.Context, file *os.File, dst string) (store.Report, error) {
-	var found engine.Findings
+	var found damage.Findings
 	info, err := file.Stat()
 	if err != nil {
 		return found.Report, err
@@ -90,7 +87,7 @@ func salvage(ctx context.Context, file *os.File, dst string) (store.Report, erro
 		return found.Report, err
 	}
 	m := readImage(file, info.Size(), wal)
-	c := copier{walker: walker{image: m, ctx: ctx, reached: engine.NewPageSet(uint64(m.pages))}, found: &found}
+	c := copier{walker: walker{image: m, ctx: ctx, reached: damage.NewPageSet(uint64(m.pages))}, found: &found}
 	err = engine.Create(dst, func(tmp string) error {
 		tmp, err := engine.Resolve(tmp)
 		if err != nil {
@@ -105,7 +102,7 @@ func salvage(ctx context.Context, file *os.File, dst string) (store.Report, erro
 // repair salvages the store at path in place, if it needs that.
 func repair(path string, log *slog.Logger) error {
 	ctx := context.Background()
-	var found engine.Findings
+	var found damage.Findings
 	err := checkFile(ctx, path, &found)
 	if errors.Is(err, store.ErrFull) {
 		return nil // opening makes room; the next Open can check
@@ -124,13 +121,13 @@ func repair(path string, log *slog.Logger) error {
 	if err := checkAlone(path); err != nil {
 		return fmt.Errorf("%w, and it cannot be salvaged now: %w", found.Severe, err)
 	}
-	return engine.Repair(path, log, func(dst string) (report store.Report, err error) {
+	return damage.Repair(path, log, func(dst string) (report store.Report, err error) {
 		err = withFile(path, func(file *os.File) error {
 			report, err = salvage(ctx, file, dst)
 			return err
 		})
 		// What made the check fail, such as an index, may have cost no row.
-		report.Damage = append(report.Damage, found.Damage[0])
+		report.Damage = append(report.Damage, found.Report.Damage[0])
 		return report, err
 	})
 }

@@ -22,6 +22,7 @@ import (
 
 	"github.com/edgepost/edgepost/internal/engine"
 	"github.com/edgepost/edgepost/store"
+	"github.com/edgepost/edgepost/store/internal/damage"
 )
 
 const (
@@ -57,7 +58,7 @@ type DB struct {
 	path     string
 	runner   *engine.Runner[*sql.Tx]
 	roles    engine.Roles
-	reserve  *engine.Reserve
+	reserve  engine.Reserve
 	writer   writer
 	views    sync.Map // *sql.Tx to *engine.Data
 	guests   guests
@@ -77,22 +78,16 @@ var _ store.DB[*sql.Tx] = (*DB)(nil)
 // and with [store.ErrNewerFormat] if a later release wrote it.
 func Open(path string, opts Options) (*DB, error) {
 	db, err := open(path, opts)
-	if err != nil {
-		return nil, fmt.Errorf("open %s: %w", path, err)
-	}
-	return db, nil
+	return db, engine.OpError("open", path, err)
 }
 
 func open(name string, opts Options) (*DB, error) {
 	if name == ":memory:" || strings.HasPrefix(name, "file:") {
 		return nil, fmt.Errorf("%w: Open takes the path of a file; for a DSN, use sql.Open and Wrap", store.ErrInvalid)
 	}
-	path, err := engine.Resolve(name)
-	if err != nil {
-		return nil, err
-	}
 	log := cmp.Or(opts.Logger, slog.Default())
-	if err := engine.FinishRepair(path, log); err != nil {
+	path, err := damage.Locate(name, log)
+	if err != nil {
 		return nil, err
 	}
 	if err := createIfMissing(path); err != nil {
@@ -132,27 +127,11 @@ func createIfMissing(path string) error {
 	if walErr == nil && wal.Size() > 0 {
 		return fmt.Errorf("%w: the file is gone, but %s-wal still holds commits; put the file back, or remove that one to start a new store", store.ErrCorrupt, path)
 	}
-	// A power cut must not leave an empty file, which would pass for damage.
-	err := engine.Create(path, func(tmp string) error { return build(tmp, nil) })
-	if errors.Is(err, fs.ErrExist) {
-		return nil
-	}
-	return err
+	return engine.CreateIfMissing(path, func(tmp string) error { return build(tmp, nil) })
 }
 
 // checkSize refuses a file so short that SQLite would take it for a new one.
-func checkSize(path string) error {
-	info, err := os.Stat(path)
-	switch {
-	case err != nil:
-		return err
-	case info.IsDir():
-		return fmt.Errorf("%w: it is a folder; name a file", store.ErrInvalid)
-	case info.Size() < minPageSize:
-		return engine.ErrEmpty
-	}
-	return nil
-}
+func checkSize(path string) error { return damage.CheckSize(path, minPageSize) }
 
 // connect returns a pool for the file at the absolute path, which must exist.
 func connect(path, params string) (*sql.DB, error) {
@@ -177,10 +156,7 @@ func Wrap(pool *sql.DB) (*DB, error) {
 		return nil, fmt.Errorf("wrap SQLite database: %w", translate(err))
 	}
 	db, err := adopt(&DB{pool: pool, path: path, log: slog.Default()}, path)
-	if err != nil {
-		return nil, fmt.Errorf("wrap %s: %w", path, err)
-	}
-	return db, nil
+	return db, engine.OpError("wrap", path, err)
 }
 
 // adopt makes a store of db, whose file the user knows by name.
@@ -188,7 +164,6 @@ func adopt(db *DB, name string) (*DB, error) {
 	db.identity.path = db.path
 	db.runner = engine.NewRunner(db.transact)
 	db.roles.Claim = db.identity.claim
-	db.reserve = &engine.Reserve{}
 	db.close = sync.OnceValue(db.shutDown)
 	if err := db.prepare(context.Background(), name); err != nil {
 		_ = db.Close()
@@ -211,7 +186,7 @@ func (db *DB) prepare(ctx context.Context, name string) (err error) {
 	if errors.Is(err, store.ErrCorrupt) || errors.Is(err, store.ErrNewerFormat) {
 		return err
 	}
-	db.reserve = engine.OpenReserve(db.path)
+	db.reserve.Open(db.path)
 	if err != nil {
 		// On a full disk even reading needs room, for the WAL's index.
 		db.reserve.Lend()

@@ -7,7 +7,7 @@ import (
 	"math"
 	"unicode/utf16"
 
-	"github.com/edgepost/edgepost/internal/engine"
+	"github.com/edgepost/edgepost/store/internal/damage"
 )
 
 // The kinds of b-tree page. A table WITHOUT ROWID is stored as an index.
@@ -38,7 +38,7 @@ type visitor struct {
 type walker struct {
 	*image
 	ctx     context.Context
-	reached engine.PageSet
+	reached damage.PageSet
 }
 
 // take returns the usable part of a page that nothing else has claimed, or nil.
