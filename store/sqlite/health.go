@@ -10,6 +10,7 @@ import (
 
 	"github.com/edgepost/edgepost/internal/engine"
 	"github.com/edgepost/edgepost/store"
+	"github.com/edgepost/edgepost/store/sqlite/internal/dbfile"
 )
 
 // trimPause is the time between two attempts to cut back a large WAL.
@@ -30,6 +31,18 @@ func (db *DB) verify() error {
 		go db.trimWAL()
 	}
 	return db.runner.Failed()
+}
+
+// whileOpen runs fn if the store is open and still has its files. Close waits for it.
+func (db *DB) whileOpen(ctx context.Context, fn func() error) error {
+	if err := db.runner.Enter(ctx); err != nil {
+		return err
+	}
+	defer db.runner.Leave()
+	if err := db.verify(); err != nil {
+		return err
+	}
+	return fn()
 }
 
 // walState follows a WAL that has grown large.
@@ -71,29 +84,54 @@ func (db *DB) trimWAL() {
 	}
 }
 
-// A connector makes the connections of a pool that [Open] owns. One that was
+// A connector makes the connections of a pool that [Open] owns. A connection
 // made after a backup took the store's name would pair the backup with the
 // store's WAL.
 type connector struct {
-	base driver.Connector
-	db   *DB
+	base   driver.Connector
+	verify func() error
 }
 
 func (c connector) Driver() driver.Driver { return c.base.Driver() }
 
 func (c connector) Connect(ctx context.Context) (driver.Conn, error) {
-	if err := c.db.verify(); err != nil {
+	if err := c.verify(); err != nil {
 		return nil, err
 	}
 	conn, err := c.base.Connect(ctx)
 	if hooks, ok := conn.(msqlite.HookRegisterer); ok {
 		// This covers the application's own commits. The writer has its own hook.
 		hooks.RegisterCommitHook(func() int32 {
-			if c.db.verify() != nil {
+			if c.verify() != nil {
 				return 1
 			}
 			return 0
 		})
 	}
 	return conn, err
+}
+
+// rescue runs at Close. It saves a store that has lost one of its files, and
+// keeps the connections from writing to a file that is not theirs as they close.
+func (db *DB) rescue() {
+	if db.verify() == nil || db.writer.conn == nil {
+		return
+	}
+	overwritten, unnamed := db.identity.loss()
+	saved := unnamed && !overwritten && engine.Rescue(db.path, db.log, func(dst string) error {
+		return vacuumInto(context.Background(), db.writer.conn, dst)
+	})
+	if overwritten || saved {
+		db.identity.emptyWAL(saved, db.log)
+	}
+}
+
+func vacuumInto(ctx context.Context, from querier, path string) error {
+	return engine.Create(path, func(tmp string) error {
+		tmp, err := engine.Resolve(tmp)
+		if err == nil {
+			_, err = from.ExecContext(ctx, `VACUUM INTO ?`, dbfile.URI(tmp))
+		}
+		return dbfile.Translate(err)
+	})
 }

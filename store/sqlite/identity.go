@@ -1,30 +1,27 @@
 package sqlite
 
 import (
-	"encoding/binary"
-	"errors"
 	"io"
+	"log/slog"
+	"math"
 	"os"
 	"sync"
 
 	"github.com/edgepost/edgepost/internal/engine"
+	"github.com/edgepost/edgepost/store/sqlite/internal/dbfile"
 )
 
-// SQLite finds a database's WAL by name alone, and applies it to whatever file
-// has the database's name. A backup that is put in the place of an open store
-// would so be mixed with the store's last commits.
-
-const (
-	walSuffix = "-wal"
-	shmSuffix = "-shm"
-
-	staleWALKind = "stale-wal"
-)
+// staleWALKind is in the name of a WAL that was set aside.
+const staleWALKind = "stale-wal"
 
 // identity tells whether the files at the store's path are still the store.
+//
+// SQLite finds a database's WAL by name alone, and applies it to whatever file
+// has the database's name. A backup that replaced an open store would therefore
+// be mixed with the store's last commits.
 type identity struct {
 	path string
-	main *descriptor
+	main *dbfile.Descriptor
 
 	mu sync.Mutex
 	// named is the database by the path that the user gave, and resolved by
@@ -32,46 +29,21 @@ type identity struct {
 	named, resolved engine.Pin
 	lock            engine.Pin   // while a role is held
 	wal, shm        engine.Pin   // while the writer is connected
-	walFile         *os.File     // the same; SQLite keeps no locks on it
+	walFile         *os.File     // while the writer is connected; SQLite keeps no locks on it
 	watch           engine.Watch // of all these
 	walSize         int64        // at the last check of the pins
 	counter         uint32       // the latest change counter in the header
-	overwritten     bool
-	staleWAL        string // where the WAL was moved to
-}
-
-// The format versions in a header, for writing and for reading.
-const (
-	journalMode = "\x01\x01"
-	walMode     = "\x02\x02"
-)
-
-// A header is what the start of a database file says.
-type header struct {
-	mode string // journalMode or walMode, unless it is damaged
-	// counter never falls. It rises when page 1 is first written after an
-	// Open, so every copy from before that Open has a lower one.
-	counter uint32
-}
-
-// readHeader takes what a short file lacks for zeros.
-func readHeader(file io.ReaderAt) (header, error) {
-	var b [28]byte
-	if _, err := file.ReadAt(b[:], 0); err != nil && !errors.Is(err, io.EOF) {
-		return header{}, err
-	}
-	return header{mode: string(b[18:20]), counter: binary.BigEndian.Uint32(b[24:])}, nil
+	overwritten     bool         // another file was copied over the store
+	staleWAL        string       // where the WAL was moved to
 }
 
 // pinDatabase starts the checks, once the file is in WAL mode.
-func (id *identity) pinDatabase(name string) error {
+func (id *identity) pinDatabase(name string) (err error) {
 	id.mu.Lock()
 	defer id.mu.Unlock()
-	h, err := readHeader(id.main.file)
-	if err != nil {
+	if _, id.counter, err = id.main.Header(); err != nil {
 		return err
 	}
-	id.counter = h.counter
 	if id.resolved, err = engine.NewPin(id.path); err != nil {
 		return err
 	}
@@ -87,7 +59,7 @@ func (id *identity) pin(path string) (engine.Pin, error) {
 	return pin, err
 }
 
-// close comes after the last commit.
+// close must come after the last commit.
 func (id *identity) close() {
 	id.unpinWAL()
 	id.mu.Lock()
@@ -103,13 +75,13 @@ func (id *identity) pinWAL() (err error) {
 	if id.walFile != nil {
 		return nil
 	}
-	if id.wal, err = id.pin(id.path + walSuffix); err != nil {
+	if id.wal, err = id.pin(id.path + dbfile.WALSuffix); err != nil {
 		return err
 	}
-	if id.shm, err = id.pin(id.path + shmSuffix); err != nil {
+	if id.shm, err = id.pin(id.path + dbfile.SHMSuffix); err != nil {
 		return err
 	}
-	id.walFile, err = os.OpenFile(id.path+walSuffix, os.O_RDWR, 0)
+	id.walFile, err = os.OpenFile(id.path+dbfile.WALSuffix, os.O_RDWR, 0)
 	return err
 }
 
@@ -183,13 +155,13 @@ func (id *identity) checkPins() (err error) {
 // checkHeader finds a file that was copied over the store. Its size and its
 // time tell nothing, since any program's checkpoint changes those.
 func (id *identity) checkHeader() {
-	h, err := readHeader(id.main.file)
+	mode, counter, err := id.main.Header()
 	switch {
 	case err != nil: // SQLite will meet it too
-	case h.mode != walMode || int32(h.counter-id.counter) < 0:
+	case mode != dbfile.WALMode || int32(counter-id.counter) < 0:
 		id.overwritten = true
 	default:
-		id.counter = h.counter
+		id.counter = counter
 	}
 }
 
@@ -211,10 +183,38 @@ func (id *identity) moveWAL() {
 	if id.walFile == nil || !id.usurped() {
 		return
 	}
-	if name := engine.FreeName(id.path, staleWALKind); id.wal.Holds() && os.Rename(id.path+walSuffix, name) == nil {
+	if name := engine.FreeName(id.path, staleWALKind); id.wal.Holds() && os.Rename(id.path+dbfile.WALSuffix, name) == nil {
 		id.staleWAL = name
 	}
 	if id.shm.Holds() {
-		_ = os.Remove(id.path + shmSuffix) // it only indexes the WAL
+		_ = os.Remove(id.path + dbfile.SHMSuffix) // it only indexes the WAL
 	}
+}
+
+// loss reports whether the store was overwritten, and whether its database or
+// its WAL has lost its name.
+func (id *identity) loss() (overwritten, unnamed bool) {
+	id.mu.Lock()
+	defer id.mu.Unlock()
+	return id.overwritten, !id.named.Holds() || !id.wal.Holds()
+}
+
+// emptyWAL leaves a checkpoint nothing to copy. Unless the store was saved, a
+// copy of the WAL is kept.
+func (id *identity) emptyWAL(saved bool, log *slog.Logger) {
+	id.mu.Lock()
+	defer id.mu.Unlock()
+	if !id.overwritten && id.staleWAL == "" {
+		return // it is still beside its own database
+	}
+	_ = os.Remove(id.staleWAL)
+	if !saved {
+		kept := engine.FreeName(id.path, staleWALKind)
+		err := engine.CreateWith(kept, func(file io.Writer) error {
+			_, err := io.Copy(file, io.NewSectionReader(id.walFile, 0, math.MaxInt64))
+			return err
+		})
+		log.Error("the store was overwritten; only its WAL is left", "path", id.path, "kept", kept, "error", err)
+	}
+	_ = id.walFile.Truncate(0)
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/edgepost/edgepost/internal/testkit/testprog"
 	"github.com/edgepost/edgepost/store"
+	"github.com/edgepost/edgepost/store/sqlite/internal/dbfile"
 )
 
 var hushed = Options{Logger: slog.New(slog.DiscardHandler)}
@@ -26,7 +27,7 @@ func outgrow(t *testing.T, db *DB) (backup string) {
 
 func TestAStoreThatLostAFileBesideItRefusesAndKeepsItsCommits(t *testing.T) {
 	t.Parallel()
-	for _, suffix := range []string{walSuffix, shmSuffix, "-lock"} {
+	for _, suffix := range []string{dbfile.WALSuffix, dbfile.SHMSuffix, "-lock"} {
 		db := must(Open(tempPath(t), hushed))
 		must(db.Lock("relay"))
 		outgrow(t, db)
@@ -113,7 +114,7 @@ func TestNoCallOfOursDropsTheLocksOfAnotherHandle(t *testing.T) {
 	} {
 		call()
 		shell(t, path, `SELECT * FROM t`)
-		if _, err := os.Stat(path + walSuffix); err != nil {
+		if _, err := os.Stat(path + dbfile.WALSuffix); err != nil {
 			t.Fatalf("after %s: %v", name, err)
 		}
 	}
@@ -136,12 +137,12 @@ func TestABackupOrASalvagedCopyOpensWholeBesideAKilledStoresWAL(t *testing.T) {
 	backup := outgrow(t, db)
 	must(Salvage(t.Context(), backup, salvaged))
 	for _, path := range []string{backup, salvaged} {
-		check(t, os.WriteFile(path+walSuffix, must(os.ReadFile(db.path+walSuffix)), 0o600), nil)
+		check(t, os.WriteFile(path+dbfile.WALSuffix, must(os.ReadFile(db.path+dbfile.WALSuffix)), 0o600), nil)
 		_, checkErr := Check(t.Context(), path)
 		_, compactErr := Compact(t.Context(), path)
 		_, salvageErr := Salvage(t.Context(), path, tempPath(t))
 		for _, err := range []error{checkErr, compactErr, salvageErr} {
-			check(t, err, errForeignWAL)
+			check(t, err, dbfile.ErrForeignWAL)
 		}
 		restored := must(Open(path, hushed))
 		ask(t, restored, `SELECT count(*) FROM edgepost_log`, "1")

@@ -1,7 +1,3 @@
-// Package sqlite keeps a store in an SQLite file, which the application may
-// share for its own tables. It owns the tables edgepost_log, edgepost_keys and
-// edgepost_meta, and knows nothing of messages. The driver is
-// modernc.org/sqlite, which needs no cgo.
 package sqlite
 
 import (
@@ -12,25 +8,24 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
-	"net/url"
 	"os"
-	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	msqlite "modernc.org/sqlite"
 
 	"github.com/edgepost/edgepost/internal/engine"
 	"github.com/edgepost/edgepost/store"
 	"github.com/edgepost/edgepost/store/internal/damage"
+	"github.com/edgepost/edgepost/store/sqlite/internal/dbfile"
+	"github.com/edgepost/edgepost/store/sqlite/internal/salvage"
 )
 
 const (
 	// safeParams is what every connection to a store needs in its DSN.
 	safeParams = "_txlock=immediate&_pragma=busy_timeout(10000)&_pragma=synchronous(FULL)"
 	walParam   = "_pragma=journal_mode(WAL)"
-
-	engineName = "sqlite"
 )
 
 // Options adjust [Open]. The zero value is safe.
@@ -53,15 +48,16 @@ type Options struct {
 type DB struct {
 	pool     *sql.DB
 	owned    bool  // the pool is ours to close
-	opened   int64 // see markOpened
+	opened   int64 // see recordOpening
 	noSync   bool
 	path     string
 	runner   *engine.Runner[*sql.Tx]
 	roles    engine.Roles
 	reserve  engine.Reserve
 	writer   writer
-	views    sync.Map // *sql.Tx to *engine.Data
-	guests   guests
+	views    sync.Map                 // *sql.Tx to *engine.Data
+	lastApp  atomic.Pointer[pooledTx] // the application's latest, which need not be checked again
+	commits  commitWatcher
 	identity identity
 	wal      walState
 	log      *slog.Logger
@@ -97,9 +93,9 @@ func open(name string, opts Options) (*DB, error) {
 		return nil, err
 	}
 	if opts.AutoSalvage {
-		err = repair(path, log)
+		err = salvage.Repair(path, log)
 	} else {
-		err = checkSize(path)
+		err = damage.CheckSize(path, dbfile.MinPageSize)
 	}
 	if err != nil {
 		return nil, err
@@ -108,42 +104,38 @@ func open(name string, opts Options) (*DB, error) {
 	if opts.NoSync {
 		params = strings.Replace(params, "FULL", "OFF", 1)
 	}
-	base, err := msqlite.NewConnector(uri(path) + "?mode=rw&_pragma=foreign_keys(1)&_pragma=fullfsync(1)&" + params)
+	base, err := msqlite.NewConnector(dbfile.URI(path) + "?mode=rw&_pragma=foreign_keys(1)&_pragma=fullfsync(1)&" + params)
 	if err != nil {
 		return nil, err
 	}
 	db := &DB{owned: true, noSync: opts.NoSync, path: path, log: log}
-	db.pool = sql.OpenDB(connector{base, db})
+	db.pool = sql.OpenDB(connector{base, db.verify})
 	db.pool.SetMaxIdleConns(4)
 	return adopt(db, name)
 }
 
+func setAsideForeignWAL(path string, log *slog.Logger) error {
+	if err := dbfile.CheckWAL(path); !errors.Is(err, dbfile.ErrForeignWAL) {
+		return err
+	}
+	kept := engine.FreeName(path, staleWALKind)
+	log.Warn("the WAL belongs to a file that this one has replaced, and is set aside", "path", path, "kept", kept)
+	if err := os.Remove(path + dbfile.SHMSuffix); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return engine.Replace(path+dbfile.WALSuffix, kept)
+}
+
 func createIfMissing(path string) error {
 	// The WAL is looked at first, in case another process is creating both.
-	wal, walErr := os.Stat(path + walSuffix)
+	wal, walErr := os.Stat(path + dbfile.WALSuffix)
 	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	if walErr == nil && wal.Size() > 0 {
 		return fmt.Errorf("%w: the file is gone, but %s-wal still holds commits; put the file back, or remove that one to start a new store", store.ErrCorrupt, path)
 	}
-	return engine.CreateIfMissing(path, func(tmp string) error { return build(tmp, nil) })
-}
-
-// checkSize refuses a file so short that SQLite would take it for a new one.
-func checkSize(path string) error { return damage.CheckSize(path, minPageSize) }
-
-// connect returns a pool for the file at the absolute path, which must exist.
-func connect(path, params string) (*sql.DB, error) {
-	if !strings.Contains(params, "mode=") {
-		params += "&mode=rw"
-	}
-	return sql.Open("sqlite", uri(path)+"?"+params)
-}
-
-func uri(path string) string {
-	path = "/" + strings.TrimPrefix(filepath.ToSlash(path), "/") // Windows starts with a drive
-	return (&url.URL{Scheme: "file", Path: path}).String()
+	return engine.CreateIfMissing(path, func(tmp string) error { return dbfile.Build(tmp, nil) })
 }
 
 // Wrap makes a store of a database that the application has opened with the
@@ -153,7 +145,7 @@ func uri(path string) string {
 func Wrap(pool *sql.DB) (*DB, error) {
 	path, err := checkSettings(pool)
 	if err != nil {
-		return nil, fmt.Errorf("wrap SQLite database: %w", translate(err))
+		return nil, fmt.Errorf("wrap SQLite database: %w", dbfile.Translate(err))
 	}
 	db, err := adopt(&DB{pool: pool, path: path, log: slog.Default()}, path)
 	return db, engine.OpError("wrap", path, err)
@@ -163,22 +155,23 @@ func Wrap(pool *sql.DB) (*DB, error) {
 func adopt(db *DB, name string) (*DB, error) {
 	db.identity.path = db.path
 	db.runner = engine.NewRunner(db.transact)
+	db.commits.runner = db.runner
 	db.roles.Claim = db.identity.claim
 	db.close = sync.OnceValue(db.shutDown)
 	if err := db.prepare(context.Background(), name); err != nil {
 		_ = db.Close()
-		return nil, translate(err)
+		return nil, dbfile.Translate(err)
 	}
 	return db, nil
 }
 
 func (db *DB) prepare(ctx context.Context, name string) (err error) {
-	if db.identity.main, _, err = openDescriptor(db.path); err != nil {
+	if db.identity.main, _, err = dbfile.OpenDescriptor(db.path); err != nil {
 		return err
 	}
 	inspect := func() error {
 		return db.View(ctx, func(tx *sql.Tx) error {
-			_, err := readFormat(ctx, tx)
+			_, err := dbfile.ReadFormat(ctx, tx)
 			return err
 		})
 	}
@@ -204,7 +197,7 @@ func (db *DB) prepare(ctx context.Context, name string) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := db.Update(ctx, db.markOpened); err != nil || db.owned {
+	if err := db.Update(ctx, db.recordOpening); err != nil || db.owned {
 		return err
 	}
 	return eachConn(db.pool, func(conn *sql.Conn) error { return db.checkCurrent(conn) })
@@ -227,7 +220,7 @@ func (db *DB) Close() error { return db.close() }
 func (db *DB) shutDown() error {
 	db.runner.Close()
 	if main := db.identity.main; main != nil {
-		defer main.release()
+		defer main.Release()
 	}
 	defer db.roles.Close()
 	defer db.reserve.Close()
@@ -239,3 +232,7 @@ func (db *DB) shutDown() error {
 	}
 	return nil
 }
+
+// IsDuplicate reports whether err comes from a UNIQUE or PRIMARY KEY
+// constraint.
+func IsDuplicate(err error) bool { return dbfile.IsDuplicate(err) }

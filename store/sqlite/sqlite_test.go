@@ -14,6 +14,7 @@ import (
 
 	"github.com/edgepost/edgepost/internal/intx"
 	"github.com/edgepost/edgepost/store"
+	"github.com/edgepost/edgepost/store/sqlite/internal/dbfile"
 )
 
 func must[T any](v T, err error) T {
@@ -39,7 +40,7 @@ func openAt(t *testing.T, path string) *DB {
 }
 
 func openPool(t *testing.T, path, params string) *sql.DB {
-	pool := must(connect(path, "mode=rwc&"+params))
+	pool := must(dbfile.Connect(path, "mode=rwc&"+params))
 	t.Cleanup(func() { pool.Close() })
 	return pool
 }
@@ -240,7 +241,7 @@ func TestDamageAfterOpenIsFoundAndNotSalvagedUnderAnotherProgram(t *testing.T) {
 	check(t, db.Update(t.Context(), db.appendRecord), nil)
 	must(db.SQL().Exec(`PRAGMA wal_checkpoint(TRUNCATE)`))
 	content := must(os.ReadFile(db.path))
-	clear(content[3*defaultPageSize:]) // the log
+	clear(content[3*4096:]) // the log
 	check(t, os.WriteFile(db.path, content, 0o600), nil)
 	_, err := db.Check(t.Context())
 	check(t, err, store.ErrCorrupt)

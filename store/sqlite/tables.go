@@ -8,6 +8,7 @@ import (
 	sqlite3 "modernc.org/sqlite/lib"
 
 	"github.com/edgepost/edgepost/internal/engine"
+	"github.com/edgepost/edgepost/store/sqlite/internal/dbfile"
 )
 
 // A statement is one of the queries.
@@ -56,7 +57,7 @@ type tables struct{ executor }
 // StoreFailed picks out the driver's errors that are no fault of the statement
 // that met them.
 func (tables) StoreFailed(err error) bool {
-	switch primaryCode(err) {
+	switch dbfile.PrimaryCode(err) {
 	case sqlite3.SQLITE_NOMEM, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CORRUPT:
 		return true
 	}
@@ -88,25 +89,25 @@ func (t tables) PutKey(key, stored []byte) error { return t.exec(putKey, key, st
 func (t tables) DeleteKey(key []byte) error { return t.exec(deleteKey, key) }
 
 func (t tables) GetRecord(log uint16, seq uint64) ([]byte, bool, error) {
-	v, found, err := t.one(getRecord, rowID(log, seq))
+	v, found, err := t.one(getRecord, dbfile.RowID(log, seq))
 	return blob(v), found, err
 }
 
 func (t tables) PutRecord(log uint16, seq uint64, stored []byte) error {
-	return t.exec(putRecord, rowID(log, seq), stored)
+	return t.exec(putRecord, dbfile.RowID(log, seq), stored)
 }
 
 // LastRecord asks every time. A remembered answer would outlive the
 // application's ROLLBACK TO, of which SQLite tells us nothing.
 func (t tables) LastRecord(log uint16) (uint64, error) {
-	v, _, err := t.one(lastRecord, rowID(log, 1), rowID(log, engine.MaxSeq))
+	v, _, err := t.one(lastRecord, dbfile.RowID(log, 1), dbfile.RowID(log, engine.MaxSeq))
 	id, _ := v.(int64)
-	_, seq := splitRowID(id)
+	_, seq := dbfile.SplitRowID(id)
 	return seq, err
 }
 
 func (t tables) DeleteRecords(log uint16, first, last uint64) error {
-	return t.exec(deleteRecords, rowID(log, first), rowID(log, last))
+	return t.exec(deleteRecords, dbfile.RowID(log, first), dbfile.RowID(log, last))
 }
 
 func (t tables) ScanKeys(from, to []byte, yield func(key, stored []byte) bool) error {
@@ -122,8 +123,8 @@ func (t tables) ScanKeys(from, to []byte, yield func(key, stored []byte) bool) e
 }
 
 func (t tables) ScanRecords(log uint16, first uint64, yield func(seq uint64, stored []byte) bool) error {
-	from := rowID(log, first)
-	return t.scan(scanRecords, from, rowID(log, engine.MaxSeq), func(r row) (driver.Value, error) {
+	from := dbfile.RowID(log, first)
+	return t.scan(scanRecords, from, dbfile.RowID(log, engine.MaxSeq), func(r row) (driver.Value, error) {
 		id, _ := r[0].(int64)
 		if id < from {
 			return nil, engine.Damaged(fmt.Sprintf("log %d is out of order", log))
@@ -132,7 +133,7 @@ func (t tables) ScanRecords(log uint16, first uint64, yield func(seq uint64, sto
 		return from, nil
 	}, func(r row) bool {
 		id, _ := r[0].(int64)
-		_, seq := splitRowID(id)
+		_, seq := dbfile.SplitRowID(id)
 		return yield(seq, blob(r[1]))
 	})
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/edgepost/edgepost/internal/engine"
 	"github.com/edgepost/edgepost/store"
+	"github.com/edgepost/edgepost/store/sqlite/internal/dbfile"
 )
 
 // busyWait is how long a write waits for a transaction of somebody else's.
@@ -29,26 +30,21 @@ func (db *DB) Batch(ctx context.Context, fn func(*sql.Tx) error) error {
 
 // View implements [store.DB]. Whatever fn writes with SQL is rolled back.
 func (db *DB) View(ctx context.Context, fn func(*sql.Tx) error) error {
-	if err := db.runner.Enter(ctx); err != nil {
-		return err
-	}
-	defer db.runner.Leave()
-	if err := db.verify(); err != nil {
-		return err
-	}
-	conn, err := db.pool.Conn(ctx)
-	if err != nil {
-		return translate(err)
-	}
-	defer conn.Close()
-	tx, err := conn.BeginTx(context.Background(), &sql.TxOptions{ReadOnly: true})
-	if err != nil {
-		return translate(err)
-	}
-	defer func() { _ = tx.Rollback() }()
-	db.views.Store(tx, &engine.Data{Raw: tables{&guest{db: db, tx: tx}}})
-	defer db.views.Delete(tx)
-	return translate(fn(tx))
+	return db.whileOpen(ctx, func() error {
+		conn, err := db.pool.Conn(ctx)
+		if err != nil {
+			return dbfile.Translate(err)
+		}
+		defer conn.Close()
+		tx, err := conn.BeginTx(context.Background(), &sql.TxOptions{ReadOnly: true})
+		if err != nil {
+			return dbfile.Translate(err)
+		}
+		defer func() { _ = tx.Rollback() }()
+		db.views.Store(tx, &newPooledTx(tx, nil).data)
+		defer db.views.Delete(tx)
+		return dbfile.Translate(fn(tx))
+	})
 }
 
 // Data implements [store.DB].
@@ -59,26 +55,49 @@ func (db *DB) Data(tx *sql.Tx) (store.Data, error) {
 	if data, ok := db.views.Load(tx); ok {
 		return data.(*engine.Data), nil
 	}
-	return db.guestData(tx)
+	if tx == nil {
+		return nil, dbfile.ErrEnded
+	}
+	// The application began the transaction.
+	if err := db.runner.Enter(context.Background()); err != nil {
+		return nil, err
+	}
+	defer db.runner.Leave()
+	if last := db.lastApp.Load(); last != nil && last.tx == tx {
+		return &last.data, db.runner.Failed()
+	}
+	if err := db.verify(); err != nil {
+		return nil, err
+	}
+	if err := db.checkTx(tx); err != nil {
+		return nil, err
+	}
+	app := newPooledTx(tx, &db.commits)
+	db.lastApp.Store(app)
+	return &app.data, nil
 }
 
 // transact implements [engine.Transact].
 func (db *DB) transact(ctx context.Context, body func(engine.Step[*sql.Tx]) error) (unsure bool, err error) {
 	w, err := db.begin(ctx)
 	if err != nil {
-		return false, cmp.Or(db.runner.Failed(), translate(err))
+		return false, cmp.Or(db.runner.Failed(), dbfile.Translate(err))
 	}
-	room := room{db: db, w: w}
+	space := spaceCheck{reserve: &db.reserve, path: db.path, tx: w.tx}
 	defer func() {
-		w.current.Store(nil)
+		db.writer.current.Store(nil)
 		_ = w.tx.Rollback() // it has ended already, unless body failed
-		room.tidy()
+		if space.tight && db.verify() == nil {
+			// If a reader is in the way, the next transaction tries again.
+			_, _ = db.writer.conn.ExecContext(context.Background(), `PRAGMA wal_checkpoint(TRUNCATE)`)
+		}
+		db.reserve.Refill()
 	}()
 	if err := db.identity.pinWAL(); err != nil {
 		return false, err
 	}
-	if err := room.borrow(); err != nil {
-		return false, translate(err)
+	if err := space.borrow(); err != nil {
+		return false, dbfile.Translate(err)
 	}
 	err = body(w.step)
 	if err == nil || errors.Is(err, store.ErrCorrupt) {
@@ -87,19 +106,19 @@ func (db *DB) transact(ctx context.Context, body func(engine.Step[*sql.Tx]) erro
 	if err != nil {
 		return false, err
 	}
-	if err := room.admit(); err != nil {
-		return false, translate(err)
+	if err := space.admit(w.data.Use); err != nil {
+		return false, dbfile.Translate(err)
 	}
-	w.mayCommit.Store(true)
+	db.writer.mayCommit.Store(true)
 	err = w.tx.Commit()
-	w.mayCommit.Store(false)
+	db.writer.mayCommit.Store(false)
 	db.identity.noteCheckpoint()
-	if primaryCode(err) == sqlite3.SQLITE_IOERR {
+	if dbfile.PrimaryCode(err) == sqlite3.SQLITE_IOERR {
 		// After a failed sync, recovery may still find the commit in the WAL.
-		return true, fmt.Errorf("a commit may or may not be on disk: %w", translate(err))
+		return true, fmt.Errorf("a commit may or may not be on disk: %w", dbfile.Translate(err))
 	}
 	if err != nil {
-		return false, fmt.Errorf("commit: %w", translate(err))
+		return false, fmt.Errorf("commit: %w", dbfile.Translate(err))
 	}
 	w.listeners.Signal()
 	return false, nil
@@ -108,15 +127,15 @@ func (db *DB) transact(ctx context.Context, body func(engine.Step[*sql.Tx]) erro
 func (db *DB) begin(ctx context.Context) (*write, error) {
 	w := &write{writer: &db.writer}
 	err := db.whileBusy(ctx, func() (err error) {
-		if err := w.connect(db.pool); err != nil {
+		if err := db.writer.connect(db.pool); err != nil {
 			return err
 		}
 		// With ctx, database/sql would roll back as soon as it ended.
-		w.tx, err = w.conn.BeginTx(context.Background(), nil)
-		if err != nil && primaryCode(err) != sqlite3.SQLITE_BUSY && db.verify() == nil {
+		w.tx, err = db.writer.conn.BeginTx(context.Background(), nil)
+		if err != nil && dbfile.PrimaryCode(err) != sqlite3.SQLITE_BUSY && db.verify() == nil {
 			// Whatever is wrong with it, start afresh next time.
 			db.identity.unpinWAL()
-			w.disconnect()
+			db.writer.disconnect()
 		}
 		return err
 	})
@@ -124,8 +143,8 @@ func (db *DB) begin(ctx context.Context) (*write, error) {
 		return nil, err
 	}
 	w.data = engine.Data{Raw: tables{w}, Writable: true}
-	w.rolledBack.Store(false)
-	w.current.Store(w)
+	db.writer.rolledBack.Store(false)
+	db.writer.current.Store(w)
 	return w, nil
 }
 
@@ -136,7 +155,7 @@ func (db *DB) whileBusy(ctx context.Context, try func() error) error {
 	start := time.Now()
 	for pause := 100 * time.Microsecond; ; pause = min(2*pause, 5*time.Millisecond) {
 		err := try()
-		if primaryCode(err) != sqlite3.SQLITE_BUSY {
+		if dbfile.PrimaryCode(err) != sqlite3.SQLITE_BUSY {
 			return err
 		}
 		if time.Since(start) > busyWait {

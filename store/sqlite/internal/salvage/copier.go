@@ -1,4 +1,4 @@
-package sqlite
+package salvage
 
 import (
 	"cmp"
@@ -8,14 +8,13 @@ import (
 	"slices"
 	"strings"
 
-	sqlite3 "modernc.org/sqlite/lib"
-
 	"github.com/edgepost/edgepost/internal/engine"
 	"github.com/edgepost/edgepost/internal/layout"
 	"github.com/edgepost/edgepost/store/internal/damage"
+	"github.com/edgepost/edgepost/store/sqlite/internal/dbfile"
 )
 
-// These do not replace: a row that turns up twice is a sign of damage.
+// These statements do not replace: a row that turns up twice is a sign of damage.
 const (
 	insertKey    = `INSERT INTO edgepost_keys VALUES (?, ?)`
 	insertRecord = `INSERT INTO edgepost_log VALUES (?, ?)`
@@ -23,11 +22,11 @@ const (
 
 // A copier rebuilds a database from the rows that a walker finds.
 type copier struct {
-	walker
+	walker  walker
 	found   *damage.Findings
 	tx      *sql.Tx
-	inserts map[string]*sql.Stmt
-	cutOff  bool // some page of a table or the schema was lost
+	inserts map[string]*sql.Stmt // prepared in tx, by query
+	cutOff  bool                 // some page of a table or the schema was lost
 }
 
 // An object is a row of sqlite_schema.
@@ -46,8 +45,8 @@ func (c *copier) copyAll(to *sql.DB) (err error) {
 	}
 	defer func() { _ = c.tx.Rollback() }()
 	c.inserts = map[string]*sql.Stmt{}
-	_, err = c.tx.Exec(schema + fmt.Sprintf(`PRAGMA user_version = %d; PRAGMA application_id = %d`,
-		int32(big.Uint32(c.header[60:])), int32(big.Uint32(c.header[68:]))))
+	_, err = c.tx.Exec(dbfile.Schema + fmt.Sprintf(`PRAGMA user_version = %d; PRAGMA application_id = %d`,
+		int32(big.Uint32(c.walker.image.header[60:])), int32(big.Uint32(c.walker.image.header[68:]))))
 	if err != nil {
 		return err
 	}
@@ -84,7 +83,7 @@ func (c *copier) readSchema() (objects []object, err error) {
 		c.cutOff = true
 		c.found.Fault("schema", "page %d is damaged; the tables that it named are lost", page)
 	}
-	err = c.tree(1, visitor{lost: lost, row: func(r rawRow) error {
+	err = c.walker.tree(1, visitor{lost: lost, row: func(r rawRow) error {
 		if len(r.values) != 5 {
 			lost(1)
 			return nil
@@ -101,23 +100,13 @@ func (c *copier) readSchema() (objects []object, err error) {
 	return objects, err
 }
 
-// refused reports whether err is the fault of what was copied, and so a finding
-// rather than a reason to stop.
-func refused(err error) bool {
-	switch primaryCode(err) {
-	case sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_MISMATCH, sqlite3.SQLITE_TOOBIG:
-		return true
-	}
-	return false
-}
-
 func (c *copier) copyObject(o object) error {
 	where := fmt.Sprintf("%.10s %.80s", o.kind, o.name)
 	var err error
 	switch {
 	case o.name == "sqlite_sequence":
 		_, err = c.tx.Exec(`DELETE FROM sqlite_sequence`)
-	case slices.Contains(ownTables, o.name):
+	case slices.Contains(dbfile.OwnTables, o.name):
 	case strings.HasPrefix(o.name, "sqlite_"): // statistics, and indexes that come with a table
 		return c.skip(o)
 	case !strings.HasPrefix(o.sql, "CREATE "):
@@ -132,7 +121,7 @@ func (c *copier) copyObject(o object) error {
 		_, err = c.tx.Exec(o.sql)
 	}
 	switch {
-	case refused(err):
+	case dbfile.Refused(err):
 		c.found.Fault(where, "it cannot be created: %v", err)
 		if o.isTable() {
 			c.cutOff = true
@@ -151,7 +140,7 @@ func (c *copier) skip(o object) error {
 	if o.root == 0 {
 		return nil
 	}
-	return c.tree(o.root, visitor{row: func(rawRow) error { return nil }, lost: func(uint32) {}}, 0)
+	return c.walker.tree(o.root, visitor{row: func(rawRow) error { return nil }, lost: func(uint32) {}}, 0)
 }
 
 func (c *copier) copyTable(o object, where string) error {
@@ -171,12 +160,12 @@ func (c *copier) copyTable(o object, where string) error {
 		previous, gap = next, gap[:0]
 	}
 	defer report(nil)
-	return c.tree(o.root, visitor{
+	return c.walker.tree(o.root, visitor{
 		lost: func(page uint32) { gap = append(gap, page) },
 		row: func(r rawRow) error {
 			report(&r)
 			err := put(r)
-			if refused(err) {
+			if dbfile.Refused(err) {
 				c.cutOff = true // its page may have overwritten another
 				c.found.Fault(where, "%s is refused: %v", describe(o.name, &r, ""), err)
 				return nil
@@ -184,26 +173,6 @@ func (c *copier) copyTable(o object, where string) error {
 			return err
 		},
 	}, 0)
-}
-
-func describe(table string, r *rawRow, none string) string {
-	switch {
-	case r == nil:
-		return none
-	case table == "edgepost_log":
-		log, seq := splitRowID(r.id)
-		return fmt.Sprintf("record %d of log %d", seq, log)
-	case r.hasID:
-		return fmt.Sprint("row ", r.id)
-	case blob(r.values[0]) != nil:
-		return fmt.Sprintf("key %.80q", r.values[0])
-	}
-	return fmt.Sprintf("key %.80v", r.values[0])
-}
-
-// ends returns the first and last values of a row of ours.
-func (r rawRow) ends() (key, stored []byte) {
-	return blob(r.values[0]), blob(r.values[len(r.values)-1])
 }
 
 // putter returns the function that copies a row of the table.
@@ -226,7 +195,7 @@ func (c *copier) putter(table, where string) (func(rawRow) error, error) {
 		}, nil
 	case "edgepost_log":
 		return func(r rawRow) error {
-			log, seq := splitRowID(r.id)
+			log, seq := dbfile.SplitRowID(r.id)
 			if _, stored := r.ends(); c.found.Record(log, seq, stored) {
 				return c.insertCounted(&c.found.Report.Records, insertRecord, r.id, stored)
 			}
@@ -250,8 +219,8 @@ func (c *copier) putter(table, where string) (func(rawRow) error, error) {
 		if r.hasID {
 			names, args = append(names, cmp.Or(alias, "_rowid_")), append(args, r.id)
 		}
-		marks := strings.TrimPrefix(strings.Repeat(",?", len(args)), ",")
-		return c.insert(fmt.Sprintf(`INSERT OR ABORT INTO %s(%s) VALUES (%s)`, quote(table), strings.Join(names, ","), marks), args...)
+		placeholders := strings.TrimPrefix(strings.Repeat(",?", len(args)), ",")
+		return c.insert(fmt.Sprintf(`INSERT OR ABORT INTO %s(%s) VALUES (%s)`, quote(table), strings.Join(names, ","), placeholders), args...)
 	}, err
 }
 
@@ -260,7 +229,7 @@ func (c *copier) putter(table, where string) (func(rawRow) error, error) {
 func (c *copier) storedColumns(table string) (columns []string, alias string, err error) {
 	var name string
 	var generated, isAlias bool
-	err = each(c.ctx, c.tx, strings.ReplaceAll(`
+	err = each(c.walker.ctx, c.tx, strings.ReplaceAll(`
 		SELECT c.name, c.hidden = 3,
 			c.pk > 0 AND NOT EXISTS (SELECT 1 FROM pragma_index_list(@) WHERE origin = 'pk')
 		FROM pragma_table_xinfo(@) c, pragma_table_list(@) t
@@ -306,16 +275,17 @@ func (c *copier) insertCounted(intact *int64, query string, args ...any) error {
 // Free pages hold rows that were deleted. If they cannot be told apart, only
 // the records that are safe to revive are put back.
 func (c *copier) rescueStrays() error {
-	live := c.markFree()
+	live := c.walker.claimFree()
 	if !live {
-		if c.found.Fault("file", "the list of free pages is damaged"); !c.cutOff {
+		c.found.Fault("file", "the list of free pages is damaged")
+		if !c.cutOff {
 			return nil
 		}
 	}
 	var ours, others int
-	err := c.strays(func(page uint32, r rawRow) error {
+	err := c.walker.strays(func(page uint32, r rawRow) error {
 		key, stored := r.ends()
-		log, seq := splitRowID(r.id)
+		log, seq := dbfile.SplitRowID(r.id)
 		_, isRecord := engine.OpenRecord(log, seq, stored)
 		_, isKey := engine.OpenKey(key, stored)
 		switch {
@@ -333,12 +303,12 @@ func (c *copier) rescueStrays() error {
 	return err
 }
 
-func (c *copier) putBack(rescued *int, intact *int64, query string, place driver.Value, stored []byte) error {
-	err := c.insert(query, place, stored)
+func (c *copier) putBack(rescued *int, intact *int64, query string, address driver.Value, stored []byte) error {
+	err := c.insert(query, address, stored)
 	if err == nil {
 		*rescued++
 		*intact++
-	} else if IsDuplicate(err) {
+	} else if dbfile.IsDuplicate(err) {
 		return nil
 	}
 	return err

@@ -13,6 +13,7 @@ import (
 	msqlite "modernc.org/sqlite"
 
 	"github.com/edgepost/edgepost/store"
+	"github.com/edgepost/edgepost/store/sqlite/internal/dbfile"
 )
 
 // An otherDriver answers as SQLite does, and has errors of its own. The tests
@@ -51,7 +52,7 @@ func (db *DB) tryOn(pool *sql.DB) error {
 func TestAnotherLibraryIsRefusedWithTheReason(t *testing.T) {
 	t.Parallel()
 	db := openAt(t, tempPath(t))
-	pool := sql.OpenDB(otherDriver{must(msqlite.NewConnector(uri(db.path) + "?" + goodParams))})
+	pool := sql.OpenDB(otherDriver{must(msqlite.NewConnector(dbfile.URI(db.path) + "?" + goodParams))})
 	defer pool.Close()
 	wantRefusal(t, db.tryOn(pool), "drop each other's file locks")
 	_, err := Wrap(pool)
@@ -79,7 +80,7 @@ func TestAHandleThatIsStillOnAReplacedFileIsRefused(t *testing.T) {
 	check(t, old.Backup(t.Context(), backup), nil)
 	check(t, old.Close(), nil)
 	must(pool.Exec(`PRAGMA wal_checkpoint(TRUNCATE)`))
-	check(t, errors.Join(os.Remove(old.path+walSuffix), os.Remove(old.path+shmSuffix), os.Rename(backup, old.path)), nil)
+	check(t, errors.Join(os.Remove(old.path+dbfile.WALSuffix), os.Remove(old.path+dbfile.SHMSuffix), os.Rename(backup, old.path)), nil)
 
 	db := openAt(t, old.path)
 	wantRefusal(t, db.tryOn(pool), "has replaced")
