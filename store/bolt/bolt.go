@@ -1,16 +1,11 @@
-// Package bolt keeps a store in a bbolt file, which the application may share
-// for its own buckets. It owns the top-level buckets whose names start with
-// "edgepost_", and knows nothing of messages.
 package bolt
 
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"os"
-	"runtime"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -18,12 +13,11 @@ import (
 	"go.etcd.io/bbolt"
 
 	"github.com/edgepost/edgepost/internal/engine"
-	"github.com/edgepost/edgepost/internal/layout"
 	"github.com/edgepost/edgepost/store"
+	"github.com/edgepost/edgepost/store/bolt/internal/dbfile"
+	"github.com/edgepost/edgepost/store/bolt/internal/salvage"
 	"github.com/edgepost/edgepost/store/internal/damage"
 )
-
-const engineName = "bolt"
 
 // Options adjust [Open]. The zero value is safe.
 type Options struct {
@@ -55,8 +49,8 @@ type DB struct {
 	pageSize int
 	counted  bool // bbolt keeps statistics, and so tells its free pages
 
-	writing  atomic.Pointer[write] // our latest write transaction
-	unsynced atomic.Int64          // see awaitDisk
+	writing  atomic.Pointer[write] // the latest write transaction that the store began
+	unsynced atomic.Int64          // the ID of an application's commit that may not be on disk
 	shared   atomic.Bool           // the application has the handle
 	stuck    atomic.Bool           // bbolt panicked with its locks held
 
@@ -81,81 +75,22 @@ func open(name string, opts Options) (*DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := engine.CreateIfMissing(path, func(tmp string) error { return build(tmp, nil) }); err != nil {
+	if err := engine.CreateIfMissing(path, func(tmp string) error { return dbfile.Build(tmp, nil) }); err != nil {
 		return nil, err
 	}
 	if opts.AutoSalvage {
-		err = repair(path, log)
+		err = salvage.Repair(path, log)
 	} else {
-		err = screen(path, log)
+		err = salvage.Screen(path, log)
 	}
 	if err != nil {
 		return nil, err
 	}
-	handle, file, err := openBolt(path, false, opts.NoSync)
+	handle, file, err := dbfile.Open(path, false, opts.NoSync)
 	if err != nil {
 		return nil, err
 	}
 	return adopt(&DB{bolt: handle, file: file, log: log}, name)
-}
-
-// openBolt locks and opens a file. To be opened for writing, it must be sound.
-func openBolt(path string, readOnly, noSync bool) (handle *bbolt.DB, file *os.File, err error) {
-	opts := &bbolt.Options{
-		Timeout:  engine.LockWait,
-		ReadOnly: readOnly,
-		// Or opening would commit, which a full disk does not allow.
-		NoFreelistSync: true,
-		NoSync:         noSync,
-		NoGrowSync:     noSync,
-		FreelistType:   bbolt.FreelistMapType,
-		OpenFile: func(name string, flag int, mode os.FileMode) (_ *os.File, err error) {
-			file, err = os.OpenFile(name, flag&^os.O_CREATE, mode)
-			return file, err
-		},
-	}
-	if strconv.IntSize == 64 && runtime.GOOS != "windows" {
-		// Growing the map waits for every reader, such as a backup. Address
-		// space is free here, whereas Windows would grow the file to match.
-		opts.InitialMmapSize = 1 << 30
-	}
-	err = guard(func() (err error) {
-		handle, err = bbolt.Open(path, 0o600, opts)
-		return err
-	})
-	if err != nil {
-		_ = file.Close()
-		return nil, nil, translate(err)
-	}
-	if replaced(path, file) {
-		_ = handle.Close()
-		return openBolt(path, readOnly, noSync)
-	}
-	handle.AllocSize, handle.NoFreelistSync = 4<<20, false
-	return handle, file, nil
-}
-
-// replaced reports whether path has stopped naming file, as it does when the
-// lock was held by a compaction.
-func replaced(path string, file *os.File) bool {
-	named, err := os.Stat(path)
-	opened, _ := file.Stat()
-	return err != nil || !os.SameFile(named, opened)
-}
-
-// build makes a new store of the empty file at path. Fill, if set, adds to it.
-func build(path string, fill func(*bbolt.DB) error) error {
-	handle, _, err := openBolt(path, false, true)
-	if err != nil {
-		return err
-	}
-	if fill != nil {
-		err = fill(handle)
-	}
-	if err == nil {
-		err = handle.Update(createBuckets)
-	}
-	return errors.Join(err, handle.Close())
 }
 
 // Wrap makes a store of a database that the application has opened, and must
@@ -181,7 +116,7 @@ func Wrap(handle *bbolt.DB) (*DB, error) {
 
 // adopt makes a store of db, whose file the user knows by name.
 func adopt(db *DB, name string) (*DB, error) {
-	db.path = db.bolt.Path()
+	db.path, db.identity.path = db.bolt.Path(), db.bolt.Path()
 	db.shared.Store(db.file == nil)
 	db.runner = engine.NewRunner(db.transact)
 	db.close = sync.OnceValue(db.shutDown)
@@ -210,7 +145,7 @@ func (db *DB) prepare(name string) (err error) {
 	db.reserve.Open(db.path)
 	defer db.reserve.Refill()
 	if fresh {
-		return db.Update(context.Background(), createBuckets)
+		return db.Update(context.Background(), dbfile.CreateBuckets)
 	}
 	// The last process may have died between a commit and its sync.
 	return db.sync()
@@ -218,13 +153,13 @@ func (db *DB) prepare(name string) (err error) {
 
 // checkFormat reports whether the file has yet to be made a store.
 func checkFormat(tx *bbolt.Tx) (fresh bool, err error) {
-	meta, keys := tx.Bucket(metaBucket), tx.Bucket(keysBucket)
+	meta, keys := tx.Bucket([]byte(dbfile.MetaBucket)), tx.Bucket([]byte(dbfile.KeysBucket))
 	if meta == nil && keys == nil {
 		return true, nil
 	}
 	var format int64
 	if meta != nil {
-		format, _ = strconv.ParseInt(string(meta.Get(formatKey)), 10, 64) // 0 is refused
+		format, _ = strconv.ParseInt(string(meta.Get([]byte(dbfile.FormatKey))), 10, 64) // 0 is refused
 	}
 	if err := engine.CheckFormat(format); err != nil {
 		return false, err
@@ -233,17 +168,6 @@ func checkFormat(tx *bbolt.Tx) (fresh bool, err error) {
 		return false, errNoKeys
 	}
 	return false, nil
-}
-
-func createBuckets(tx *bbolt.Tx) error {
-	if _, err := tx.CreateBucketIfNotExists(keysBucket); err != nil {
-		return err
-	}
-	meta, err := tx.CreateBucketIfNotExists(metaBucket)
-	if err != nil {
-		return err
-	}
-	return meta.Put(formatKey, []byte(strconv.Itoa(layout.Format)))
 }
 
 // Bolt returns the underlying handle, for transactions that the application

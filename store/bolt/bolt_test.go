@@ -3,8 +3,10 @@ package bolt
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"errors"
 	"log/slog"
+	"math"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -15,6 +17,8 @@ import (
 	"go.etcd.io/bbolt"
 
 	"github.com/edgepost/edgepost/store"
+	"github.com/edgepost/edgepost/store/bolt/internal/dbfile"
+	"github.com/edgepost/edgepost/store/bolt/internal/salvage"
 )
 
 func must[T any](v T, err error) T {
@@ -86,15 +90,17 @@ func TestAViewWaitsForTheSyncOfTheCommitThatItSees(t *testing.T) {
 		db := openAt(t, tempPath(t))
 		check(t, db.Update(t.Context(), db.appendRecords(1, 10)), nil)
 		// Put the store back to where bbolt has shown the commit and not synced it.
-		syncing := &write{buckets: buckets{tx: db.writing.Load().tx}, id: db.writing.Load().id, ended: make(chan struct{})}
+		syncing := &write{buckets: buckets{tx: db.writing.Load().buckets.tx}, id: db.writing.Load().id, ended: make(chan struct{})}
 		db.writing.Store(syncing)
 		result := make(chan error, 1)
 		go func() { result <- db.View(t.Context(), nothing) }()
-		if synctest.Wait(); len(result) > 0 {
+		synctest.Wait()
+		if len(result) > 0 {
 			t.Fatal("the view did not wait")
 		}
 		unsure, err := db.commitFailed(syncing, errors.New("input/output error"))
-		if check(t, err, store.ErrClosed); !unsure {
+		check(t, err, store.ErrClosed)
+		if !unsure {
 			t.Fatal("a visible commit was taken to have failed")
 		}
 		close(syncing.ended)
@@ -157,15 +163,15 @@ func TestDamageAfterOpenIsAnError(t *testing.T) {
 func TestACycleInALargeFileIsRefusedAtOpen(t *testing.T) {
 	t.Parallel()
 	db := openAt(t, tempPath(t))
-	check(t, db.Update(t.Context(), db.appendRecords(screenAll>>20+1, 1<<20)), nil)
+	check(t, db.Update(t.Context(), db.appendRecords(salvage.ScreenAll>>20+1, 1<<20)), nil)
 	var root int64
-	check(t, db.View(t.Context(), func(tx *bbolt.Tx) error { root = int64(tx.Bucket(logName(0)).Root()); return nil }), nil)
+	check(t, db.View(t.Context(), func(tx *bbolt.Tx) error { root = int64(tx.Bucket(dbfile.LogName(0)).Root()); return nil }), nil)
 	check(t, db.Close(), nil)
 	check(t, openAt(t, db.path).Close(), nil)
 
 	file := must(os.OpenFile(db.path, os.O_RDWR, 0))
 	defer file.Close()
-	must(file.WriteAt(native.AppendUint64(nil, uint64(root)), root*int64(db.pageSize)+5*headerSize+8))
+	must(file.WriteAt(binary.NativeEndian.AppendUint64(nil, uint64(root)), root*int64(db.pageSize)+5*16+8))
 	_, err := Open(db.path, Options{})
 	check(t, err, store.ErrCorrupt)
 }
@@ -177,7 +183,7 @@ func TestALogUnderADamagedNameIsNotTakenForEmpty(t *testing.T) {
 	check(t, db.Close(), nil)
 	for _, name := range []string{"edgepost_log_4", "edgepost_log_p", "edgepost_lpg_0"} {
 		path, dst := tempPath(t), tempPath(t)
-		check(t, os.WriteFile(path, bytes.ReplaceAll(must(os.ReadFile(db.path)), logName(0), []byte(name)), 0o600), nil)
+		check(t, os.WriteFile(path, bytes.ReplaceAll(must(os.ReadFile(db.path)), dbfile.LogName(0), []byte(name)), 0o600), nil)
 		_, err := Open(path, Options{})
 		check(t, err, store.ErrCorrupt)
 		must(Salvage(t.Context(), path, dst))
@@ -217,8 +223,12 @@ func TestACommitStaysSmallAfterABacklogHasDrained(t *testing.T) {
 	}
 	hasList := func(path string) bool {
 		content := must(os.ReadFile(path))
-		s, _ := readSnapshot(bytes.NewReader(content), int64(len(content)))
-		return s.freelist != noFreelist
+		const freelistAt, txIDAt = 48, 64 // in each of the two meta pages
+		latest, other := content, content[db.pageSize:]
+		if binary.NativeEndian.Uint64(other[txIDAt:]) > binary.NativeEndian.Uint64(latest[txIDAt:]) {
+			latest = other
+		}
+		return binary.NativeEndian.Uint64(latest[freelistAt:]) != math.MaxUint64
 	}
 	crashed := tempPath(t)
 	check(t, os.WriteFile(crashed, must(os.ReadFile(db.path)), 0o600), nil)

@@ -3,28 +3,22 @@ package bolt
 import (
 	"bytes"
 	"cmp"
-	"encoding/binary"
+	"errors"
 	"fmt"
-	"strconv"
 
 	"go.etcd.io/bbolt"
 
 	"github.com/edgepost/edgepost/internal/engine"
 	"github.com/edgepost/edgepost/store"
-)
-
-const (
-	logPrefix = "edgepost_log_"
-	seqSize   = 6
+	"github.com/edgepost/edgepost/store/bolt/internal/dbfile"
 )
 
 var (
-	metaBucket = []byte("edgepost_meta")
-	keysBucket = []byte("edgepost_keys")
-	formatKey  = []byte("format")
-
-	errEnded = fmt.Errorf("%w: the transaction is nil or has ended", store.ErrInvalid)
+	errEnded  = fmt.Errorf("%w: the transaction is nil or has ended", store.ErrInvalid)
+	errNoKeys = engine.Damaged("bucket edgepost_keys is missing")
 )
+
+func isCorrupt(err error) bool { return errors.Is(err, store.ErrCorrupt) }
 
 // buckets implements [engine.Raw] for one transaction.
 type buckets struct {
@@ -35,30 +29,23 @@ type buckets struct {
 	broken    error // a write that stopped half-way
 }
 
+// An openLog spares a transaction the search for a bucket that it has used.
 type openLog struct {
 	id     uint16
 	bucket *bbolt.Bucket
 }
 
-func seqKey(seq uint64) []byte { return binary.BigEndian.AppendUint64(nil, seq)[8-seqSize:] }
-
-func parseSeq(key []byte) (uint64, error) {
-	if len(key) != seqSize {
-		return 0, engine.Damaged(fmt.Sprintf("a log has a key of %d bytes", len(key)))
-	}
-	return uint64(binary.BigEndian.Uint16(key))<<32 | uint64(binary.BigEndian.Uint32(key[2:])), nil
-}
-
+// read runs fn with damage turned into an error.
 func (b *buckets) read(fn func() error) error {
 	if b.tx.DB() == nil {
 		return errEnded
 	}
-	return translate(guard(fn))
+	return dbfile.Translate(dbfile.Guard(fn))
 }
 
 func (b *buckets) write(fn func() error) error {
 	err := b.read(fn)
-	if err != nil && isCorrupt(err) {
+	if isCorrupt(err) {
 		b.broken = err
 	}
 	return err
@@ -66,14 +53,13 @@ func (b *buckets) write(fn func() error) error {
 
 func (b *buckets) withKeys(fn func(*bbolt.Bucket) error) error {
 	if b.keys == nil {
-		if b.keys = b.tx.Bucket(keysBucket); b.keys == nil {
-			return errNoKeys
-		}
+		b.keys = b.tx.Bucket([]byte(dbfile.KeysBucket))
+	}
+	if b.keys == nil {
+		return errNoKeys
 	}
 	return fn(b.keys)
 }
-
-func logName(id uint16) []byte { return strconv.AppendUint([]byte(logPrefix), uint64(id), 10) }
 
 // log returns nil for a log that was never written.
 func (b *buckets) log(id uint16) *bbolt.Bucket {
@@ -82,7 +68,7 @@ func (b *buckets) log(id uint16) *bbolt.Bucket {
 			return l.bucket
 		}
 	}
-	bucket := b.tx.Bucket(logName(id))
+	bucket := b.tx.Bucket(dbfile.LogName(id))
 	if bucket != nil {
 		bucket.FillPercent = 1 // keys only rise, so no page needs room left
 		b.logs = append(b.logs, openLog{id, bucket})
@@ -160,7 +146,7 @@ func touch(b []byte) []byte {
 func (b *buckets) GetRecord(log uint16, seq uint64) (stored []byte, found bool, err error) {
 	err = b.read(func() error {
 		if bucket := b.log(log); bucket != nil {
-			stored = touch(bucket.Get(seqKey(seq)))
+			stored = touch(bucket.Get(dbfile.SeqKey(seq)))
 		}
 		return nil
 	})
@@ -170,11 +156,11 @@ func (b *buckets) GetRecord(log uint16, seq uint64) (stored []byte, found bool, 
 func (b *buckets) PutRecord(log uint16, seq uint64, stored []byte) error {
 	return b.write(func() error {
 		if b.log(log) == nil {
-			if _, err := b.tx.CreateBucket(logName(log)); err != nil {
+			if _, err := b.tx.CreateBucket(dbfile.LogName(log)); err != nil {
 				return err
 			}
 		}
-		return b.log(log).Put(seqKey(seq), stored)
+		return b.log(log).Put(dbfile.SeqKey(seq), stored)
 	})
 }
 
@@ -189,7 +175,7 @@ func (b *buckets) LastRecord(log uint16) (last uint64, err error) {
 		c := bucket.Cursor()
 		if key, _ := c.First(); key != nil {
 			key, _ = c.Last()
-			last, err = parseSeq(key)
+			last, err = dbfile.ParseSeq(key)
 		}
 		return err
 	})
@@ -205,11 +191,11 @@ func (b *buckets) DeleteRecords(log uint16, first, last uint64) error {
 		// Next can skip a key after Delete, so seek each time.
 		c := bucket.Cursor()
 		for first <= last {
-			key, _ := c.Seek(seqKey(first))
+			key, _ := c.Seek(dbfile.SeqKey(first))
 			if key == nil {
 				break
 			}
-			seq, err := parseSeq(key)
+			seq, err := dbfile.ParseSeq(key)
 			if err != nil || seq > last {
 				return err
 			}
@@ -228,9 +214,9 @@ func (b *buckets) ScanRecords(log uint16, first uint64, yield func(seq uint64, s
 		return err
 	}
 	var bad error
-	err := b.scan(bucket, seqKey(first), func(key, stored []byte) bool {
+	err := b.scan(bucket, dbfile.SeqKey(first), func(key, stored []byte) bool {
 		var seq uint64
-		seq, bad = parseSeq(key)
+		seq, bad = dbfile.ParseSeq(key)
 		return bad == nil && yield(seq, stored)
 	})
 	return cmp.Or(err, bad)

@@ -10,14 +10,15 @@ import (
 
 	"github.com/edgepost/edgepost/internal/engine"
 	"github.com/edgepost/edgepost/store"
+	"github.com/edgepost/edgepost/store/bolt/internal/dbfile"
 )
 
 // A write is a write transaction that the store began.
 type write struct {
-	buckets
-	data  engine.Data
-	id    int
-	ended chan struct{} // closed once it is on disk or has failed
+	buckets buckets
+	data    engine.Data
+	id      int
+	ended   chan struct{} // closed once it is on disk or has failed
 }
 
 // Update implements [store.DB].
@@ -42,11 +43,11 @@ func (db *DB) View(ctx context.Context, fn func(*bbolt.Tx) error) error {
 	var began bool
 	var result error
 	committed := db.identity.lastCommit()
-	err := guard(func() error {
+	err := dbfile.Guard(func() error {
 		return db.bolt.View(func(tx *bbolt.Tx) error {
 			began = true
 			if tx.ID() < committed {
-				result = db.failOverwritten()
+				result = db.runner.Fail(db.identity.noteOverwritten())
 			} else if result = db.awaitDisk(tx.ID()); result == nil {
 				result = fn(tx)
 			}
@@ -58,7 +59,7 @@ func (db *DB) View(ctx context.Context, fn func(*bbolt.Tx) error) error {
 			db.stuck.Store(true)
 			_ = db.runner.Fail(err)
 		}
-		return translate(err)
+		return dbfile.Translate(err)
 	}
 	return result
 }
@@ -69,9 +70,9 @@ func (db *DB) awaitDisk(id int) error {
 	if w := db.writing.Load(); w != nil && w.id == id {
 		<-w.ended
 	}
-	// Of the application's own transactions we hear only if they commit well,
-	// so there is nothing to wait for. The write lock would do, but our caller
-	// may be holding it.
+	// The store hears of the application's own commit only if it succeeds, so
+	// there is nothing to wait for, and the file is synced here. Waiting for the
+	// write lock is no way out, since the caller may be holding it.
 	if db.unsynced.Load() == int64(id) {
 		if err := db.sync(); err != nil {
 			_ = db.runner.Fail(err)
@@ -90,7 +91,7 @@ func (db *DB) sync() error {
 
 // Data implements [store.DB].
 func (db *DB) Data(tx *bbolt.Tx) (store.Data, error) {
-	if w := db.writing.Load(); w != nil && w.tx == tx && tx.DB() != nil {
+	if w := db.writing.Load(); w != nil && w.buckets.tx == tx && tx.DB() != nil {
 		return &w.data, nil
 	}
 	if tx == nil || tx.DB() == nil {
@@ -106,7 +107,7 @@ func (db *DB) Data(tx *bbolt.Tx) (store.Data, error) {
 		if db.runner.Closed() {
 			return nil, engine.ErrClosed
 		}
-		db.shared.Store(true) // it can also be had from a transaction
+		db.shared.Store(true) // the handle can also be had from a transaction
 		if err := cmp.Or(db.verifyOrder(tx), db.verify()); err != nil {
 			return nil, err
 		}
@@ -135,9 +136,9 @@ func (db *DB) transact(ctx context.Context, body func(engine.Step[*bbolt.Tx]) er
 
 	var refused error // by a caller or for want of room, so before any commit
 	var committing bool
-	err = guard(func() error {
+	err = dbfile.Guard(func() error {
 		return db.bolt.Update(func(tx *bbolt.Tx) error {
-			w.tx, w.id = tx, tx.ID()
+			w.buckets.tx, w.id = tx, tx.ID()
 			w.data = engine.Data{Raw: &w.buckets, Writable: true}
 			tx.OnCommit(end)
 			db.writing.Store(w)
@@ -170,23 +171,23 @@ func (db *DB) transact(ctx context.Context, body func(engine.Step[*bbolt.Tx]) er
 
 // step implements [engine.Step].
 func (w *write) step(fn func(*bbolt.Tx) error) error {
-	if err := guard(func() error { return fn(w.tx) }); err != nil {
+	if err := dbfile.Guard(func() error { return fn(w.buckets.tx) }); err != nil {
 		return err
 	}
-	return w.broken
+	return w.buckets.broken
 }
 
 // commitFailed finds out whether the database can go on after err.
 func (db *DB) commitFailed(w *write, err error) (unsure bool, _ error) {
 	if isCorrupt(err) {
 		// bbolt panicked half-way, so what it holds in memory is suspect.
-		db.stuck.Store(w.tx == nil || w.tx.DB() != nil)
+		db.stuck.Store(w.buckets.tx == nil || w.buckets.tx.DB() != nil)
 		_ = db.verify() // a file that was cut short is the better reason
 		_ = db.runner.Fail(err)
 		return true, err
 	}
-	if w.tx == nil {
-		return false, translate(err)
+	if w.buckets.tx == nil {
+		return false, dbfile.Translate(err)
 	}
 	visible := true
 	_ = db.bolt.View(func(tx *bbolt.Tx) error { // if it fails, assume the worst
@@ -196,7 +197,7 @@ func (db *DB) commitFailed(w *write, err error) (unsure bool, _ error) {
 	if visible {
 		return true, db.runner.Fail(fmt.Errorf("a commit may or may not be on disk: %w", err))
 	}
-	return false, translate(err)
+	return false, dbfile.Translate(err)
 }
 
 // awaitLock waits until no transaction of the application's holds the write
@@ -208,7 +209,7 @@ func (db *DB) awaitLock(ctx context.Context) error {
 	}
 	free := make(chan error, 1)
 	go func() {
-		free <- guard(func() error {
+		free <- dbfile.Guard(func() error {
 			tx, err := db.bolt.Begin(true)
 			if err != nil {
 				return err
@@ -224,5 +225,43 @@ func (db *DB) awaitLock(ctx context.Context) error {
 		return err
 	case <-ctx.Done():
 		return ctx.Err()
+	}
+}
+
+// longFreelist is the number of free pages, 32 KiB of list, above which the
+// list is no longer written by every commit. After a long outage has drained,
+// it would add megabytes to each. It is then written at Close, or rebuilt by
+// Open after a crash.
+const longFreelist = 4096
+
+// admit makes room for a transaction that is about to commit, or refuses it.
+//
+// bbolt copies every page that it changes, so even a delete needs free pages,
+// and it makes no difference whether they are inside the file or still on the disk.
+func (db *DB) admit(w *write) error {
+	use := w.data.Use
+	low := db.reserve.LendFor(use)
+	stats := db.bolt.Stats()
+	pages := stats.FreePageN + stats.PendingPageN
+	db.pendingBefore.Store(int64(stats.PendingPageN) * int64(db.pageSize))
+	if db.file != nil {
+		// Without a list on disk, a failed commit has to read the whole file.
+		db.bolt.NoFreelistSync = pages > longFreelist && !low && !db.runner.Closed()
+	}
+	if !low || use.Drains() || !db.counted {
+		return nil
+	}
+	// What draining took from the reserve is now free pages. Those are kept for draining.
+	if spare := db.reserve.Spare(use); spare < 0 && spare+int64(pages)*int64(db.pageSize) < use.Bytes+use.Bytes/2 {
+		return engine.ErrDiskFull
+	}
+	return nil
+}
+
+// saveFreelist spares the next Open from reading the whole file, which is all
+// that a failure costs.
+func (db *DB) saveFreelist() {
+	if db.bolt.NoFreelistSync {
+		_, _ = db.transact(context.Background(), func(engine.Step[*bbolt.Tx]) error { return nil })
 	}
 }

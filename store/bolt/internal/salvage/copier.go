@@ -1,13 +1,15 @@
-package bolt
+package salvage
 
 import (
 	"errors"
+	"io/fs"
 	"slices"
 
 	"go.etcd.io/bbolt"
 	berrors "go.etcd.io/bbolt/errors"
 
 	"github.com/edgepost/edgepost/internal/engine"
+	"github.com/edgepost/edgepost/store/bolt/internal/dbfile"
 )
 
 // copyStep bounds the memory that a copy holds between commits.
@@ -21,17 +23,13 @@ type copier struct {
 	tx      *bbolt.Tx
 	path    bucketPath // of bucket
 	bucket  *bbolt.Bucket
-	pending int
+	pending int // bytes since the last commit
 }
 
-// copyTo creates a store at dst, with what fill adds.
-func (s *source) copyTo(dst string, fill func(*copier) error) error {
-	info, err := s.file.Stat()
-	if err != nil {
-		return err
-	}
+// copyTo creates a store at dst with what fill adds, and the mode and owner of info.
+func copyTo(dst string, info fs.FileInfo, fill func(*copier) error) error {
 	return engine.Create(dst, func(tmp string) error {
-		err := build(tmp, func(to *bbolt.DB) error {
+		err := dbfile.Build(tmp, func(to *bbolt.DB) error {
 			c := &copier{to: to}
 			if err := fill(c); err != nil {
 				if c.tx != nil {
@@ -42,7 +40,7 @@ func (s *source) copyTo(dst string, fill func(*copier) error) error {
 			return c.commit()
 		})
 		engine.Inherit(tmp, info)
-		return translate(err)
+		return dbfile.Translate(err)
 	})
 }
 
@@ -62,7 +60,8 @@ func (c *copier) add(in bucketPath, e element) error {
 	if errors.Is(err, berrors.ErrIncompatibleValue) || errors.Is(err, berrors.ErrKeyTooLarge) {
 		return errMisfit
 	}
-	if c.pending += len(e.key) + len(e.value) + 64; err == nil && c.pending > copyStep {
+	c.pending += len(e.key) + len(e.value) + 64
+	if err == nil && c.pending > copyStep {
 		return c.commit()
 	}
 	return err
@@ -91,7 +90,8 @@ func (c *copier) enter(path bucketPath) (err error) {
 
 func (c *copier) commit() error {
 	tx := c.tx
-	if *c = (copier{to: c.to}); tx == nil {
+	*c = copier{to: c.to}
+	if tx == nil {
 		return nil
 	}
 	return tx.Commit()

@@ -1,4 +1,4 @@
-package bolt
+package salvage
 
 import (
 	"bytes"
@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/edgepost/edgepost/store/bolt/internal/dbfile"
 	"github.com/edgepost/edgepost/store/internal/damage"
 )
 
@@ -19,18 +20,14 @@ const maxDepth = 1000
 // list of top-level buckets.
 type bucketPath []string
 
-func (p bucketPath) is(name []byte) bool { return len(p) == 1 && p[0] == string(name) }
+func (p bucketPath) is(name string) bool { return len(p) == 1 && p[0] == name }
 
 // log returns the number of the log that the bucket holds.
 func (p bucketPath) log() (id uint16, ok bool) {
-	if len(p) != 1 {
+	if len(p) != 1 || !strings.HasPrefix(p[0], dbfile.LogPrefix) {
 		return 0, false
 	}
-	digits, ok := strings.CutPrefix(p[0], logPrefix)
-	if !ok {
-		return 0, false
-	}
-	n, err := strconv.ParseUint(digits, 10, 15)
+	n, err := strconv.ParseUint(p[0][len(dbfile.LogPrefix):], 10, 15)
 	return uint16(n), err == nil
 }
 
@@ -41,7 +38,7 @@ func (p bucketPath) String() string {
 	switch {
 	case len(p) == 0:
 		return "the list of buckets"
-	case p.is(keysBucket):
+	case p.is(dbfile.KeysBucket):
 		return "keys"
 	}
 	return fmt.Sprintf("bucket %.80q", strings.Join(p, "/"))
@@ -53,7 +50,7 @@ type span struct{ low, high []byte }
 func (s span) describe(p bucketPath) string {
 	_, isLog := p.log()
 	name := func(key []byte, open string) string {
-		if seq, err := parseSeq(key); isLog && err == nil {
+		if seq, err := dbfile.ParseSeq(key); isLog && err == nil {
 			return fmt.Sprint("record ", seq)
 		} else if key == nil {
 			return open
@@ -66,28 +63,29 @@ func (s span) describe(p bucketPath) string {
 // A walker visits all that can be reached in a snapshot, and goes on past
 // damage.
 type walker struct {
-	snapshot
+	snap  snapshot
 	ctx   context.Context
 	found *damage.Findings
 	// quick skips the leaves of big buckets, which is nearly all of the file.
 	quick bool
-	// visit, if set, is called with each value and each bucket.
+	// visit is called with each value and each bucket.
 	visit func(in bucketPath, e element) error
 
-	reached damage.PageSet
-	listed  bool // reached includes every free page
+	reached damage.PageSet // pages that a tree or the free list has claimed
+	listed  bool           // reached includes every free page
 }
 
 func (w *walker) walk() error {
-	w.reached = damage.NewPageSet(w.held())
-	if w.held() < w.pages {
-		w.found.Fault("file", "it is cut short, with %d of its %d pages left", w.held(), w.pages)
+	w.reached = damage.NewPageSet(w.snap.held())
+	if w.snap.held() < w.snap.pages {
+		w.found.Fault("file", "it is cut short, with %d of its %d pages left", w.snap.held(), w.snap.pages)
 	}
-	if _, err := w.tree(nil, w.root, span{}, 0); err != nil {
+	if _, err := w.tree(nil, w.snap.root, span{}, 0); err != nil {
 		return err
 	}
-	if w.freelist != noFreelist {
-		if w.listed = w.markFree(); !w.listed {
+	if w.snap.freelist != noFreelist {
+		w.listed = w.claimFree()
+		if !w.listed {
 			w.found.Fault("file", "the list of free pages is damaged")
 		}
 	}
@@ -96,29 +94,27 @@ func (w *walker) walk() error {
 
 // take reads a page that nothing else has claimed.
 func (w *walker) take(id uint64) (page, error) {
-	p, err := w.page(id)
+	p, err := w.snap.page(id)
 	if err != nil {
 		return nil, err
 	}
-	for i := range uint64(int64(len(p)) / w.pageSize) {
+	for i := range uint64(int64(len(p)) / w.snap.pageSize) {
 		if !w.reached.Add(id + i) {
-			return nil, errShared
+			return nil, errors.New("is used twice")
 		}
 	}
 	return p, nil
 }
 
-var errShared = errors.New("is used twice")
-
-func (w *walker) markFree() bool {
-	p, err := w.take(w.freelist)
+func (w *walker) claimFree() bool {
+	p, err := w.take(w.snap.freelist)
 	if err != nil {
 		return false
 	}
 	ids, ok := p.freeIDs()
 	for b := range slices.Chunk(ids, 8) {
 		id := native.Uint64(b)
-		if id < 2 || id >= w.pages || id < w.held() && !w.reached.Add(id) {
+		if id < 2 || id >= w.snap.pages || id < w.snap.held() && !w.reached.Add(id) {
 			ok = false
 		}
 	}
@@ -151,7 +147,7 @@ func (w *walker) node(in bucketPath, p page, keys span, depth int) error {
 	}
 	leaves := false // every child is a leaf if one is
 	for i, e := range elements {
-		if leaves && w.quick && len(in) > 0 && e.child >= 2 && e.child < w.held() && w.reached.Add(e.child) {
+		if leaves && w.quick && len(in) > 0 && e.child >= 2 && e.child < w.snap.held() && w.reached.Add(e.child) {
 			continue
 		}
 		child := span{e.key, keys.high}
@@ -185,10 +181,7 @@ func (w *walker) leaf(in bucketPath, elements []element, depth int) error {
 			w.found.Fault(in.String(), "the header of bucket %.80q is damaged", e.key)
 			continue
 		}
-		var err error
-		if w.visit != nil {
-			err = w.visit(in, e)
-		}
+		err := w.visit(in, e)
 		if err == nil && e.bucket {
 			inner := append(slices.Clip(in), string(e.key))
 			if inline {
@@ -208,7 +201,7 @@ func (w *walker) leaf(in bucketPath, elements []element, depth int) error {
 // list of free pages it visits none: they could not be told from pages that
 // hold what was deleted, or never committed.
 func (w *walker) strays(visit func(id uint64, elements []element) error) error {
-	for id := uint64(2); w.listed && id < w.held(); id++ {
+	for id := uint64(2); w.listed && id < w.snap.held(); id++ {
 		if err := w.ctx.Err(); err != nil {
 			return err
 		}

@@ -1,4 +1,4 @@
-package bolt
+package salvage
 
 import (
 	"encoding/binary"
@@ -7,10 +7,6 @@ import (
 	"hash/fnv"
 	"io"
 )
-
-// This file reads bbolt's pages without trusting them. bbolt does trust them:
-// a wrong length or a cycle can make it exhaust memory or the stack, or panic
-// in a goroutine of its own, and none of that can be recovered from.
 
 const (
 	headerSize  = 16 // of a page, an element and a bucket alike
@@ -54,7 +50,8 @@ func readSnapshot(file io.ReaderAt, size int64) (latest snapshot, metas int) {
 		if native.Uint32(m) != boltMagic || native.Uint32(m[4:]) != boltVersion || native.Uint64(m[56:]) != sum.Sum64() || at != 0 && at != s.pageSize {
 			continue
 		}
-		if metas++; metas == 1 || s.txID > latest.txID {
+		metas++
+		if metas == 1 || s.txID > latest.txID {
 			latest = s
 		}
 	}
@@ -91,14 +88,14 @@ func (s *snapshot) page(id uint64) (page, error) {
 	return p, nil
 }
 
-// An element of a branch has a child, and one of a leaf a value.
+// An element of a branch has a child, and an element of a leaf has a value.
 type element struct {
 	key, value []byte
 	child      uint64
 	bucket     bool
 }
 
-// elements returns those that can be read, and whether that is all of them.
+// elements returns the readable elements, and whether that is all of them.
 // bbolt writes them back to back, which is the only check that there is.
 func (p page) elements() (elements []element, whole bool) {
 	if p.kind() != leafPage && p.kind() != branchPage {
