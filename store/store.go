@@ -45,7 +45,7 @@ type DB[Tx any] interface {
 
 // Data is edgepost's share of one transaction.
 //
-// The engine checksums each value together with its place. Bytes that it
+// The engine checksums each value together with its key or seq. Bytes that it
 // returns are valid until the transaction ends, and bytes that it is given
 // are copied. Nothing may be written while a scan is under way.
 type Data interface {

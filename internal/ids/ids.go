@@ -39,9 +39,9 @@ func (id ID) String() string {
 }
 
 // Replay returns the ID with a suffix that takes it past a broker's duplicate
-// window. Each replay needs a mark of its own.
-func (id ID) Replay(mark uint64) string {
-	return id.String() + ".r" + strconv.FormatUint(mark, 36)
+// window. Each replay needs an n of its own.
+func (id ID) Replay(n uint64) string {
+	return id.String() + ".r" + strconv.FormatUint(n, 36)
 }
 
 // Parse reads an ID and drops a replay suffix. It accepts only the spelling
@@ -52,7 +52,7 @@ func Parse(s string) (ID, bool) {
 		return ID{}, false
 	}
 	series, rest, _ := strings.Cut(rest, ".")
-	number, mark, replayed := strings.Cut(rest, ".r")
+	number, suffix, replayed := strings.Cut(rest, ".r")
 	var id ID
 	if len(series) != alphabet.EncodedLen(len(id.Series)) {
 		return ID{}, false
@@ -65,7 +65,7 @@ func Parse(s string) (ID, bool) {
 		return ID{}, false
 	}
 	if replayed {
-		if _, err := strconv.ParseUint(mark, 36, 64); err != nil {
+		if _, err := strconv.ParseUint(suffix, 36, 64); err != nil {
 			return ID{}, false
 		}
 	}

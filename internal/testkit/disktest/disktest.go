@@ -17,7 +17,7 @@ func Small(t testing.TB, bytes int64) (dir string) {
 	return mount(t, "-t", "tmpfs", "-o", "size="+strconv.FormatInt(bytes, 10), "tmpfs")
 }
 
-// Ext4 is [Small] with ext4 on a loop device. Its own books take about 4 MB.
+// Ext4 is [Small] with ext4 on a loop device. Its metadata takes about 4 MB.
 func Ext4(t testing.TB, bytes int64) (dir string) {
 	t.Helper()
 	needRoot(t)

@@ -92,7 +92,8 @@ func (m model) compare(t *testing.T, r *rand.Rand, d store.Data) {
 			got = append(got, fmt.Sprint(id, e.Seq, string(e.Value), e.Damaged))
 		}
 		for _, seq := range slices.Sorted(maps.Keys(m.logs[id])) {
-			if wantLast = seq; seq >= first {
+			wantLast = seq
+			if seq >= first {
 				want = append(want, fmt.Sprint(id, seq, m.logs[id][seq], false))
 			}
 		}
@@ -116,7 +117,8 @@ func (s suite[Tx]) matchesModel(t *testing.T) {
 			for range 50 {
 				must(t, next.change(r, d))
 			}
-			if next.compare(t, r, d); !keep {
+			next.compare(t, r, d)
+			if !keep {
 				return errRefused
 			}
 			return nil

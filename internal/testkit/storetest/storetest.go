@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/edgepost/edgepost/internal/intx"
 	"github.com/edgepost/edgepost/store"
 )
 
@@ -121,15 +122,7 @@ func (s suite[Tx]) openWith(t *testing.T, path string, opts Options) fixture[Tx]
 }
 
 // with adapts a function of Data to Update, Batch and View.
-func (f fixture[Tx]) with(fn func(store.Data) error) func(Tx) error {
-	return func(tx Tx) error {
-		d, err := f.Data(tx)
-		if err != nil {
-			return err
-		}
-		return fn(d)
-	}
-}
+func (f fixture[Tx]) with(fn func(store.Data) error) func(Tx) error { return intx.Data(f.DB, fn) }
 
 func (f fixture[Tx]) try(fn func(store.Data) error) error { return f.Update(f.t.Context(), f.with(fn)) }
 

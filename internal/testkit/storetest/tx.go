@@ -73,7 +73,8 @@ func (s suite[Tx]) view(t *testing.T) {
 		return nil
 	})
 	equal(t, "records", f.count(), 2)
-	if info, err := os.Stat(f.path); runtime.GOOS != "windows" {
+	if runtime.GOOS != "windows" {
+		info, err := os.Stat(f.path)
 		must(t, err)
 		equal(t, "mode", info.Mode().Perm(), 0o600)
 	}
