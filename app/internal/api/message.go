@@ -5,6 +5,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/edgepost/edgepost/app/internal/units"
 	"github.com/edgepost/edgepost/inbox"
 	"github.com/edgepost/edgepost/outbox"
 	"github.com/edgepost/edgepost/store"
@@ -42,7 +43,7 @@ type Message struct {
 	Key        string            `json:"key,omitempty"`
 	Version    *uint64           `json:"version,omitempty"`
 	Lane       string            `json:"lane,omitempty"`
-	TTL        Duration          `json:"ttl,omitempty"`
+	TTL        units.GoDuration  `json:"ttl,omitempty"`
 	KeepLatest bool              `json:"keep_latest,omitempty"`
 	Receipt    bool              `json:"receipt,omitempty"`
 }
@@ -51,7 +52,7 @@ type Message struct {
 func MessageOf(m outbox.Message) Message {
 	j := Message{
 		Subject: m.Subject, Payload: PayloadOf(m.Data), Headers: m.Headers, Event: m.Event, Key: m.Key,
-		Lane: m.Lane, TTL: Duration(m.TTL), KeepLatest: m.KeepLatest, Receipt: m.Receipt,
+		Lane: m.Lane, TTL: units.GoDuration(m.TTL), KeepLatest: m.KeepLatest, Receipt: m.Receipt,
 	}
 	if m.Version != 0 || m.VersionZero {
 		j.Version = &m.Version
@@ -132,5 +133,5 @@ type Fail struct {
 	Error     string `json:"error,omitempty"`
 	Permanent bool   `json:"permanent,omitempty"`
 	// RetryAfter takes the place of the route's backoff.
-	RetryAfter Duration `json:"retry_after,omitempty"`
+	RetryAfter units.GoDuration `json:"retry_after,omitempty"`
 }

@@ -1,6 +1,7 @@
 package units
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -13,7 +14,7 @@ type Duration time.Duration
 
 const day = 24 * time.Hour
 
-// timeUnit is written with the first of its names.
+// A timeUnit is read under any of its names, and printed with the first.
 type timeUnit struct {
 	length time.Duration
 	names  []string
@@ -90,4 +91,27 @@ func (d Duration) String() string {
 		}
 	}
 	return b.String()
+}
+
+// GoDuration is a duration as programs exchange it over HTTP: in the syntax of
+// [time.ParseDuration], with a number of days allowed in front. Unlike a
+// [Duration] it takes no words, and its other units may come in any order.
+type GoDuration time.Duration
+
+// MarshalText writes no days, so that any Go program can read the result.
+func (d GoDuration) MarshalText() ([]byte, error) { return []byte(time.Duration(d).String()), nil }
+
+// UnmarshalText refuses a negative duration.
+func (d *GoDuration) UnmarshalText(text []byte) error {
+	days, rest := "0", string(text)
+	if before, after, ok := strings.Cut(rest, "d"); ok {
+		days, rest = before, cmp.Or(after, "0")
+	}
+	hours, daysErr := time.ParseDuration(days + "h")
+	more, err := time.ParseDuration(rest)
+	if cmp.Or(daysErr, err) != nil || strings.Trim(days, "0123456789.") != "" || more < 0 || hours > (math.MaxInt64-more)/24 {
+		return fmt.Errorf("%.40q is not a duration: write it with a unit, like 500ms, 30s, 1h30m or 7d", string(text))
+	}
+	*d = GoDuration(24*hours + more)
+	return nil
 }

@@ -1,15 +1,14 @@
-// Package units reads sizes, rates and durations as people type them, and
-// writes them back the same way. What could mean two things is refused.
+// Package units reads sizes, rates and durations wherever the binary takes one:
+// in flags, settings, SQL rows and HTTP requests. It refuses what could mean two
+// things. It knows nothing of what a value is for.
 package units
 
 import (
 	"fmt"
-	"math"
 	"math/big"
 	"regexp"
 	"strconv"
 	"strings"
-	"unicode"
 )
 
 // Size is a number of bytes, such as 500MB or 1.5 GiB.
@@ -106,9 +105,10 @@ func (r *Rate) UnmarshalText(text []byte) error {
 
 func (r Rate) String() string { return Size(r).String() + "/s" }
 
-// tidy makes each run of spaces, of whatever kind, one plain space.
+// tidy makes each run of spaces, of whatever kind, one plain space. It refuses a
+// minus sign and a comma, which no quantity may have.
 func tidy(text, example string) (string, error) {
-	s := strings.Join(strings.FieldsFunc(text, unicode.IsSpace), " ")
+	s := strings.Join(strings.Fields(text), " ")
 	switch {
 	case strings.HasPrefix(s, "-"):
 		return "", fmt.Errorf("%q is negative", text)
@@ -128,7 +128,7 @@ func scale(text, number string, unit int64) (int64, error) {
 	exact.Mul(exact, big.NewRat(unit, 1))
 	n := new(big.Int).Quo(exact.Num(), exact.Denom())
 	switch {
-	case n.Cmp(big.NewInt(math.MaxInt64)) > 0:
+	case !n.IsInt64():
 		return 0, fmt.Errorf("%q is too large", text)
 	case n.Sign() == 0 && exact.Sign() != 0:
 		return 0, fmt.Errorf("%q is too small", text)

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/edgepost/edgepost/app/internal/api"
+	"github.com/edgepost/edgepost/app/internal/units"
 	"github.com/edgepost/edgepost/store"
 )
 
@@ -107,7 +108,7 @@ func (d *decoder) value(v reflect.Value) error {
 			}
 			return nil
 		})
-	case *api.Duration:
+	case *units.GoDuration:
 		return d.parsed(`a string with a unit, like "30s"`, func(s string) error { return to.UnmarshalText([]byte(s)) })
 	case *string:
 		return d.parsed("a string", func(s string) error { *to = s; return nil })

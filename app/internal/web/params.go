@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/edgepost/edgepost/app/internal/api"
+	"github.com/edgepost/edgepost/app/internal/units"
 	"github.com/edgepost/edgepost/store"
 )
 
@@ -89,9 +90,9 @@ func (p *Params) Bool(name string) bool {
 	return v
 }
 
-// Duration reads an [api.Duration].
+// Duration reads a [units.GoDuration].
 func (p *Params) Duration(name string) time.Duration {
-	var d api.Duration
+	var d units.GoDuration
 	if err := d.UnmarshalText([]byte(cmp.Or(p.Text(name), "0"))); err != nil {
 		p.fail(name, "%v", err)
 	}
