@@ -14,7 +14,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+
 	"github.com/edgepost/edgepost/app"
+	"github.com/edgepost/edgepost/app/internal/metric"
 	"github.com/edgepost/edgepost/app/internal/mqtt/client"
 	"github.com/edgepost/edgepost/internal/backoff"
 	"github.com/edgepost/edgepost/store"
@@ -144,4 +147,25 @@ func (b *Bridge) Reload() error {
 	}
 	b.tls.Store(broker.tls)
 	return nil
+}
+
+// Collector shows the bridge's status to Prometheus. Labels hold fixed words,
+// so traffic cannot add series.
+func (b *Bridge) Collector() prometheus.Collector {
+	return metric.Collector(func(m metric.Sink) {
+		const refused, skipped = "MQTT messages that became dead letters.", "Copies of MQTT messages that had been taken before."
+		s := b.Status()
+		m.Flag("mqtt_up", "1 if the node is connected to the MQTT broker and has subscribed.", s.State == "up")
+		m.Flag("mqtt_stalled", "1 while MQTT messages wait because they cannot be committed.", s.Stalled)
+		m.Gauge("mqtt_refused_filters", "Topic filters that the broker refused.", float64(s.RefusedFilters))
+		m.Counter("mqtt_taken_total", "MQTT messages put in the outbox.", s.Enqueued)
+		m.Counter("mqtt_refused_total", refused, s.Oversized, "cause", "too_large")
+		m.Counter("mqtt_refused_total", refused, s.Dead-s.Oversized, "cause", "invalid")
+		m.Counter("mqtt_skipped_total", skipped, s.Skipped, "cause", "retained")
+		m.Counter("mqtt_skipped_total", skipped, s.Twins, "cause", "overlap")
+		m.Counter("mqtt_properties_omitted_total", "MQTT messages taken without some of their properties.", s.Trimmed)
+		m.Counter("mqtt_broker_dropped_total", "Messages that the broker is known to have dropped.", s.Dropped)
+		m.Counter("mqtt_connections_total", "Connections that the broker accepted.", s.Connections)
+		m.Counter("mqtt_sessions_lost_total", "Connections at which the broker had not kept the session.", s.SessionsLost)
+	})
 }
