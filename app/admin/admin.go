@@ -7,9 +7,12 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/edgepost/edgepost/app"
@@ -57,13 +60,13 @@ func New[Tx any](node *app.Node[Tx], opts Options) http.Handler {
 			{Method: get, Path: "/v1/messages/{id}", Handle: h.message},
 			{Method: post, Path: "/v1/messages/{id}/park", Handle: h.park},
 			{Method: get, Path: "/v1/outbox", Params: []string{"state", "lane", "first", "last", "since", "until", "limit", "after"}, Handle: h.listOutbox},
-			{Method: post, Path: "/v1/outbox/replay", MaxBody: web.SmallBody, Handle: h.replay},
+			{Method: post, Path: "/v1/outbox/replay", MaxBody: web.SmallBody, Handle: web.WithBody(h.replay)},
 			{Method: post, Path: "/v1/outbox/pause", Handle: h.pause},
 			{Method: post, Path: "/v1/outbox/resume", Handle: h.resume},
 
 			{Method: get, Path: "/v1/inbox/{route}", Params: []string{"limit", "after"}, Handle: h.listInbox},
-			{Method: post, Path: "/v1/inbox/{route}/rewind", MaxBody: web.SmallBody, Handle: h.rewind},
-			{Method: post, Path: "/v1/inbox/{route}/step-over", MaxBody: web.SmallBody, Handle: h.stepOver},
+			{Method: post, Path: "/v1/inbox/{route}/rewind", MaxBody: web.SmallBody, Handle: web.WithBody(h.rewind)},
+			{Method: post, Path: "/v1/inbox/{route}/step-over", MaxBody: web.SmallBody, Handle: web.WithBody(h.stepOver)},
 
 			{Method: get, Path: "/v1/dead", Params: []string{"direction", "route", "limit", "after"}, Handle: h.listDead},
 			{Method: post, Path: "/v1/dead/retry", Params: []string{"direction", "route", "expired"}, Handle: h.retryAllDead},
@@ -82,7 +85,7 @@ type handler[Tx any] struct {
 	opts Options
 }
 
-// health keeps the cause to itself, because anyone may ask.
+// health does not tell the cause of a failure, because it needs no token.
 func (h handler[Tx]) health(r *web.Request) (any, error) {
 	err := liveness.Check(r.Context(), h.node)
 	if err != nil && r.Context().Err() == nil {
@@ -115,4 +118,33 @@ func (h handler[Tx]) flush(r *web.Request) (any, error) {
 		err = api.NewProblem(http.StatusGatewayTimeout, err.Error())
 	}
 	return web.OK(err)
+}
+
+func (h handler[Tx]) fleet(r *web.Request) (any, error) {
+	rollCall := r.Params.Bool("roll_call")
+	if err := r.Params.Err(); err != nil {
+		return nil, err
+	}
+	if h.node.Role() != app.RoleHub {
+		return nil, api.NewProblem(http.StatusNotFound, api.NotAHub)
+	}
+	if rollCall {
+		if err := h.node.RollCall(r.Context()); err != nil {
+			return nil, err
+		}
+	}
+	byName := map[string]api.FleetNode{}
+	for _, m := range h.node.Fleet() {
+		byName[m.Name] = api.FleetNode{Member: m}
+	}
+	if h.opts.Enrolled != nil {
+		for name, at := range h.opts.Enrolled() {
+			n := byName[name]
+			n.Name, n.Enrolled = name, at
+			byName[name] = n
+		}
+	}
+	nodes := slices.AppendSeq([]api.FleetNode{}, maps.Values(byName))
+	slices.SortFunc(nodes, func(a, b api.FleetNode) int { return cmp.Compare(a.Name, b.Name) })
+	return api.Fleet{Nodes: nodes}, nil
 }

@@ -55,7 +55,8 @@ func TestAProgramThatMountsTheHandlerCanBeOperated(t *testing.T) {
 	health := func(host string, want int) {
 		t.Helper()
 		w := httptest.NewRecorder()
-		if admin.New(node, admin.Options{}).ServeHTTP(w, httptest.NewRequest("GET", "http://"+host+"/healthz", nil)); w.Code != want {
+		admin.New(node, admin.Options{}).ServeHTTP(w, httptest.NewRequest("GET", "http://"+host+"/healthz", nil))
+		if w.Code != want {
 			t.Errorf("health at %s: %d %s, want %d", host, w.Code, w.Body, want)
 		}
 	}

@@ -3,6 +3,8 @@ package admin
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -13,8 +15,8 @@ import (
 	"github.com/edgepost/edgepost/store"
 )
 
-// A ref is ROUTE:SEQ for the inbox. Any other text is the outbox's to read:
-// a message's ID, or the mark of a page.
+// A ref names a dead letter. An inbound one is ROUTE:SEQ. Any other text is left for
+// the outbox to read: a message's ID, or the cursor of a page.
 type ref struct {
 	route string
 	seq   uint64
@@ -47,8 +49,8 @@ func deadInbound(e inbox.Record) api.DeadLetter {
 	return d
 }
 
-// deadFilter reads the parameters that choose among dead letters, and returns
-// the fault of any that was read before.
+// deadFilter reads the parameters that choose among dead letters. Its error also
+// covers the parameters that were read before it.
 func deadFilter(p *web.Params) (direction api.Direction, route string, err error) {
 	direction, route = api.Direction(p.Text("direction")), p.Text("route")
 	switch {
@@ -62,19 +64,29 @@ func deadFilter(p *web.Params) (direction api.Direction, route string, err error
 	return direction, route, err
 }
 
+// routesWithDead returns the route that is named, or else the names of all routes
+// that have dead letters, in order.
+func (h handler[Tx]) routesWithDead(ctx context.Context, named string) ([]string, error) {
+	if named != "" {
+		return []string{named}, nil
+	}
+	s, err := h.node.Inbox().Status(ctx)
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(s.Routes)), func(name string) bool { return s.Routes[name].Dead == 0 }), err
+}
+
 // listDead gives the outbox's dead letters, and then each route's by name.
 func (h handler[Tx]) listDead(r *web.Request) (any, error) {
-	ctx, limit, mark := r.Context(), r.Params.Limit(), r.Params.Text("after")
+	ctx, limit, cursor := r.Context(), r.Params.Limit(), r.Params.Text("after")
 	direction, route, err := deadFilter(&r.Params)
 	if err != nil {
 		return nil, err
 	}
-	after, err := parseRef(mark)
+	after, err := parseRef(cursor)
 	if err != nil {
 		return nil, err
 	}
 
-	page := api.DeadPage{Messages: []api.DeadLetter{}}
+	page := api.Page[api.DeadLetter]{Messages: []api.DeadLetter{}}
 	if direction != api.In && route == "" && after.route == "" {
 		found, err := h.node.Outbox().List(ctx, outbox.Query{State: outbox.Dead, Limit: limit, After: after.text})
 		if err != nil {
@@ -92,7 +104,7 @@ func (h handler[Tx]) listDead(r *web.Request) (any, error) {
 }
 
 // addInbound fills a page up with the dead letters of one route, or of all.
-func (h handler[Tx]) addInbound(ctx context.Context, page *api.DeadPage, only string, after ref, limit int) error {
+func (h handler[Tx]) addInbound(ctx context.Context, page *api.Page[api.DeadLetter], only string, after ref, limit int) error {
 	routes, err := h.routesWithDead(ctx, only)
 	if err != nil {
 		return err
@@ -167,4 +179,56 @@ func onDead(r *web.Request, out func(context.Context, string) error, in func(con
 	default:
 		return in(r.Context(), which.route, which.seq)
 	}
+}
+
+func (h handler[Tx]) retryAllDead(r *web.Request) (any, error) {
+	return h.onAllDead(r, h.node.Outbox().RetryAllDead, h.node.Inbox().RetryAllDead)
+}
+
+func (h handler[Tx]) dropAllDead(r *web.Request) (any, error) {
+	out := func(ctx context.Context) (int, int, error) {
+		dropped, err := h.node.Outbox().DropAllDead(ctx)
+		return dropped, 0, err
+	}
+	in := func(ctx context.Context, route string, opts inbox.DeadOptions) (int, int, error) {
+		dropped, err := h.node.Inbox().DropAllDead(ctx, route, opts)
+		return dropped, 0, err
+	}
+	return h.onAllDead(r, out, in)
+}
+
+// onAllDead acts on the dead letters that the parameters select: with out on the
+// outbox's, and with in on each route's. Only inbound ones can have expired, since
+// the outbox drops a message that expires.
+func (h handler[Tx]) onAllDead(
+	r *web.Request,
+	out func(context.Context) (count, refused int, err error),
+	in func(context.Context, string, inbox.DeadOptions) (count, refused int, err error),
+) (total api.Bulk, err error) {
+	opts := inbox.DeadOptions{Expired: r.Params.Bool("expired")}
+	direction, only, err := deadFilter(&r.Params)
+	if err != nil {
+		return total, err
+	}
+	if only == "" && r.Params.Has("route") { // as from an unset variable
+		return total, fmt.Errorf("%w parameter route: it is empty; name one, or leave it out for all", store.ErrInvalid)
+	}
+	var routes []string
+	if direction != api.Out {
+		routes, err = h.routesWithDead(r.Context(), only)
+	}
+	if err == nil && direction != api.In && only == "" && !opts.Expired {
+		total.Count, total.Refused, err = out(r.Context())
+	}
+	if err != nil {
+		return total, err
+	}
+	for _, route := range routes {
+		count, refused, err := in(r.Context(), route, opts)
+		if err != nil {
+			return total, err
+		}
+		total.Count, total.Refused = total.Count+count, total.Refused+refused
+	}
+	return total, nil
 }

@@ -25,7 +25,7 @@ func (h handler[Tx]) listInbox(r *web.Request) (any, error) {
 		return nil, err
 	}
 	entries, more, err := h.entries(r.Context(), r.PathValue("route"), opts)
-	page := api.InboxPage{Messages: []api.Stored{}}
+	page := api.Page[api.Stored]{Messages: []api.Stored{}}
 	for _, e := range entries {
 		page.Messages = append(page.Messages, inbound(e))
 	}
@@ -45,20 +45,12 @@ func (h handler[Tx]) entries(ctx context.Context, route string, opts inbox.ListO
 	return page, len(next) > 0, err
 }
 
-func (h handler[Tx]) rewind(r *web.Request) (any, error) {
-	var opts inbox.RewindOptions
-	if err := r.Decode(&opts); err != nil {
-		return nil, err
-	}
+func (h handler[Tx]) rewind(r *web.Request, opts inbox.RewindOptions) (any, error) {
 	rewound, err := h.node.Inbox().Reread(r.Context(), r.PathValue("route"), opts)
 	return api.Rewound{OK: true, Rewound: rewound}, err
 }
 
-func (h handler[Tx]) stepOver(r *web.Request) (any, error) {
-	var body api.StepOver
-	if err := r.Decode(&body); err != nil {
-		return nil, err
-	}
+func (h handler[Tx]) stepOver(r *web.Request, body api.StepOver) (any, error) {
 	if body.Key == "" {
 		return nil, fmt.Errorf("%w request: give the key that waits, as the status names it", store.ErrInvalid)
 	}

@@ -47,7 +47,7 @@ func (h handler[Tx]) listOutbox(r *web.Request) (any, error) {
 		return nil, err
 	}
 	found, err := h.node.Outbox().List(r.Context(), q)
-	page := api.OutboxPage{Messages: []api.Record{}, Next: found.Next}
+	page := api.Page[api.Record]{Messages: []api.Record{}, Next: found.Next}
 	for _, rec := range found.Records {
 		page.Messages = append(page.Messages, outbound(rec))
 	}
@@ -58,12 +58,8 @@ func (h handler[Tx]) park(r *web.Request) (any, error) {
 	return web.OK(h.node.Outbox().Park(r.Context(), r.PathValue("id")))
 }
 
-func (h handler[Tx]) replay(r *web.Request) (any, error) {
-	var body api.Replay
-	if err := r.Decode(&body); err != nil {
-		return nil, err
-	}
-	// All of history over a metered link is not to be had by leaving a field out.
+func (h handler[Tx]) replay(r *web.Request, body api.Replay) (any, error) {
+	// A field that was forgotten must not send all of history over a metered link.
 	if body == (api.Replay{}) {
 		return nil, fmt.Errorf("%w replay: name a stretch with lane, first, last, since or until, or ask for all", store.ErrInvalid)
 	}

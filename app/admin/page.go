@@ -42,7 +42,7 @@ func hashSource(text string) string {
 	return "'sha256-" + base64.StdEncoding.EncodeToString(sum[:]) + "'"
 }
 
-// page needs no token, for it holds nothing of the node. It asks for one.
+// page needs no token, since it holds nothing of the node. Its script asks for the token.
 func page(*web.Request) (any, error) {
 	document, policy := assemblePage()
 	return web.Reply{

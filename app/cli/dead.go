@@ -20,23 +20,21 @@ type deadCmd struct {
 	Node nodeFlags `embed:""`
 }
 
-// ProvideClient gives the subcommands their node.
-func (cmd *deadCmd) ProvideClient(c *call) (*client.Client, error) { return cmd.Node.connect(c) }
-
 // deadFilter chooses among dead letters.
 type deadFilter struct {
-	Direction *string `enum:"in,out" placeholder:"in|out" help:"Only the inbox's, or only the outbox's."`
-	Route     *string `placeholder:"NAME" help:"Only this route's."`
+	Direction *api.Direction `enum:"in,out" placeholder:"in|out" help:"Only the inbox's, or only the outbox's."`
+	Route     *string        `placeholder:"NAME" help:"Only this route's."`
 }
 
-func (f deadFilter) chosen() (direction api.Direction, route string) {
+func (f deadFilter) chosen(expired bool) client.DeadFilter {
+	chosen := client.DeadFilter{Expired: expired}
 	if f.Direction != nil {
-		direction = api.Direction(*f.Direction)
+		chosen.Direction = *f.Direction
 	}
 	if f.Route != nil {
-		route = *f.Route
+		chosen.Route = *f.Route
 	}
-	return direction, route
+	return chosen
 }
 
 type deadLsCmd struct {
@@ -45,8 +43,6 @@ type deadLsCmd struct {
 }
 
 func (cmd *deadLsCmd) Run(ctx context.Context, c *call, node *client.Client) error {
-	var q client.DeadQuery
-	q.Direction, q.Route = cmd.Filter.chosen()
 	return listing[api.DeadLetter]{
 		none:    "No dead letters.",
 		heading: []string{"REF", "DIRECTION", "SUBJECT", "ERROR"},
@@ -54,8 +50,7 @@ func (cmd *deadLsCmd) Run(ctx context.Context, c *call, node *client.Client) err
 			return []string{d.Ref, string(d.Direction), d.Subject, brief(d.Error)}
 		},
 		page: func(p client.Page) ([]api.DeadLetter, string, error) {
-			q.Page = p
-			page, err := node.ListDead(ctx, q)
+			page, err := node.ListDead(ctx, cmd.Filter.chosen(false), p)
 			return page.Messages, page.Next, err
 		},
 	}.print(c, cmd.List)
@@ -120,11 +115,6 @@ type deadChoice struct {
 	Expired bool       `help:"Only those that came too late to be run."`
 }
 
-func (d deadChoice) set() client.DeadSet {
-	direction, route := d.Filter.chosen()
-	return client.DeadSet{Direction: direction, Route: route, Expired: d.Expired}
-}
-
 // Validate is called by the flag parser.
 func (d deadChoice) Validate() error {
 	switch {
@@ -132,7 +122,7 @@ func (d deadChoice) Validate() error {
 		return errors.New("both refs and --all are given: choose one")
 	case d.Filter.Route != nil && *d.Filter.Route == "": // as from an unset variable
 		return errors.New("--route is empty: name one, or leave it out for all")
-	case !d.All && d.set() != client.DeadSet{}:
+	case !d.All && d.Filter.chosen(d.Expired) != client.DeadFilter{}:
 		return errors.New("--direction, --route and --expired narrow --all, which is not given")
 	case !d.All && len(d.Refs) == 0:
 		return errors.New(`give refs as "dead ls" prints them, or --all`)
@@ -146,7 +136,7 @@ func (cmd *deadRetryCmd) Run(ctx context.Context, c *call, node *client.Client) 
 	if !cmd.All {
 		return forEachRef(ctx, c, cmd.Refs, node.RetryDead, "%s is pending again.")
 	}
-	result, err := node.RetryAllDead(ctx, cmd.set())
+	result, err := node.RetryAllDead(ctx, cmd.Filter.chosen(cmd.Expired))
 	if err != nil {
 		return err
 	}
@@ -162,7 +152,7 @@ func (cmd *deadDropCmd) Run(ctx context.Context, c *call, node *client.Client) e
 	if !cmd.All {
 		return forEachRef(ctx, c, cmd.Refs, node.DropDead, "Dropped %s.")
 	}
-	result, err := node.DropAllDead(ctx, cmd.set())
+	result, err := node.DropAllDead(ctx, cmd.Filter.chosen(cmd.Expired))
 	if err != nil {
 		return err
 	}

@@ -22,9 +22,6 @@ type inboxCmd struct {
 	Node nodeFlags `embed:""`
 }
 
-// ProvideClient gives the subcommands their node.
-func (cmd *inboxCmd) ProvideClient(c *call) (*client.Client, error) { return cmd.Node.connect(c) }
-
 // onlyRoute returns the route that was named, or else the node's only one.
 func onlyRoute(ctx context.Context, node *client.Client, named string) (string, error) {
 	if named != "" {

@@ -20,9 +20,6 @@ type outboxCmd struct {
 	Node nodeFlags `embed:""`
 }
 
-// ProvideClient gives the subcommands their node.
-func (cmd *outboxCmd) ProvideClient(c *call) (*client.Client, error) { return cmd.Node.connect(c) }
-
 // stretch selects outbound messages.
 type stretch struct {
 	Lane  string `placeholder:"NAME" help:"Only this lane."`

@@ -1,8 +1,6 @@
 package cli
 
 import (
-	"bytes"
-	"encoding/json"
 	"fmt"
 	"io"
 	"strings"
@@ -14,6 +12,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/edgepost/edgepost/app/internal/api"
 	"github.com/edgepost/edgepost/app/internal/units"
 )
 
@@ -44,14 +43,9 @@ func (c *call) say(format string, args ...any) error {
 
 // encode returns v as one line of JSON that is as safe to print as [visible].
 func encode(v any) (string, error) {
-	var text bytes.Buffer
-	enc := json.NewEncoder(&text)
-	enc.SetEscapeHTML(false)
-	if err := enc.Encode(v); err != nil {
-		return "", err
-	}
+	text, err := api.Encode(v)
 	var b strings.Builder
-	for _, r := range strings.TrimSpace(text.String()) {
+	for _, r := range strings.TrimSpace(string(text)) {
 		if unicode.IsGraphic(r) {
 			b.WriteRune(r)
 			continue
@@ -60,7 +54,7 @@ func encode(v any) (string, error) {
 			fmt.Fprintf(&b, `\u%04x`, unit)
 		}
 	}
-	return b.String(), nil
+	return b.String(), err
 }
 
 func (c *call) sayJSON(v any) error {

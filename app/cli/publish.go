@@ -50,7 +50,6 @@ func (cmd *publishCmd) Run(ctx context.Context, c *call) error {
 	if err != nil {
 		return err
 	}
-	node = node.WithWarnings(c.warnOnce())
 	if cmd.File != "" {
 		return publishFile(ctx, c, node, m, cmd.File, reading)
 	}
@@ -107,13 +106,9 @@ type flushCmd struct {
 	Node    nodeFlags      `embed:""`
 }
 
-func (cmd *flushCmd) Run(ctx context.Context, c *call) error {
-	node, err := cmd.Node.connect(c)
-	if err != nil {
-		return err
-	}
+func (cmd *flushCmd) Run(ctx context.Context, c *call, node *client.Client) error {
 	stop := explainWait(ctx, c, node)
-	err = node.Flush(ctx, time.Duration(cmd.Timeout))
+	err := node.Flush(ctx, time.Duration(cmd.Timeout))
 	stop()
 	if err != nil {
 		return err

@@ -154,7 +154,7 @@ func (p *linePublisher) checkSize(ctx context.Context, row rowfile.Row) error {
 	m.Data = row.Text
 	_, err := p.node.Tx(ctx, api.Tx{Publish: []api.Message{api.MessageOf(m), {}}}, "")
 	if errors.Is(err, store.ErrTooLarge) {
-		return fmt.Errorf("line %d: %w", row.Number, withoutOperation(err))
+		return fmt.Errorf("line %d: %w", row.Number, api.WithoutOperation(err))
 	}
 	return nil
 }
@@ -205,7 +205,7 @@ func (p *linePublisher) commit(ctx context.Context, lines []rowfile.Row) error {
 		split = len(lines) / 2
 	}
 	if split <= 0 {
-		return p.stoppedAt(first, withoutOperation(err))
+		return p.stoppedAt(first, api.WithoutOperation(err))
 	}
 	if err := p.commit(ctx, lines[:split]); err != nil {
 		return err

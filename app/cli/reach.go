@@ -3,6 +3,8 @@ package cli
 import (
 	"fmt"
 
+	"github.com/alecthomas/kong"
+
 	"github.com/edgepost/edgepost/app/internal/client"
 	"github.com/edgepost/edgepost/app/internal/settings"
 	"github.com/edgepost/edgepost/app/internal/storefile"
@@ -23,6 +25,10 @@ type nodeFlags struct {
 	Store    storeFlags      `embed:""`
 }
 
+// AfterApply is called by the flag parser. It lets the Run method of a command with
+// these flags, or of its subcommands, take a client as a parameter.
+func (f *nodeFlags) AfterApply(parsed *kong.Context) error { return parsed.BindToProvider(f.connect) }
+
 // connect returns a client of the node that the flags name.
 func (f *nodeFlags) connect(c *call) (*client.Client, error) {
 	s, err := c.settings()
@@ -33,7 +39,7 @@ func (f *nodeFlags) connect(c *call) (*client.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	node, err := client.New(client.Options{Addr: addr, Token: string(s.APIToken), CAFile: f.APICA})
+	node, err := client.New(client.Options{Addr: addr, Token: string(s.APIToken), CAFile: f.APICA, Warn: c.warnOnce()})
 	if err != nil {
 		return nil, usageError{err}
 	}

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"strings"
 	"unicode/utf8"
 
 	"github.com/edgepost/edgepost/app/internal/api"
@@ -20,9 +19,6 @@ type stateCmd struct {
 
 	Node nodeFlags `embed:""`
 }
-
-// ProvideClient gives the subcommands their node.
-func (cmd *stateCmd) ProvideClient(c *call) (*client.Client, error) { return cmd.Node.connect(c) }
 
 type stateGetCmd struct {
 	Key  string `arg:"" help:"The key."`
@@ -51,16 +47,7 @@ func (ch change) commit(ctx context.Context, node *client.Client, tx api.Tx) (ap
 		tx.Check = []api.Check{{Key: ch.Key, Version: ch.IfVersion}}
 	}
 	done, err := node.Tx(ctx, tx, "")
-	return done, withoutOperation(err)
-}
-
-// withoutOperation drops the place in a transaction from an error, since the
-// user wrote no transaction.
-func withoutOperation(err error) error {
-	if p, ok := errors.AsType[*api.Problem](err); ok && p.Operation != nil {
-		return api.NewProblem(p.Status, strings.TrimPrefix(p.Detail, fmt.Sprintf("%s[%d]: ", p.Operation.Part, p.Operation.Index)))
-	}
-	return err
+	return done, api.WithoutOperation(err)
 }
 
 type stateSetCmd struct {

@@ -22,11 +22,7 @@ type statusCmd struct {
 	Node  nodeFlags `embed:""`
 }
 
-func (cmd *statusCmd) Run(ctx context.Context, c *call) error {
-	node, err := cmd.Node.connect(c)
-	if err != nil {
-		return err
-	}
+func (cmd *statusCmd) Run(ctx context.Context, c *call, node *client.Client) error {
 	if cmd.Watch {
 		return cmd.watch(ctx, c, node)
 	}

@@ -3,6 +3,8 @@ package cli
 import (
 	"context"
 	"fmt"
+
+	"github.com/edgepost/edgepost/app/internal/client"
 )
 
 type tailCmd struct {
@@ -13,11 +15,7 @@ type tailCmd struct {
 	Node    nodeFlags `embed:""`
 }
 
-func (cmd *tailCmd) Run(ctx context.Context, c *call) error {
-	node, err := cmd.Node.connect(c)
-	if err != nil {
-		return err
-	}
+func (cmd *tailCmd) Run(ctx context.Context, c *call, node *client.Client) error {
 	var printed uint
 	for m, err := range node.Tail(ctx, cmd.Subject, cmd.Last) {
 		switch {

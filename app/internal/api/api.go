@@ -1,8 +1,16 @@
-// Package api holds the JSON of every HTTP route, for the server and the
-// client alike. It knows no handler and no connection.
+// Package api owns what the server and the client of the HTTP routes must agree
+// on: the JSON of each route, its limits, and the status of each error. It knows
+// no handler and no connection.
+//
+// A type embeds another only so that their fields stand in one JSON object.
 package api
 
 import (
+	"bytes"
+	"encoding/json"
+	"net/netip"
+	"strings"
+
 	"github.com/edgepost/edgepost/app"
 	"github.com/edgepost/edgepost/store"
 )
@@ -41,4 +49,23 @@ type Checked struct {
 	store.Report
 	// Error is empty if the store is intact.
 	Error string `json:"error,omitempty"`
+}
+
+// Loopback reports whether a host name or an IP address means this machine,
+// whatever DNS says.
+func Loopback(host string) bool {
+	if ip, err := netip.ParseAddr(host); err == nil {
+		return ip.IsLoopback()
+	}
+	host = strings.TrimSuffix(strings.ToLower(host), ".")
+	return host == "localhost" || strings.HasSuffix(host, ".localhost")
+}
+
+// Encode returns v as a line of JSON, with <, > and & left as they are.
+func Encode(v any) ([]byte, error) {
+	var text bytes.Buffer
+	enc := json.NewEncoder(&text)
+	enc.SetEscapeHTML(false)
+	err := enc.Encode(v)
+	return text.Bytes(), err
 }

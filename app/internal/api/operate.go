@@ -16,7 +16,7 @@ type Record struct {
 	// Size is the length of the payload.
 	Size     int       `json:"size"`
 	Enqueued time.Time `json:"enqueued,omitzero"`
-	// Error says why a dead letter is one.
+	// Error says why the message became a dead letter.
 	Error string `json:"error,omitempty"`
 }
 
@@ -26,9 +26,9 @@ type Standing struct {
 	Receipts []app.Receipt `json:"receipts"`
 }
 
-// OutboxPage answers GET /v1/outbox.
-type OutboxPage struct {
-	Messages []Record `json:"messages"`
+// Page answers GET /v1/outbox, GET /v1/inbox/{route} and GET /v1/dead.
+type Page[Item any] struct {
+	Messages []Item `json:"messages"`
 	// Next is the "after" of the next page, and empty on the last.
 	Next string `json:"next,omitempty"`
 }
@@ -61,13 +61,6 @@ type Stored struct {
 	Size     int         `json:"size"`
 }
 
-// InboxPage answers GET /v1/inbox/{route}.
-type InboxPage struct {
-	Messages []Stored `json:"messages"`
-	// Next is the "after" of the next page, and empty on the last.
-	Next string `json:"next,omitempty"`
-}
-
 // Rewound answers POST /v1/inbox/{route}/rewind.
 type Rewound struct {
 	OK bool `json:"ok"`
@@ -89,30 +82,45 @@ const (
 	In  Direction = "in"
 )
 
-// DeadLetter is one of either direction. Lists leave its payload out.
+// DeadLetter is a dead letter of either direction. Lists leave its payload out.
 type DeadLetter struct {
 	// Ref names it in a request: an outbound one's ID, or else ROUTE:SEQ.
 	Ref       string    `json:"ref"`
 	Direction Direction `json:"direction"`
 	Subject   string    `json:"subject"`
-	// Error is the latest.
+	// Error is the cause of the latest failure.
 	Error string `json:"error"`
 	// One of these is set, as Direction says.
 	Outbound *Record `json:"outbound,omitempty"`
 	Inbound  *Stored `json:"inbound,omitempty"`
 }
 
-// DeadPage answers GET /v1/dead.
-type DeadPage struct {
-	Messages []DeadLetter `json:"messages"`
-	// Next is the "after" of the next page, and empty on the last.
-	Next string `json:"next,omitempty"`
-}
-
 // Bulk answers POST /v1/dead/retry and POST /v1/dead/drop.
 type Bulk struct {
-	// Count is of those that were retried or dropped.
+	// Count is the number of dead letters that were retried or dropped.
 	Count int `json:"count"`
 	// Refused counts those that cannot be retried, and are still dead letters.
 	Refused int `json:"refused"`
+}
+
+// NotAHub is what a node answers to a request about a fleet.
+const NotAHub = `this is a node, and only a hub has a fleet: ask the one that "edgepost hub" runs`
+
+// Fleet answers GET /v1/fleet.
+type Fleet struct {
+	Nodes []FleetNode `json:"nodes"`
+}
+
+// FleetNode is a node that is enrolled, or has reported.
+type FleetNode struct {
+	app.Member
+	// Enrolled is zero for a node that needed no enrolment.
+	Enrolled time.Time `json:"enrolled,omitzero"`
+}
+
+// Revoked answers POST /v1/fleet/{node}/revoke.
+type Revoked struct {
+	// Ended is false beside the operator's own server, where the node's user
+	// is yet to be removed.
+	Ended bool `json:"ended"`
 }

@@ -2,7 +2,9 @@ package api
 
 import (
 	"errors"
+	"fmt"
 	"net/http"
+	"strings"
 
 	"github.com/edgepost/edgepost/store"
 )
@@ -44,6 +46,21 @@ var statuses = []struct {
 // NewProblem returns a problem with the title that goes with its status.
 func NewProblem(status int, detail string) *Problem {
 	return &Problem{Title: http.StatusText(status), Status: status, Detail: detail}
+}
+
+// Blame returns err as the fault of one operation of a [Tx].
+func Blame(part string, index int, err error) error {
+	p := ProblemOf(fmt.Errorf("%s[%d]: %w", part, index, err))
+	p.Operation = &Operation{Part: part, Index: index}
+	return p
+}
+
+// WithoutOperation undoes [Blame], for a user who wrote no transaction.
+func WithoutOperation(err error) error {
+	if p, ok := errors.AsType[*Problem](err); ok && p.Operation != nil {
+		return NewProblem(p.Status, strings.TrimPrefix(p.Detail, fmt.Sprintf("%s[%d]: ", p.Operation.Part, p.Operation.Index)))
+	}
+	return err
 }
 
 // ProblemOf returns the problem in err, or else one that describes err.

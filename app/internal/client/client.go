@@ -1,6 +1,6 @@
-// Package client calls a running node's HTTP routes for the commands. An
-// answer that refuses a request comes back as an [*api.Problem], which works
-// with the errors of package store.
+// Package client calls a running node's HTTP routes for the commands. It owns the
+// address and the connections, and knows nothing of flags or of printing. A refusal
+// comes back as an [*api.Problem], which works with the errors of package store.
 package client
 
 import (
@@ -37,6 +37,8 @@ type Options struct {
 	// CAFile holds the certificates to trust in place of the system's. With
 	// it, host:port means https.
 	CAFile string
+	// Warn, if set, is given each warning in the answer to a write.
+	Warn func(string)
 }
 
 // Client is safe for concurrent use. Only a call's context limits its time.
@@ -48,7 +50,7 @@ type Client struct {
 
 // New checks the options, and does not connect.
 func New(opts Options) (*Client, error) {
-	c := &Client{addr: cmp.Or(opts.Addr, api.DefaultAddr), token: strings.TrimSpace(opts.Token)}
+	c := &Client{addr: cmp.Or(opts.Addr, api.DefaultAddr), token: strings.TrimSpace(opts.Token), warn: opts.Warn}
 	dialer := &net.Dialer{Timeout: 10 * time.Second}
 	t := &http.Transport{Proxy: proxy, DialContext: dialer.DialContext, TLSHandshakeTimeout: 10 * time.Second, IdleConnTimeout: time.Minute}
 	c.http = http.Client{Transport: t, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
@@ -68,10 +70,11 @@ func New(opts Options) (*Client, error) {
 		t.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) { return dialer.DialContext(ctx, "unix", path) }
 		return c, nil
 	}
-	var err error
-	if c.base, err = baseURL(c.addr, opts.CAFile != ""); err != nil {
+	base, err := baseURL(c.addr, opts.CAFile != "")
+	if err != nil {
 		return nil, err
 	}
+	c.base = base
 	return c, nil
 }
 
@@ -104,14 +107,6 @@ func proxy(r *http.Request) (*url.URL, error) {
 		return nil, nil
 	}
 	return http.ProxyFromEnvironment(r)
-}
-
-// WithWarnings returns a client on the same connections that passes warn each
-// warning in the answer to a write.
-func (c *Client) WithWarnings(warn func(string)) *Client {
-	warning := *c
-	warning.warn = warn
-	return &warning
 }
 
 func (c *Client) passOn(warnings []string) {
@@ -151,10 +146,10 @@ func (c *Client) send(ctx context.Context, method, path string, header http.Head
 	if strings.HasPrefix(resp.Header.Get("Content-Type"), api.ProblemType) && json.Unmarshal(text, &p) == nil && p.Detail != "" {
 		return nil, &p
 	}
-	return nil, c.stranger(fmt.Sprintf("%s, %.120q", resp.Status, bytes.TrimSpace(text)))
+	return nil, c.notANode(fmt.Sprintf("%s, %.120q", resp.Status, bytes.TrimSpace(text)))
 }
 
-func (c *Client) stranger(sign string) error {
+func (c *Client) notANode(sign string) error {
 	return fmt.Errorf("%s does not answer like a node (%s): check the address, its scheme and its path", c.addr, sign)
 }
 
@@ -177,7 +172,7 @@ func call[Answer any](ctx context.Context, c *Client, method, path string, heade
 	}
 	defer resp.Body.Close()
 	if kind := resp.Header.Get("Content-Type"); !strings.HasPrefix(kind, "application/json") {
-		return answer, c.stranger(fmt.Sprintf("it sent %.80q", kind))
+		return answer, c.notANode(fmt.Sprintf("it sent %.80q", kind))
 	}
 	text, err := io.ReadAll(resp.Body)
 	if err == nil {
@@ -196,26 +191,25 @@ func get[Answer any](ctx context.Context, c *Client, path string) (Answer, error
 // post sends body as JSON, unless it is nil.
 func post[Answer any](ctx context.Context, c *Client, path, idempotencyKey string, body any) (answer Answer, err error) {
 	header := keyed(idempotencyKey)
-	var text bytes.Buffer
+	var text []byte
 	if body != nil {
 		header.Set("Content-Type", "application/json")
-		enc := json.NewEncoder(&text)
-		enc.SetEscapeHTML(false)
-		if err := enc.Encode(body); err != nil {
+		if text, err = api.Encode(body); err != nil {
 			return answer, fmt.Errorf("%w request: %w", store.ErrInvalid, err)
 		}
 	}
-	return call[Answer](ctx, c, http.MethodPost, path, header, text.Bytes())
+	return call[Answer](ctx, c, http.MethodPost, path, header, text)
 }
 
-// order is post for a route that answers with nothing but OK.
-func (c *Client) order(ctx context.Context, path string, body any) error {
+// postOK is post for a route that answers with nothing but OK.
+func (c *Client) postOK(ctx context.Context, path string, body any) error {
 	_, err := post[api.OK](ctx, c, path, "", body)
 	return err
 }
 
-// keyed sends a key as it was given, which a node of any release reads the same
-// way each time. Only spaces at its ends need quotes, as HTTP would drop them.
+// keyed returns the headers for an idempotency key. The key is sent as it was given,
+// which a node of any release reads alike. Only a key with spaces at its ends is
+// quoted, since HTTP would drop them.
 func keyed(idempotencyKey string) http.Header {
 	if idempotencyKey == "" {
 		return http.Header{}

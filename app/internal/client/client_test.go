@@ -114,7 +114,7 @@ func TestANodeWithoutBulkRoutesIsSaidToNeedAnUpgrade(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if _, err := c.DropAllDead(t.Context(), DeadSet{}); err == nil || !strings.Contains(err.Error(), "upgrade it") {
+	if _, err := c.DropAllDead(t.Context(), DeadFilter{}); err == nil || !strings.Contains(err.Error(), "upgrade it") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -2,13 +2,16 @@ package client
 
 import (
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
+	"iter"
 	"maps"
 	"net/http"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 	"unicode/utf8"
 
 	"github.com/edgepost/edgepost/app/internal/api"
@@ -53,8 +56,8 @@ func checkText(tx api.Tx) (err error) {
 	check := func(part string, i int, texts ...string) {
 		for _, s := range texts {
 			if err == nil && !utf8.ValidString(s) {
-				p := api.NewProblem(http.StatusBadRequest, fmt.Sprintf("%s[%d]: %.80q is not UTF-8", part, i, s))
-				p.Operation, err = &api.Operation{Part: part, Index: i}, p
+				err = api.NewProblem(http.StatusBadRequest, fmt.Sprintf("%s[%d]: %.80q is not UTF-8", part, i, s))
+				err = api.Blame(part, i, err)
 			}
 		}
 	}
@@ -96,13 +99,25 @@ func (c *Client) Claim(ctx context.Context, route string, opts inbox.ClaimOption
 	return answer.Messages, err
 }
 
-// Fail ends a lease as a failed attempt.
-func (c *Client) Fail(ctx context.Context, route string, f api.Fail) error {
-	return c.order(ctx, "/v1/inbox/"+segment(route)+"/fail", f)
-}
-
-// Flush waits until nothing that was committed before is pending. If timeout
-// passes first, the error says what held it up. Zero means no timeout.
-func (c *Client) Flush(ctx context.Context, timeout time.Duration) error {
-	return c.order(ctx, "/v1/flush"+query{}.duration("timeout", timeout).String(), nil)
+// Tail yields the last messages of the stream that the node sends to, and then
+// each new one. The subject may be empty. It ends only with an error.
+func (c *Client) Tail(ctx context.Context, subject string, last uint) iter.Seq2[api.Tailed, error] {
+	return func(yield func(api.Tailed, error) bool) {
+		q := query{}.text("subject", subject).text("last", strconv.FormatUint(uint64(last), 10))
+		resp, err := c.send(ctx, http.MethodGet, "/v1/tail"+q.String(), nil, nil)
+		if err != nil {
+			yield(api.Tailed{}, err)
+			return
+		}
+		defer resp.Body.Close()
+		for lines := json.NewDecoder(resp.Body); ; {
+			var line api.Tailed
+			if err = lines.Decode(&line); errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+				err = errors.New("the node has stopped")
+			}
+			if !yield(line, err) || err != nil {
+				return
+			}
+		}
+	}
 }

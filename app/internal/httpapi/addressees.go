@@ -18,8 +18,8 @@ import (
 // log tells of within noticeTime.
 const maxStrangers = 10
 
-// addressees knows the names that a hub can send to, so that a publisher can be
-// warned of any other: a stranger. On a node it warns of nothing.
+// addressees knows the names that a hub can send to. Any other name is a stranger,
+// and whoever publishes to it is warned. On a node it warns of nothing.
 type addressees struct {
 	hub      *enrol.Hub
 	reported func() []app.Member

@@ -8,6 +8,7 @@ import (
 
 	"github.com/edgepost/edgepost/app"
 	"github.com/edgepost/edgepost/app/internal/api"
+	"github.com/edgepost/edgepost/app/internal/client"
 	"github.com/edgepost/edgepost/app/internal/enrol"
 	"github.com/edgepost/edgepost/app/internal/joinfile"
 	"github.com/edgepost/edgepost/internal/testkit/testdb"
@@ -34,7 +35,9 @@ func TestAHubTakesAMessageForAnUnknownNodeAndWarns(t *testing.T) {
 		r.opts.Hub, r.cfg.Role = hubOf(t, r.engine), app.RoleHub
 		r.withBroker().start().run(step{call: "POST /v1/outbox/pause", status: 200})
 		var warnings []string
-		caller := r.client.WithWarnings(func(w string) { warnings = append(warnings, w) })
+		caller, err := client.New(client.Options{Addr: r.server.Addr(), Warn: func(w string) { warnings = append(warnings, w) }})
+		must(t, err)
+		defer caller.Close()
 		wantWarned := func(name string, want bool) {
 			t.Helper()
 			warnings = nil

@@ -35,9 +35,9 @@ func (h *handler[Tx]) commit(r *web.Request, status int, asked any, write func(T
 		repeat = answer != nil
 		return err
 	}
-	// A look answers most repeats with no commit, and so on a full disk too.
+	// A read answers most repeats with no commit, and so on a full disk too.
 	if once != nil {
-		err = h.viewInTurn(r.Context(), recall)
+		err = h.viewAsReader(r.Context(), recall)
 	}
 	if err == nil && !repeat {
 		err = h.db.Batch(r.Context(), func(tx Tx) error {
@@ -52,7 +52,7 @@ func (h *handler[Tx]) commit(r *web.Request, status int, asked any, write func(T
 			if err != nil {
 				return err
 			}
-			if answer, err = web.Encode(result); err == nil && once != nil {
+			if answer, err = api.Encode(result); err == nil && once != nil {
 				crowded, err = once.keep(h.answers, data.Keys(), answer)
 			}
 			return err
@@ -77,9 +77,9 @@ func (h *handler[Tx]) commit(r *web.Request, status int, asked any, write func(T
 	return reply, nil
 }
 
-// viewInTurn is view for a write, which did not come in as a reader.
-func (h *handler[Tx]) viewInTurn(ctx context.Context, fn func(store.Data) error) error {
-	done, err := h.turns.read(ctx)
+// viewAsReader is view for a write request, which was not admitted as a reader.
+func (h *handler[Tx]) viewAsReader(ctx context.Context, fn func(store.Data) error) error {
+	done, err := h.admission.read(ctx)
 	if err != nil {
 		return err
 	}
@@ -89,7 +89,7 @@ func (h *handler[Tx]) viewInTurn(ctx context.Context, fn func(store.Data) error)
 
 // keyed is a request with an Idempotency-Key.
 type keyed struct {
-	// spellings are those of its key, its own first.
+	// spellings are the ways to write its key, starting with the way that it used.
 	spellings []string
 	digest    func() ([sha256.Size]byte, error)
 }
@@ -128,7 +128,8 @@ func (k *keyed) recall(answers *idempotency.Memory, keys store.Keys) (answer []b
 			continue
 		}
 		request := idempotency.Request{Key: key}
-		if request.Digest, err = k.digest(); err != nil {
+		request.Digest, err = k.digest()
+		if err != nil {
 			return nil, err
 		}
 		if answer, err = answers.Recall(keys, request); !errors.Is(err, idempotency.ErrReused) {

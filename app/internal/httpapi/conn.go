@@ -23,7 +23,7 @@ type conn struct {
 	expecting bool
 	// reading is set while a read waits for bytes, and writing during a write.
 	reading, writing bool
-	// since is when the client's move began. Single bytes do not renew it.
+	// since is when the server began to wait for the client. Single bytes do not renew it.
 	since   time.Time
 	evicted bool
 }
@@ -81,7 +81,7 @@ func (c *conn) Write(p []byte) (int, error) {
 	return c.Conn.Write(p)
 }
 
-// idle returns for how long c has been. The caller holds mu.
+// idle returns for how long c has been idle. The caller holds mu.
 func (c *conn) idle(now time.Time) time.Duration {
 	if c.writing || c.expecting && c.reading {
 		return now.Sub(c.since)

@@ -8,7 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/time/rate"
 )
 
@@ -41,6 +40,8 @@ type crowding struct {
 	tallies [len(reasons)]tally
 }
 
+// A tally counts the clients that were turned away for one reason, and says when
+// the latest was, and when the log last told of it.
 type tally struct {
 	count          uint64
 	latest, logged time.Time
@@ -76,26 +77,6 @@ func (c *crowding) warnings() (warnings []string) {
 	return warnings
 }
 
-func (s *Server) collectors() []prometheus.Collector {
-	gauge := func(name, help string, value func() int) prometheus.Collector {
-		return prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "edgepost_http_" + name, Help: help}, func() float64 { return float64(value()) })
-	}
-	all := []prometheus.Collector{
-		gauge("connections", "Open HTTP connections.", s.connections.count),
-		gauge("connections_limit", "The most HTTP connections that stay open.", func() int { return s.connections.limit }),
-		gauge("waiters", "Claims, tails and flushes that are waiting.", func() int { return int(s.turns.waiters.Load()) }),
-		gauge("waiters_limit", "The most claims, tails and flushes that may wait.", func() int { return s.turns.maxWaiters }),
-	}
-	for why, r := range reasons {
-		opts := prometheus.CounterOpts{
-			Name: "edgepost_http_turned_away_total", Help: "Connections closed and requests refused for lack of room.",
-			ConstLabels: prometheus.Labels{"reason": r.label},
-		}
-		all = append(all, prometheus.NewCounterFunc(opts, func() float64 { return float64(s.crowding.snapshot()[why].count) }))
-	}
-	return all
-}
-
 // serverLog takes the lines of net/http, which has one for each connection
 // that ends before its TLS handshake does, and for each failed accept.
 type serverLog struct {
@@ -112,7 +93,7 @@ func (l *serverLog) Write(p []byte) (int, error) {
 	warn := func() { l.log.Warn(line) }
 	switch {
 	case strings.HasPrefix(line, "http: TLS handshake error"):
-		if !strings.HasSuffix(line, net.ErrClosed.Error()) { // which is an eviction
+		if !strings.HasSuffix(line, net.ErrClosed.Error()) { // an evicted connection ends so
 			l.handshakes.Do(warn)
 		}
 	case strings.HasPrefix(line, "http: Accept error"):

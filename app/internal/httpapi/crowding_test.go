@@ -78,7 +78,7 @@ func TestIdleConnectionsGiveWayAndItIsSaid(t *testing.T) {
 			r.opts.MaxConnections = limit
 			r.start()
 			poll := r.raw("POST /v1/inbox/jobs/claim?wait=1h" + hostLine + "\r\n")
-			eventually(t, "the poll waits", func() bool { return r.server.turns.waiters.Load() == 1 })
+			eventually(t, "the poll waits", func() bool { return r.server.admission.waiters.Load() == 1 })
 			for range 3 * limit {
 				r.raw(sent)
 			}
@@ -152,7 +152,8 @@ func TestOnlyAConnectionThatWaitsForItsClientIsEvicted(t *testing.T) {
 		t.Error("one that the server had not begun to read was evicted")
 	}
 	_, err = client.Write([]byte("GET"))
-	if must(t, err); awaitBytes(c.Conn) {
+	must(t, err)
+	if awaitBytes(c.Conn) {
 		c.setReading(true) // as by a reader that is yet to wake
 		if c.evict(time.Nanosecond) {
 			t.Error("one whose request had come was evicted")
@@ -182,7 +183,7 @@ func TestWaitersPastTheLimitGet503AndOthersAreServed(t *testing.T) {
 		for i := range 16 {
 			r.raw([]string{"POST /v1/inbox/jobs/claim?wait=1h", "POST /v1/flush"}[i%2] + hostLine + "\r\n")
 		}
-		eventually(t, "all are waiting", func() bool { return r.server.turns.waiters.Load() == 16 })
+		eventually(t, "all are waiting", func() bool { return r.server.admission.waiters.Load() == 16 })
 		for _, call := range []string{"POST /v1/inbox/jobs/claim?wait=1h", "POST /v1/flush", "GET /v1/tail"} {
 			if a := r.run(step{call: call, status: 503, has: "16 claims, tails and flushes"}); a.header.Get("Retry-After") != "2" {
 				t.Errorf("%s got the headers %v", call, a.header)
@@ -200,7 +201,7 @@ func TestWaitersPastTheLimitGet503AndOthersAreServed(t *testing.T) {
 			t.Errorf("the log tells of it %d times", lines)
 		}
 		r.publish("jobs.a", "")
-		eventually(t, "a waiter has left", func() bool { return r.server.turns.waiters.Load() == 15 })
+		eventually(t, "a waiter has left", func() bool { return r.server.admission.waiters.Load() == 15 })
 		r.run(step{call: "POST /v1/flush?timeout=1ms", status: 504})
 	})
 }
@@ -209,26 +210,26 @@ func TestWritesQueueWhileTurnsChangeHandsAndAreRefusedWhenNoneDoes(t *testing.T)
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		refusals := 0
-		turns := newTurns(20, func(reason) { refusals++ })
+		admission := newAdmission(20, func(reason) { refusals++ })
 		var burst sync.WaitGroup
-		for range 10 * turns.maxTurns {
+		for range 10 * admission.maxSlots {
 			burst.Go(func() {
-				if err := turns.take(t.Context()); err != nil {
+				if err := admission.take(t.Context()); err != nil {
 					t.Error(err)
 					return
 				}
 				time.Sleep(stallTime / 2)
-				turns.free.Release(1)
+				admission.free.Release(1)
 			})
 		}
 		burst.Wait()
 
-		for range turns.maxTurns {
-			must(t, turns.take(t.Context()))
+		for range admission.maxSlots {
+			must(t, admission.take(t.Context()))
 		}
 		for _, want := range []time.Duration{stallTime, 0} {
 			began := time.Now()
-			if err := turns.take(t.Context()); err == nil || api.ProblemOf(err).Status != 503 || time.Since(began) != want {
+			if err := admission.take(t.Context()); err == nil || api.ProblemOf(err).Status != 503 || time.Since(began) != want {
 				t.Errorf("after %v it got %v, want 503 after %v", time.Since(began), err, want)
 			}
 		}
@@ -241,11 +242,11 @@ func TestWritesQueueWhileTurnsChangeHandsAndAreRefusedWhenNoneDoes(t *testing.T)
 func TestReadersOfTheStoreTakeTurns(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
-		turns := newTurns(1000, nil)
+		admission := newAdmission(1000, nil)
 		enter := func(path string) (func(), error) {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 			defer cancel()
-			return turns.enter(ctx, &web.Route{Method: http.MethodGet, Path: path})
+			return admission.enter(ctx, &web.Route{Method: http.MethodGet, Path: path})
 		}
 		var leave func()
 		for range maxReaders {

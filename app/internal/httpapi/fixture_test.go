@@ -105,7 +105,8 @@ func serve[Tx any](r *rig, db engine[Tx]) error {
 	if opts.Check == nil {
 		opts.Check = db.Check
 	}
-	if r.server, err = Listen(node, db, opts); err != nil {
+	r.server, err = Listen(node, db, opts)
+	if err != nil {
 		must(t, db.Close())
 		return err
 	}
@@ -157,7 +158,7 @@ func eventually(t *testing.T, what string, ok func() bool) {
 type step struct {
 	call    string // such as "GET /v1/status"
 	body    string
-	headers []string // names and values by turns
+	headers []string // names and values by admission
 	status  int
 	has     string // a part of the answer, or of a problem's detail
 	blames  *api.Operation
@@ -246,3 +247,8 @@ func (r *rig) claim(route, query string) api.Leased {
 func at(part string, index int) *api.Operation { return &api.Operation{Part: part, Index: index} }
 
 const postTx = "POST /v1/tx"
+
+func (r *rig) failForGood(route string, m api.Leased) {
+	r.t.Helper()
+	r.run(step{call: "POST /v1/inbox/" + route + "/fail", body: `{"lease":"` + m.Lease + `","permanent":true}`, status: 200})
+}

@@ -21,7 +21,7 @@ func (h *handler[Tx]) claim(r *web.Request) (any, error) {
 		return nil, err
 	}
 	messages, err := h.claimAsWaiter(r.Context(), r.PathValue("route"), opts)
-	// A stop only cuts the wait short.
+	// When the server stops, a claim that was waiting gets an empty answer and no error.
 	if err != nil && !errors.Is(err, context.Canceled) {
 		return nil, err
 	}
@@ -32,20 +32,20 @@ func (h *handler[Tx]) claim(r *web.Request) (any, error) {
 	return answer, nil
 }
 
-// claimAsWaiter lets a claim that may not wait have what is there, so that the
-// waiters on one route cannot starve another.
+// claimAsWaiter counts a claim that waits among the waiters. Past their limit it still
+// gets the messages that are ready, so that waiters on one route cannot starve another.
 func (h *handler[Tx]) claimAsWaiter(ctx context.Context, route string, opts inbox.ClaimOptions) ([]inbox.Message, error) {
 	if opts.Wait == 0 {
 		return h.node.Inbox().Claim(ctx, route, opts)
 	}
-	if done, ok := h.turns.wait(); ok {
+	if done, ok := h.admission.wait(); ok {
 		defer done()
 		return h.node.Inbox().Claim(ctx, route, opts)
 	}
 	opts.Wait = 0
 	messages, err := h.node.Inbox().Claim(ctx, route, opts)
 	if err == nil && len(messages) == 0 {
-		err = h.turns.refuseWaiter()
+		err = h.admission.refuseWaiter()
 	}
 	return messages, err
 }
@@ -59,11 +59,7 @@ func checkLease(r *web.Request, lease string) error {
 	return nil
 }
 
-func (h *handler[Tx]) done(r *web.Request) (any, error) {
-	var body api.Done
-	if err := r.Decode(&body); err != nil {
-		return nil, err
-	}
+func (h *handler[Tx]) done(r *web.Request, body api.Done) (any, error) {
 	if err := checkLease(r, body.Lease); err != nil {
 		return nil, err
 	}
@@ -81,11 +77,7 @@ func (h *handler[Tx]) excuse(err error, leases ...string) error {
 	return err
 }
 
-func (h *handler[Tx]) fail(r *web.Request) (any, error) {
-	var body api.Fail
-	if err := r.Decode(&body); err != nil {
-		return nil, err
-	}
+func (h *handler[Tx]) fail(r *web.Request, body api.Fail) (any, error) {
 	if err := checkLease(r, body.Lease); err != nil {
 		return nil, err
 	}

@@ -113,7 +113,7 @@ func TestTheClientOperatesANode(t *testing.T) {
 	if err != nil || len(claimed) != 1 {
 		t.Fatalf("Claim gave %+v, %v", claimed, err)
 	}
-	must(t, c.Fail(ctx, "news", api.Fail{Lease: claimed[0].Lease, Permanent: true}))
+	r.failForGood("news", claimed[0])
 	held, err := c.ListInbox(ctx, "news", client.Page{Limit: 1})
 	if err != nil || len(held.Messages) != 1 || held.Next != "" || held.Messages[0].Size != 1 {
 		t.Errorf("ListInbox gave %+v, %v", held, err)
@@ -150,16 +150,15 @@ func TestDeadLettersOfBothDirectionsAreListedOnceAtAnyPageSize(t *testing.T) {
 		for _, route := range []string{"jobs", "steps"} {
 			for seq := range 2 {
 				r.publish(route+".a", "")
-				must(t, r.client.Fail(t.Context(), route, api.Fail{Lease: r.claim(route, "").Lease, Permanent: true}))
+				r.failForGood(route, r.claim(route, ""))
 				want = append(want, fmt.Sprintf("%s:%d", route, seq+1))
 			}
 		}
-		for filter, want := range map[client.DeadQuery][]string{{}: want, {Direction: api.Out}: want[:2], {Direction: api.In}: want[2:], {Route: "steps"}: want[4:]} {
+		for filter, want := range map[client.DeadFilter][]string{{}: want, {Direction: api.Out}: want[:2], {Direction: api.In}: want[2:], {Route: "steps"}: want[4:]} {
 			for limit := 1; limit <= 7; limit++ {
 				var got []string
-				q := filter
-				for q.Limit = limit; len(got) <= len(want); {
-					page, err := r.client.ListDead(t.Context(), q)
+				for q := (client.Page{Limit: limit}); len(got) <= len(want); {
+					page, err := r.client.ListDead(t.Context(), filter, q)
 					must(t, err)
 					if n := len(page.Messages); n == 0 || n > limit {
 						t.Fatalf("%+v gave a page of %d", q, n)
@@ -167,12 +166,13 @@ func TestDeadLettersOfBothDirectionsAreListedOnceAtAnyPageSize(t *testing.T) {
 					for _, d := range page.Messages {
 						got = append(got, d.Ref)
 					}
-					if q.After = page.Next; q.After == "" {
+					q.After = page.Next
+					if q.After == "" {
 						break
 					}
 				}
 				if !slices.Equal(got, want) {
-					t.Errorf("%+v listed %v, want %v", q, got, want)
+					t.Errorf("%+v listed %v, want %v", filter, got, want)
 				}
 			}
 		}

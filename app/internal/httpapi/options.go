@@ -63,8 +63,8 @@ type Options struct {
 	Logger *slog.Logger
 }
 
-// settled returns o with its defaults filled in.
-func (o Options) settled() (Options, error) {
+// withDefaults checks o, and returns it with its defaults filled in.
+func (o Options) withDefaults() (Options, error) {
 	switch {
 	case !visible(o.Token):
 		return o, fmt.Errorf("%w API token: use printable ASCII, with no spaces or line breaks", store.ErrInvalid)

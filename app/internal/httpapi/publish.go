@@ -39,7 +39,7 @@ type posted struct{ outbox.Message }
 
 func (p posted) MarshalJSON() ([]byte, error) {
 	p.VersionZero = false // stored digests do not tell version 0 from none
-	return web.Encode(api.MessageOf(p.Message))
+	return api.Encode(api.MessageOf(p.Message))
 }
 
 func readMessage(r *web.Request) (posted, error) {

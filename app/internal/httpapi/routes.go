@@ -11,31 +11,33 @@ import (
 	"github.com/edgepost/edgepost/app"
 	"github.com/edgepost/edgepost/app/admin"
 	"github.com/edgepost/edgepost/app/internal/idempotency"
+	"github.com/edgepost/edgepost/app/internal/metric"
 	"github.com/edgepost/edgepost/app/internal/web"
 	"github.com/edgepost/edgepost/app/metrics"
 	"github.com/edgepost/edgepost/internal/intx"
 	"github.com/edgepost/edgepost/store"
 )
 
+// A handler holds what the routes work with. Its methods are the routes.
 type handler[Tx any] struct {
 	opts    Options
 	node    *app.Node[Tx]
 	db      store.DB[Tx]
 	answers *idempotency.Memory
 
-	turns      *turns
+	admission  *admission
 	addressees *addressees
 	collectors []prometheus.Collector
 
 	warnCrowded sync.Once
-	caring      sync.Mutex // held by a backup or a check
+	maintenance sync.Mutex // held by a backup or a check
 }
 
 func newMux[Tx any](s *Server, node *app.Node[Tx], db store.DB[Tx], opts Options) (*web.Mux, error) {
 	h := &handler[Tx]{
-		opts: opts, node: node, db: db, turns: s.turns,
+		opts: opts, node: node, db: db, admission: s.admission,
 		addressees: &addressees{hub: opts.Hub, reported: node.Fleet, log: opts.Logger},
-		collectors: slices.Concat([]prometheus.Collector{metrics.NewCollector(node)}, s.collectors(), opts.Collectors),
+		collectors: append([]prometheus.Collector{metrics.NewCollector(node), metric.Collector(s.collect)}, opts.Collectors...),
 	}
 	err := h.view(context.Background(), func(data store.Data) (err error) {
 		h.answers, err = idempotency.Open(data.Keys(), opts.IdempotencyAge, opts.IdempotencySize)
@@ -65,8 +67,8 @@ func newMux[Tx any](s *Server, node *app.Node[Tx], db store.DB[Tx], opts Options
 			{Method: get, Path: "/v1/state/{key...}", Handle: h.getState},
 
 			{Method: post, Path: "/v1/inbox/{route}/claim", Params: []string{"max", "wait", "lease"}, Handle: h.claim},
-			{Method: post, Path: "/v1/inbox/{route}/done", MaxBody: web.SmallBody, Handle: h.done},
-			{Method: post, Path: "/v1/inbox/{route}/fail", MaxBody: opts.MaxBody, Handle: h.fail},
+			{Method: post, Path: "/v1/inbox/{route}/done", MaxBody: web.SmallBody, Handle: web.WithBody(h.done)},
+			{Method: post, Path: "/v1/inbox/{route}/fail", MaxBody: opts.MaxBody, Handle: web.WithBody(h.fail)},
 
 			{Method: get, Path: "/v1/tail", Params: []string{"subject", "last"}, Handle: h.tail},
 

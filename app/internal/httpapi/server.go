@@ -1,6 +1,11 @@
-// Package httpapi is the binary's HTTP server: the operator's routes of
-// package admin, and those through which a program in any language publishes,
-// keeps state and takes messages. It knows no engine and no broker.
+// Package httpapi is the binary's HTTP server: the operator's routes of package
+// admin, and those through which a program in any language publishes, keeps state
+// and takes messages. It knows no engine and no broker.
+//
+// Three parts of a [Server] deal with overload, each with its own state and lock.
+// Type connections limits how many are open, admission shares them out among the
+// kinds of request, and crowding reports the clients that those two turned away.
+// routes.go lists the routes, and commit.go runs each publish and transaction.
 package httpapi
 
 import (
@@ -11,6 +16,7 @@ import (
 	"log"
 	"net"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"github.com/edgepost/edgepost/app"
@@ -31,37 +37,38 @@ const (
 type Server struct {
 	addr string
 	// listener is connections, under TLS if there is a certificate.
-	listener    net.Listener
-	certificate *certificate
-	http        http.Server
+	listener net.Listener
+	http     http.Server
+
+	// certificate is the TLS pair that was last loaded from certFile and keyFile.
+	certificate       atomic.Pointer[tls.Certificate]
+	certFile, keyFile string
 
 	connections *connections
-	turns       *turns
+	admission   *admission
 	crowding    *crowding
 }
 
 // Listen checks the options and takes the address. node must live in db.
 func Listen[Tx any](node *app.Node[Tx], db store.DB[Tx], opts Options) (*Server, error) {
-	opts, err := opts.settled()
+	opts, err := opts.withDefaults()
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{crowding: &crowding{log: opts.Logger}}
-	if opts.CertFile != "" {
-		s.certificate = &certificate{certFile: opts.CertFile, keyFile: opts.KeyFile}
-		if err := s.certificate.load(); err != nil {
-			return nil, err
-		}
+	s := &Server{certFile: opts.CertFile, keyFile: opts.KeyFile, crowding: &crowding{log: opts.Logger}}
+	if err := s.ReloadCertificate(); err != nil {
+		return nil, err
 	}
 	plain, addr, err := listen(opts)
 	if err != nil {
 		return nil, err
 	}
 	s.connections = newConnections(plain, opts.MaxConnections, func() { s.crowding.note(closedIdle) })
-	s.turns = newTurns(opts.MaxConnections, s.crowding.note)
+	s.admission = newAdmission(opts.MaxConnections, s.crowding.note)
 	s.listener, s.addr = s.connections, addr
-	if s.certificate != nil {
-		s.listener, s.addr = tls.NewListener(s.connections, s.certificate.config()), "https://"+addr
+	if s.certFile != "" {
+		current := func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return s.certificate.Load(), nil }
+		s.listener, s.addr = tls.NewListener(s.connections, &tls.Config{GetCertificate: current}), "https://"+addr
 	}
 	mux, err := newMux(s, node, db, opts)
 	if err != nil {
@@ -71,7 +78,7 @@ func Listen[Tx any](node *app.Node[Tx], db store.DB[Tx], opts Options) (*Server,
 	s.http = http.Server{
 		Handler: mux,
 		ConnContext: func(ctx context.Context, c net.Conn) context.Context {
-			return web.WithGate(ctx, gate{conn: connOf(c), turns: s.turns})
+			return web.WithGate(ctx, gate{conn: connOf(c), admission: s.admission})
 		},
 		ConnState:         trackState,
 		ReadHeaderTimeout: headerTimeout,
@@ -86,6 +93,21 @@ func Listen[Tx any](node *app.Node[Tx], db store.DB[Tx], opts Options) (*Server,
 // Addr returns where the server listens, in a form that a client takes:
 // host:port, with https:// in front under TLS, or unix:PATH.
 func (s *Server) Addr() string { return s.addr }
+
+// ReloadCertificate reads the certificate and its key from their files again,
+// for the connections to come. After an error, the old pair stays in use.
+// Without TLS it does nothing.
+func (s *Server) ReloadCertificate() error {
+	if s.certFile == "" {
+		return nil
+	}
+	pair, err := tls.LoadX509KeyPair(s.certFile, s.keyFile)
+	if err != nil {
+		return fmt.Errorf("load the TLS certificate %s and its key %s: %w", s.certFile, s.keyFile, err)
+	}
+	s.certificate.Store(&pair)
+	return nil
+}
 
 // Serve answers requests until ctx ends. It then takes no more, ends long
 // polls and flushes, lets commits that have begun be answered, and returns nil

@@ -5,6 +5,7 @@ package httpapi
 import (
 	"errors"
 	"net"
+	"runtime"
 	"syscall"
 )
 
@@ -38,4 +39,16 @@ func hasBytes(c net.Conn) (has bool) {
 		_ = raw.Control(func(fd uintptr) { has = readable(fd) }) // a closed one has none
 	}
 	return has
+}
+
+// bornPrivate sets a socket's mode before it is bound, so that there is no
+// moment in which a loose umask lets others connect. Only Linux gives an
+// unbound socket a mode.
+func bornPrivate(_, _ string, conn syscall.RawConn) error {
+	if runtime.GOOS != "linux" && runtime.GOOS != "android" {
+		return nil
+	}
+	var chmod error
+	err := conn.Control(func(fd uintptr) { chmod = syscall.Fchmod(int(fd), 0o600) })
+	return errors.Join(err, chmod)
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/edgepost/edgepost/app/internal/api"
 	"github.com/edgepost/edgepost/app/internal/web"
+	"github.com/edgepost/edgepost/internal/backoff"
 	"github.com/edgepost/edgepost/internal/subject"
 	"github.com/edgepost/edgepost/store"
 	"github.com/edgepost/edgepost/transport"
@@ -48,8 +49,8 @@ func (h *handler[Tx]) tail(r *web.Request) (any, error) {
 	return web.Stream(func(send func(...any) error) error { return follow(r.Context(), h.opts.Tail.Link, q, send) }), nil
 }
 
-// follow fails if it cannot begin. Once it has, it outlasts outages, and goes
-// on where it was.
+// follow sends the stream's messages to a client. It fails if the first read does.
+// After that it outlasts outages, tells of each cause once, and resumes at its position.
 func follow(ctx context.Context, link transport.Link, q transport.Query, send func(...any) error) error {
 	var began bool
 	var told string
@@ -79,10 +80,7 @@ func follow(ctx context.Context, link transport.Link, q transport.Query, send fu
 				return err
 			}
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(tailPause):
-		}
+		backoff.Sleep(ctx, tailPause)
 	}
 }
 

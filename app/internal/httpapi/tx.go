@@ -15,56 +15,51 @@ import (
 	"github.com/edgepost/edgepost/store"
 )
 
-// A plan is a transaction that was read, so that no parsing is left to do
-// while the store's one writer is held.
+// A plan is a transaction that has been parsed and checked, so that none of that
+// work is done while the store's one writer is held.
 type plan struct {
-	api.Tx
+	ops api.Tx
+	// messages are those of ops.Publish.
 	messages []outbox.Message
 }
 
-// blame returns err as the fault of one operation.
-func blame(part string, index int, err error) error {
-	p := api.ProblemOf(fmt.Errorf("%s[%d]: %w", part, index, err))
-	p.Operation = &api.Operation{Part: part, Index: index}
-	return p
-}
-
 func readPlan(body []byte) (p plan, err error) {
-	if err := web.Decode(body, &p.Tx); err != nil {
+	if err := web.Decode(body, &p.ops); err != nil {
 		problem := api.ProblemOf(err)
 		if at, ok := errors.AsType[*web.FieldError](err); ok && len(at.Path) > 1 {
 			problem.Operation = &api.Operation{Part: at.Path[0].Field, Index: at.Path[1].Index}
 		}
 		return p, problem
 	}
-	for i, op := range p.Check {
+	for i, op := range p.ops.Check {
 		if op.Version == nil {
-			return p, blame("check", i, fmt.Errorf("%w: the version is missing; 0 means that the key must not exist", store.ErrInvalid))
+			return p, api.Blame("check", i, fmt.Errorf("%w: the version is missing; 0 means that the key must not exist", store.ErrInvalid))
 		}
 	}
-	set := make(map[string]bool, len(p.Set))
-	for i, op := range p.Set {
+	set := make(map[string]bool, len(p.ops.Set))
+	for i, op := range p.ops.Set {
 		var value bytes.Buffer
 		if json.Compact(&value, op.Value) != nil {
-			return p, blame("set", i, fmt.Errorf("%w: the value is missing", store.ErrInvalid))
+			return p, api.Blame("set", i, fmt.Errorf("%w: the value is missing", store.ErrInvalid))
 		}
 		if set[op.Key] {
-			return p, blame("set", i, fmt.Errorf("%w: key %.80q is set twice", store.ErrInvalid, op.Key))
+			return p, api.Blame("set", i, fmt.Errorf("%w: key %.80q is set twice", store.ErrInvalid, op.Key))
 		}
-		p.Set[i].Value, set[op.Key] = value.Bytes(), true
+		p.ops.Set[i].Value, set[op.Key] = value.Bytes(), true
 	}
-	for i, key := range p.Delete {
+	for i, key := range p.ops.Delete {
 		if set[key] {
-			return p, blame("delete", i, fmt.Errorf("%w: key %.80q is both set and deleted", store.ErrInvalid, key))
+			return p, api.Blame("delete", i, fmt.Errorf("%w: key %.80q is both set and deleted", store.ErrInvalid, key))
 		}
 	}
-	p.messages = make([]outbox.Message, len(p.Publish))
-	for i, m := range p.Publish {
-		if p.messages[i], err = m.Outbox(); err != nil {
-			return p, blame("publish", i, err)
+	p.messages = make([]outbox.Message, len(p.ops.Publish))
+	for i, m := range p.ops.Publish {
+		p.messages[i], err = m.Outbox()
+		if err != nil {
+			return p, api.Blame("publish", i, err)
 		}
 		if p.messages[i].VersionZero {
-			p.Publish[i].Version = nil // stored digests do not tell version 0 from none
+			p.ops.Publish[i].Version = nil // stored digests do not tell version 0 from none
 		}
 	}
 	return p, nil
@@ -80,7 +75,7 @@ func (h *handler[Tx]) transact(r *web.Request) (any, error) {
 		p.messages[i] = trace.onto(m)
 	}
 	strangers := h.addressees.strangers(p.messages...)
-	answer, err := h.commit(r, http.StatusOK, p.Tx, func(tx Tx, data store.Data) (any, error) {
+	answer, err := h.commit(r, http.StatusOK, p.ops, func(tx Tx, data store.Data) (any, error) {
 		committed, err := h.apply(r.Context(), tx, state.In(data), p)
 		committed.Warnings = h.addressees.warnings(strangers)
 		return committed, err
@@ -88,35 +83,37 @@ func (h *handler[Tx]) transact(r *web.Request) (any, error) {
 	if err == nil {
 		h.addressees.logSent(strangers)
 	}
-	return answer, h.excuse(err, p.Done...)
+	return answer, h.excuse(err, p.ops.Done...)
 }
 
-// apply starts with the parts that can conflict, so that a loser wastes little.
+// apply starts with the operations that can conflict, so that a refused transaction wastes little work.
 func (h *handler[Tx]) apply(ctx context.Context, tx Tx, s state.State, p plan) (c api.Committed, err error) {
-	c = api.Committed{IDs: make([]string, len(p.messages)), Versions: make(map[string]uint64, len(p.Set))}
-	for i, op := range p.Check {
+	c = api.Committed{IDs: make([]string, len(p.messages)), Versions: make(map[string]uint64, len(p.ops.Set))}
+	for i, op := range p.ops.Check {
 		if err := s.Check(op.Key, *op.Version); err != nil {
-			return c, blame("check", i, err)
+			return c, api.Blame("check", i, err)
 		}
 	}
-	for i, lease := range p.Done {
+	for i, lease := range p.ops.Done {
 		if err := h.node.Inbox().Done(ctx, tx, lease); err != nil {
-			return c, blame("done", i, err)
+			return c, api.Blame("done", i, err)
 		}
 	}
-	for i, op := range p.Set {
-		if c.Versions[op.Key], err = s.Set(op.Key, op.Value); err != nil {
-			return c, blame("set", i, err)
+	for i, op := range p.ops.Set {
+		c.Versions[op.Key], err = s.Set(op.Key, op.Value)
+		if err != nil {
+			return c, api.Blame("set", i, err)
 		}
 	}
-	for i, key := range p.Delete {
+	for i, key := range p.ops.Delete {
 		if err := s.Delete(key); err != nil {
-			return c, blame("delete", i, err)
+			return c, api.Blame("delete", i, err)
 		}
 	}
 	for i, m := range p.messages {
-		if c.IDs[i], err = h.node.Enqueue(ctx, tx, m); err != nil {
-			return c, blame("publish", i, err)
+		c.IDs[i], err = h.node.Enqueue(ctx, tx, m)
+		if err != nil {
+			return c, api.Blame("publish", i, err)
 		}
 	}
 	return c, nil

@@ -170,7 +170,8 @@ func TestKeysAndValuesComeBackAsTheyWereSent(t *testing.T) {
 				for _, e := range page.Entries {
 					got = append(got, e.Key)
 				}
-				if p.After = page.Next; p.After == "" {
+				p.After = page.Next
+				if p.After == "" {
 					break
 				}
 			}
@@ -256,7 +257,8 @@ func TestConcurrentRepeatsCommitOnce(t *testing.T) {
 		for i := range ids {
 			wg.Go(func() {
 				var err error
-				if ids[i], err = r.client.Publish(t.Context(), outbox.Message{Subject: "a"}, strconv.Itoa(i%keys)); err != nil {
+				ids[i], err = r.client.Publish(t.Context(), outbox.Message{Subject: "a"}, strconv.Itoa(i%keys))
+				if err != nil {
 					t.Error(err)
 				}
 			})

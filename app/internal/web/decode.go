@@ -41,7 +41,7 @@ func Decode(text []byte, v any) error {
 	if err := checkSyntax(text); err != nil {
 		return fmt.Errorf("%w JSON: %w", store.ErrInvalid, err)
 	}
-	d := decoder{scanner: scanner{text: text}}
+	d := decoder{in: scanner{text: text}}
 	err := d.value(reflect.ValueOf(v).Elem())
 	if err == nil {
 		return nil
@@ -84,7 +84,7 @@ func (e *FieldError) Unwrap() error { return e.err }
 
 // A decoder stops at its first fault, and path then says where that is.
 type decoder struct {
-	scanner
+	in   scanner
 	path []Step
 	// These count over the whole body.
 	items, headers int
@@ -96,7 +96,8 @@ func (d *decoder) value(v reflect.Value) error {
 		return d.raw(to)
 	case *[]byte:
 		return d.parsed("a string in base64", func(s string) (err error) {
-			if *to, err = base64.StdEncoding.DecodeString(s); err != nil {
+			*to, err = base64.StdEncoding.DecodeString(s)
+			if err != nil {
 				return fmt.Errorf("%w; use the standard alphabet, with padding", err)
 			}
 			return nil
@@ -114,12 +115,12 @@ func (d *decoder) value(v reflect.Value) error {
 		return d.parsed("a string", func(s string) error { *to = s; return nil })
 	case *uint64:
 		// Libraries put 64-bit numbers in quotes, to keep them from JavaScript.
-		text := bytes.Trim(d.skip(), `"`)
+		text := bytes.Trim(d.in.skip(), `"`)
 		n, want := parseWhole(string(text[:min(len(text), maxNumberText+1)]))
 		*to = n
 		return d.expected(want == "", want)
 	case *bool:
-		word := string(d.skip())
+		word := string(d.in.skip())
 		*to = word == "true"
 		return d.expected(*to || word == "false", "true or false")
 	}
@@ -141,15 +142,15 @@ func (d *decoder) expected(ok bool, want string) error {
 	if ok {
 		return nil
 	}
-	return fmt.Errorf("expected %s, found %.40s", want, strings.ToValidUTF8(string(d.last[:min(len(d.last), 160)]), "?"))
+	return fmt.Errorf("expected %s, found %.40s", want, strings.ToValidUTF8(string(d.in.last[:min(len(d.in.last), 160)]), "?"))
 }
 
 // opens fails unless the next value starts with first.
 func (d *decoder) opens(first byte, want string) error {
-	if d.peek() == first {
+	if d.in.peek() == first {
 		return nil
 	}
-	d.skip()
+	d.in.skip()
 	return d.expected(false, want)
 }
 
@@ -157,7 +158,7 @@ func (d *decoder) parsed(want string, parse func(string) error) error {
 	if err := d.opens('"', want); err != nil {
 		return err
 	}
-	s, err := unquote(d.skip())
+	s, err := unquote(d.in.skip())
 	if err != nil {
 		return err
 	}
@@ -165,8 +166,8 @@ func (d *decoder) parsed(want string, parse func(string) error) error {
 }
 
 func (d *decoder) raw(to *json.RawMessage) error {
-	*to = d.skip()
-	if depth := len(d.path) + d.depth; depth > api.MaxDepth {
+	*to = d.in.skip()
+	if depth := len(d.path) + d.in.depth; depth > api.MaxDepth {
 		return fmt.Errorf("the body is nested %d deep, and the limit is %d", depth, api.MaxDepth)
 	}
 	return checkUTF8(*to)
@@ -177,8 +178,9 @@ func (d *decoder) list(v reflect.Value) error {
 	if err := d.opens('[', "an array"); err != nil {
 		return err
 	}
-	for i := 0; d.more(); i++ {
-		if d.items++; d.items > api.MaxOperations {
+	for i := 0; d.in.more(); i++ {
+		d.items++
+		if d.items > api.MaxOperations {
 			return fmt.Errorf("request %w: it has more than %d operations; split it", store.ErrTooLarge, api.MaxOperations)
 		}
 		v.Grow(1)
@@ -205,8 +207,8 @@ func (d *decoder) members(each func(name string) error) error {
 		return err
 	}
 	seen := map[string]bool{}
-	for d.more() {
-		name, err := unquote(d.skip())
+	for d.in.more() {
+		name, err := unquote(d.in.skip())
 		if err != nil {
 			return err
 		}
@@ -214,7 +216,7 @@ func (d *decoder) members(each func(name string) error) error {
 			return fmt.Errorf("field %.80q is given twice", name)
 		}
 		seen[name] = true
-		d.colon()
+		d.in.colon()
 		if err := each(name); err != nil {
 			return err
 		}
@@ -248,9 +250,9 @@ func (d *decoder) fields(v reflect.Value) error {
 		if i < 0 {
 			return fmt.Errorf("unknown field %.80q: use %s", name, strings.Join(shape.names, ", "))
 		}
-		field := v.FieldByIndex(shape.places[i])
-		if d.peek() == 'n' && field.Type() != reflect.TypeFor[json.RawMessage]() {
-			d.skip()
+		field := v.FieldByIndex(shape.indexes[i])
+		if d.in.peek() == 'n' && field.Type() != reflect.TypeFor[json.RawMessage]() {
+			d.in.skip()
 			return nil
 		}
 		return d.at(Step{Field: name}, field)
@@ -259,8 +261,8 @@ func (d *decoder) fields(v reflect.Value) error {
 
 // A shape lists a struct's JSON fields, with those of the structs it embeds.
 type shape struct {
-	names  []string
-	places [][]int
+	names   []string
+	indexes [][]int
 }
 
 var shapes sync.Map // of reflect.Type to *shape
@@ -272,7 +274,7 @@ func shapeOf(t reflect.Type) *shape {
 	s := new(shape)
 	for _, f := range reflect.VisibleFields(t) {
 		if name, _, _ := strings.Cut(f.Tag.Get("json"), ","); name != "" {
-			s.names, s.places = append(s.names, name), append(s.places, f.Index)
+			s.names, s.indexes = append(s.names, name), append(s.indexes, f.Index)
 		}
 	}
 	shapes.Store(t, s)

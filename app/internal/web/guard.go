@@ -21,6 +21,7 @@ type Guard struct {
 	AllowRemote bool
 }
 
+// admit checks the host, the origin and, unless the route is open, the token.
 func (g Guard) admit(r *Request, open bool) error {
 	local := r.Context().Value(http.LocalAddrContextKey)
 	tcp, _ := local.(*net.TCPAddr)

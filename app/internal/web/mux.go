@@ -1,6 +1,9 @@
-// Package web is what all of edgepost's HTTP routes have in common: who may
-// call, how a request is read, and how an answer or an error is written. It
-// knows no route.
+// Package web owns what all of edgepost's HTTP routes have in common. It knows no
+// route and no node.
+//
+// A request passes the [Guard], has its parameters and its whole body read, enters
+// the server's [Gate], and is then given to its [Route]. An error at any of these
+// steps is answered as an [api.Problem].
 package web
 
 import (
@@ -39,7 +42,7 @@ type Mux struct {
 	// Next, if set, gets the paths that no route has, and guards them itself.
 	Next http.Handler
 
-	room room
+	budget bodyBudget
 }
 
 func (m *Mux) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -48,8 +51,8 @@ func (m *Mux) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		m.Next.ServeHTTP(w, r)
 		return
 	}
-	req := &Request{Request: r, w: w, unread: r.ContentLength != 0, room: &m.room, gate: gateOf(r.Context())}
-	defer func() { m.room.give(req.held) }()
+	req := &Request{Request: r, w: w, unread: r.ContentLength != 0, budget: &m.budget, gate: gateOf(r.Context())}
+	defer func() { m.budget.give(req.held) }()
 	defer func() {
 		if p := recover(); p != nil {
 			w.Header().Set("Connection", "close")
@@ -133,3 +136,33 @@ func match(pattern, path string, set func(name, escaped string)) bool {
 		pattern, path = patternRest, pathRest
 	}
 }
+
+// A Gate lets a server that is short of connections know what each is doing,
+// and turn requests away. A Mux finds it in the request's context.
+type Gate interface {
+	// Enter is asked once a request has been read. Unless it refuses, the
+	// request is handled, and leave is called when only sending the answer is
+	// left, or when a [Stream] has ended.
+	Enter(ctx context.Context, route *Route) (leave func(), err error)
+	// Expect is told each time that a step of the request's body is due.
+	Expect()
+}
+
+type gateKey struct{}
+
+// WithGate returns the context for the requests of one connection.
+func WithGate(ctx context.Context, g Gate) context.Context {
+	return context.WithValue(ctx, gateKey{}, g)
+}
+
+func gateOf(ctx context.Context) Gate {
+	if g, ok := ctx.Value(gateKey{}).(Gate); ok {
+		return g
+	}
+	return noGate{}
+}
+
+type noGate struct{}
+
+func (noGate) Enter(context.Context, *Route) (func(), error) { return func() {}, nil }
+func (noGate) Expect()                                       {}

@@ -69,7 +69,8 @@ func TestTheGuardJudgesAddressHostAndOrigin(t *testing.T) {
 			req.Header.Set(name, value)
 		}
 		w := httptest.NewRecorder()
-		if echo(c.guard).ServeHTTP(w, req); w.Code != c.want {
+		echo(c.guard).ServeHTTP(w, req)
+		if w.Code != c.want {
 			t.Errorf("%+v: %d %s", c, w.Code, w.Body)
 		}
 	}
@@ -149,11 +150,13 @@ func TestLargeBodiesTakeTurnsAndSmallOnesPass(t *testing.T) {
 		post(web.SmallBody, http.StatusOK)
 		post(large, http.StatusServiceUnavailable)
 		go post(large, http.StatusOK)
-		if synctest.Wait(); inside.Load() != fitting {
+		synctest.Wait()
+		if inside.Load() != fitting {
 			t.Errorf("%d large bodies are held at once, want %d", inside.Load(), fitting)
 		}
 		close(finish)
-		if synctest.Wait(); inside.Load() != fitting+1 {
+		synctest.Wait()
+		if inside.Load() != fitting+1 {
 			t.Error("the one that waited did not get its turn")
 		}
 	})

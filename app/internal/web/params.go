@@ -3,7 +3,9 @@ package web
 import (
 	"cmp"
 	"fmt"
+	"math/big"
 	"net/url"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,15 +16,16 @@ import (
 	"github.com/edgepost/edgepost/store"
 )
 
-// Params are a request's query parameters. One that is absent or empty reads
-// as zero. So does a bad one, so that a caller reads all and then asks Err.
+// Params are a request's query parameters. An absent or empty parameter reads as
+// zero. So does a malformed one, so that a handler reads them all and then asks Err.
 type Params struct {
 	url.Values
 	err error
 }
 
 func (r *Request) readParams(known []string) (err error) {
-	if r.Params.Values, err = url.ParseQuery(r.URL.RawQuery); err != nil {
+	r.Params.Values, err = url.ParseQuery(r.URL.RawQuery)
+	if err != nil {
 		return fmt.Errorf("%w query: %w; percent-encode its values", store.ErrInvalid, err)
 	}
 	for name := range r.Params.Values {
@@ -107,4 +110,36 @@ func (p *Params) Time(name string) time.Time {
 		p.fail(name, "%.40q is not %s; write a + as %%2B", text, aTime)
 	}
 	return t
+}
+
+const (
+	// maxNumberText is far above the longest spelling of a whole number.
+	maxNumberText = 64
+	// From here on, one floating-point number stands for several whole ones.
+	inexactFloat = 1 << 53
+)
+
+var floatForm = regexp.MustCompile(`^[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]{1,2})?$`)
+
+// parseWhole reads a whole number, also as languages with only floating point
+// write it: 4.0 or 1e+06. In that form it must be small enough to have kept all
+// its digits. If text is no such number, want says what it must be.
+func parseWhole(text string) (n uint64, want string) {
+	if len(text) > maxNumberText {
+		return 0, wholeNumber
+	}
+	if n, err := strconv.ParseUint(text, 10, 64); err == nil {
+		return n, ""
+	}
+	if !floatForm.MatchString(text) {
+		return 0, wholeNumber
+	}
+	exact, _ := new(big.Rat).SetString(text) // it takes all of floatForm
+	switch {
+	case !exact.IsInt() || !exact.Num().IsUint64():
+		return 0, wholeNumber
+	case exact.Num().Uint64() >= inexactFloat:
+		return 0, "a whole number in plain digits, since floating point may have rounded one so large"
+	}
+	return exact.Num().Uint64(), ""
 }

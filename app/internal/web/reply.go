@@ -2,7 +2,6 @@ package web
 
 import (
 	"bytes"
-	"encoding/json"
 	"io"
 	"maps"
 	"net/http"
@@ -17,7 +16,7 @@ import (
 const drainTime = 2 * time.Second
 
 // retryAfter holds the seconds after which a refused request may get through.
-// Room in a quota or on a disk is slower to come than a turn.
+// A full quota or disk takes longer to clear than a busy server.
 var retryAfter = map[int]string{http.StatusServiceUnavailable: "2", http.StatusInsufficientStorage: "10"}
 
 // Reply is an answer other than JSON with status 200.
@@ -31,18 +30,9 @@ type Reply struct {
 	Size int64
 }
 
-// JSON returns a reply of text that [Encode] made.
+// JSON returns a reply of text that [api.Encode] made.
 func JSON(status int, text []byte) Reply {
 	return Reply{Status: status, Type: "application/json", Body: bytes.NewReader(text), Size: int64(len(text))}
-}
-
-// Encode returns v as a line of JSON, with <, > and & left as they are.
-func Encode(v any) ([]byte, error) {
-	var text bytes.Buffer
-	enc := json.NewEncoder(&text)
-	enc.SetEscapeHTML(false)
-	err := enc.Encode(v)
-	return text.Bytes(), err
 }
 
 // OK is the outcome of a route that has nothing to report but err.
@@ -66,7 +56,7 @@ func (r *Request) serve(route *Route) error {
 	leave()
 	reply, ok := v.(Reply)
 	if !ok {
-		text, err := Encode(v)
+		text, err := api.Encode(v)
 		if err != nil {
 			return err
 		}
@@ -76,9 +66,10 @@ func (r *Request) serve(route *Route) error {
 	return nil
 }
 
+// refuse answers with the problem that err stands for.
 func (r *Request) refuse(err error) {
 	p := api.ProblemOf(err)
-	text, _ := Encode(p) // strings and numbers always encode
+	text, _ := api.Encode(p) // strings and numbers always encode
 	reply := JSON(p.Status, text)
 	reply.Type = api.ProblemType
 	if seconds, ok := retryAfter[p.Status]; ok {
@@ -99,8 +90,8 @@ func (r *Request) refuse(err error) {
 	}
 }
 
-// send gives up on a client that has gone or stopped reading. The length that
-// was promised then shows it that the answer is cut short.
+// send writes a reply. It gives up on a client that has gone or stopped reading,
+// which can tell from Content-Length that its answer was cut short.
 func (r *Request) send(reply Reply) {
 	if c, ok := reply.Body.(io.Closer); ok {
 		defer c.Close()
@@ -124,4 +115,36 @@ func (r *Request) send(reply Reply) {
 		}
 		left -= int64(n)
 	}
+}
+
+// Stream is an answer of JSON lines with no set end. Each call of send passes
+// its values on at once, and the first one, which may have none, sends the
+// status 200. An error before that refuses the request.
+type Stream func(send func(values ...any) error) error
+
+func (r *Request) stream(s Stream) error {
+	conn := http.NewResponseController(r.w)
+	_ = conn.SetReadDeadline(time.Time{}) // it would end the request's context
+	began := false
+	err := s(func(values ...any) error {
+		began = true
+		r.w.Header().Set("Content-Type", "application/x-ndjson")
+		for _, v := range values {
+			text, err := api.Encode(v)
+			if err != nil {
+				return err
+			}
+			_ = conn.SetWriteDeadline(time.Now().Add(Patience * time.Duration(1+len(text)/step)))
+			if _, err := r.w.Write(text); err != nil {
+				return err
+			}
+		}
+		// A quiet stream must not run into the deadline of its last line.
+		defer func() { _ = conn.SetWriteDeadline(time.Time{}) }()
+		return conn.Flush()
+	})
+	if began {
+		return nil
+	}
+	return err
 }

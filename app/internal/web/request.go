@@ -2,13 +2,17 @@ package web
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"os"
 	"strings"
+	"sync"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/edgepost/edgepost/app/internal/api"
 	"github.com/edgepost/edgepost/store"
@@ -23,7 +27,7 @@ const (
 	step     = 32 << 10
 )
 
-// Request is one that was admitted, and read to its end.
+// Request is an HTTP request that was admitted, and read to its end.
 type Request struct {
 	*http.Request
 	Params Params
@@ -33,12 +37,21 @@ type Request struct {
 	w      http.ResponseWriter
 	unread bool // some of the body may be yet to come
 	gate   Gate
-	room   *room
-	held   int64 // of the room
+	budget *bodyBudget
+	held   int64 // the bytes of the budget that the body has taken
 }
 
-// Decode reads the body as JSON into the struct at v; see [Decode].
-func (r *Request) Decode(v any) error { return Decode(r.Data, v) }
+// WithBody returns a route's handler that gives handle the request's JSON body,
+// read by [Decode].
+func WithBody[Body any](handle func(*Request, Body) (any, error)) func(*Request) (any, error) {
+	return func(r *Request) (any, error) {
+		var body Body
+		if err := Decode(r.Data, &body); err != nil {
+			return nil, err
+		}
+		return handle(r, body)
+	}
+}
 
 // readBody pays no heed to Content-Type, which curl sets to that of a form.
 func (r *Request) readBody(limit int64) error {
@@ -54,7 +67,7 @@ func (r *Request) readBody(limit int64) error {
 	if err := r.readUpTo(SmallBody); err != nil {
 		return err
 	}
-	// Some clients cannot post nothing. Any more would be meant, and ignored.
+	// Some clients cannot post an empty body. Any other body would be ignored in silence.
 	if text := string(bytes.TrimSpace(r.Data)); text != "" && text != "{}" && text != "null" {
 		return fmt.Errorf("%w request: this route takes no body; its settings are query parameters", store.ErrInvalid)
 	}
@@ -65,7 +78,7 @@ func (r *Request) readUpTo(limit int64) error {
 	if r.ContentLength > limit {
 		return fmt.Errorf("request %w: its body has %d bytes, and the limit is %d", store.ErrTooLarge, r.ContentLength, limit)
 	}
-	// A mere promise of bytes gets no memory.
+	// Content-Length alone gets little memory, since the client may never send that much.
 	body := bytes.NewBuffer(make([]byte, 0, min(max(r.ContentLength, 0), step)+bytes.MinRead))
 	conn := http.NewResponseController(r.w)
 	for {
@@ -74,15 +87,16 @@ func (r *Request) readUpTo(limit int64) error {
 			if r.ContentLength > 0 {
 				need = r.ContentLength
 			}
-			var err error
-			if r.held, err = r.room.take(r.Context(), need); err != nil {
+			held, err := r.budget.take(r.Context(), need)
+			if err != nil {
 				return err
 			}
-			// The room is taken, so one allocation can stand in for many.
+			r.held = held
+			// The budget covers the whole body, so one allocation can stand in for many.
 			body.Grow(max(int(r.ContentLength)-body.Len(), 0) + bytes.MinRead)
 		}
 		r.gate.Expect()
-		_ = conn.SetReadDeadline(time.Now().Add(Patience)) // a writer that cannot has its own limits
+		_ = conn.SetReadDeadline(time.Now().Add(Patience)) // a server without deadlines has its own limits
 		_, err := io.CopyN(body, r.Body, step)
 		switch {
 		case int64(body.Len()) > limit:
@@ -96,5 +110,35 @@ func (r *Request) readUpTo(limit int64) error {
 		case err != nil:
 			return fmt.Errorf("%w request: its body broke off after %d bytes: %w", store.ErrInvalid, body.Len(), err)
 		}
+	}
+}
+
+const budgetSize = 64 << 20
+
+// A bodyBudget bounds the memory of all bodies over [SmallBody] together. Each body
+// takes what it may need in one go, so that two cannot wait for each other.
+type bodyBudget struct {
+	once sync.Once
+	free *semaphore.Weighted
+}
+
+// take waits for n bytes, and returns how many to give back.
+func (b *bodyBudget) take(ctx context.Context, n int64) (int64, error) {
+	b.once.Do(func() { b.free = semaphore.NewWeighted(budgetSize) })
+	ctx, cancel := context.WithTimeout(ctx, Patience)
+	defer cancel()
+	n = min(n, budgetSize)
+	switch err := b.free.Acquire(ctx, n); {
+	case errors.Is(err, context.DeadlineExceeded):
+		return 0, api.NewProblem(http.StatusServiceUnavailable, fmt.Sprintf("other large requests have kept the node busy for %v: try again", Patience))
+	case err != nil:
+		return 0, err
+	}
+	return n, nil
+}
+
+func (b *bodyBudget) give(n int64) {
+	if n > 0 {
+		b.free.Release(n)
 	}
 }

@@ -51,7 +51,8 @@ func (s *scanner) peek() byte {
 // reports whether an item comes next.
 func (s *scanner) more() bool {
 	c := s.peek()
-	if s.pos++; c == ']' || c == '}' {
+	s.pos++
+	if c == ']' || c == '}' {
 		return false
 	}
 	if c = s.peek(); c == ']' || c == '}' {

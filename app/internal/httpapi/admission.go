@@ -12,11 +12,12 @@ import (
 
 	"github.com/edgepost/edgepost/app/internal/api"
 	"github.com/edgepost/edgepost/app/internal/web"
+	"github.com/edgepost/edgepost/internal/clock"
 )
 
 const (
 	maxConnections = 1000
-	// stallTime is how long all turns may be held, with none changing hands,
+	// stallTime is how long all slots may be held, with none changing hands,
 	// before further writes are refused.
 	stallTime = 2 * time.Second
 	// maxReaders limits the requests that read the store at once. In SQLite each
@@ -36,62 +37,63 @@ func connectionLimit(descriptors uint64) int {
 	return max(min(n/2, n-needed), least)
 }
 
-// turns shares the connections out among requests, so that some are always
+// admission shares the connections out among requests, so that some are always
 // left for those that only read, such as the status.
 //
 // A waiter is a request that stays open for as long as its client likes: a
 // claim with a wait, a tail or a flush. Waiters get four fifths of the
-// connections, and together with writes nineteen twentieths.
-type turns struct {
-	maxWaiters, maxTurns int
+// connections. Each waiter and each write also holds a slot, and there are
+// slots for nineteen twentieths of the connections.
+type admission struct {
+	maxWaiters, maxSlots int
 	// refused is told of each request that is turned away.
 	refused func(reason)
 
 	waiters atomic.Int64
 	free    *semaphore.Weighted
 	readers *semaphore.Weighted
-	// lastTaken is when a turn last was, as the time since began.
-	began     time.Time
+	clock   clock.Running
+	// lastTaken is the reading of clock at which a slot was last taken.
 	lastTaken atomic.Int64
 }
 
-func newTurns(connections int, refused func(reason)) *turns {
-	t := &turns{maxWaiters: connections * 4 / 5, maxTurns: connections * 19 / 20, refused: refused, began: time.Now()}
-	t.free, t.readers = semaphore.NewWeighted(int64(t.maxTurns)), semaphore.NewWeighted(maxReaders)
-	return t
+func newAdmission(connections int, refused func(reason)) *admission {
+	a := &admission{maxWaiters: connections * 4 / 5, maxSlots: connections * 19 / 20, refused: refused, clock: clock.Resume(0)}
+	a.free, a.readers = semaphore.NewWeighted(int64(a.maxSlots)), semaphore.NewWeighted(maxReaders)
+	return a
 }
 
 // wait admits a waiter, which calls done when it ends.
-func (t *turns) wait() (done func(), ok bool) {
+func (a *admission) wait() (done func(), ok bool) {
 	for {
-		n := t.waiters.Load()
-		if n >= int64(t.maxWaiters) {
+		n := a.waiters.Load()
+		if n >= int64(a.maxWaiters) {
 			return nil, false
 		}
-		if t.waiters.CompareAndSwap(n, n+1) {
-			return func() { t.waiters.Add(-1) }, true
+		if a.waiters.CompareAndSwap(n, n+1) {
+			return func() { a.waiters.Add(-1) }, true
 		}
 	}
 }
 
-func (t *turns) refuseWaiter() error {
-	t.refused(tooManyWaiters)
+func (a *admission) refuseWaiter() error {
+	a.refused(tooManyWaiters)
 	return api.NewProblem(http.StatusServiceUnavailable,
-		fmt.Sprintf("%d claims, tails and flushes are waiting, which is the limit: try again, or run fewer at once", t.maxWaiters))
+		fmt.Sprintf("%d claims, tails and flushes are waiting, which is the limit: try again, or run fewer at once", a.maxWaiters))
 }
 
-// take waits for a turn as long as turns change hands, so that a burst of
+// take waits for a slot as long as slots change hands, so that a burst of
 // writes queues up, and writes to a store that hangs do not.
-func (t *turns) take(ctx context.Context) error {
-	for !t.free.TryAcquire(1) {
-		patience := stallTime - (time.Since(t.began) - time.Duration(t.lastTaken.Load()))
+func (a *admission) take(ctx context.Context) error {
+	for !a.free.TryAcquire(1) {
+		patience := stallTime - (a.clock.Now() - time.Duration(a.lastTaken.Load()))
 		if patience <= 0 {
-			t.refused(writesStalled)
+			a.refused(writesStalled)
 			return api.NewProblem(http.StatusServiceUnavailable,
-				fmt.Sprintf("%d requests are under way, which is the limit, and none has ended for %v: see the status, and try again", t.maxTurns, stallTime))
+				fmt.Sprintf("%d requests are under way, which is the limit, and none has ended for %v: see the status, and try again", a.maxSlots, stallTime))
 		}
 		limited, cancel := context.WithTimeout(ctx, patience)
-		err := t.free.Acquire(limited, 1)
+		err := a.free.Acquire(limited, 1)
 		cancel()
 		if err == nil {
 			break
@@ -99,47 +101,48 @@ func (t *turns) take(ctx context.Context) error {
 			return ctx.Err()
 		}
 	}
-	t.lastTaken.Store(int64(time.Since(t.began)))
+	a.lastTaken.Store(int64(a.clock.Now()))
 	return nil
 }
 
 // read admits a reader of the store, which calls done when it ends.
-func (t *turns) read(ctx context.Context) (done func(), err error) {
-	if err := t.readers.Acquire(ctx, 1); err != nil {
+func (a *admission) read(ctx context.Context) (done func(), err error) {
+	if err := a.readers.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
-	return func() { t.readers.Release(1) }, nil
+	return func() { a.readers.Release(1) }, nil
 }
 
 // enter takes what a request on the route needs. A claim is a waiter only if
 // it has a wait, so its handler sees to that.
-func (t *turns) enter(ctx context.Context, route *web.Route) (leave func(), err error) {
+func (a *admission) enter(ctx context.Context, route *web.Route) (leave func(), err error) {
 	done := func() {}
 	switch {
 	case route.Path == "/v1/tail" || route.Path == "/v1/flush":
 		var ok bool
-		if done, ok = t.wait(); !ok {
-			return nil, t.refuseWaiter()
+		if done, ok = a.wait(); !ok {
+			return nil, a.refuseWaiter()
 		}
 	case route.Path == "/metrics" || route.Path == "/v1/fleet":
-		return done, nil // one must tell of a store that hangs, and one may wait for a roll call
+		// The metrics must tell of a store that hangs, and the fleet may wait for a roll call.
+		return done, nil
 	case route.Method == http.MethodGet:
-		return t.read(ctx)
+		return a.read(ctx)
 	}
-	if err := t.take(ctx); err != nil {
+	if err := a.take(ctx); err != nil {
 		done()
 		return nil, err
 	}
 	return func() {
-		t.free.Release(1)
+		a.free.Release(1)
 		done()
 	}, nil
 }
 
 // gate is the [web.Gate] of one connection.
 type gate struct {
-	conn  *conn
-	turns *turns
+	conn      *conn
+	admission *admission
 }
 
 func (g gate) Expect() { g.conn.expect(true) }
@@ -149,5 +152,5 @@ func (g gate) Enter(ctx context.Context, route *web.Route) (func(), error) {
 	if open := g.conn.expect(false); !open {
 		return nil, net.ErrClosed
 	}
-	return g.turns.enter(ctx, route)
+	return g.admission.enter(ctx, route)
 }

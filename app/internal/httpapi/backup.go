@@ -16,7 +16,7 @@ import (
 // backupPrefix starts the name of the folder that holds a backup on its way out.
 const backupPrefix = ".edgepost-sending-"
 
-var errCaring = fmt.Errorf("%w: a backup or a check is under way; try again when it has ended", store.ErrConflict)
+var errMaintenance = fmt.Errorf("%w: a backup or a check is under way; try again when it has ended", store.ErrConflict)
 
 // backup sends the snapshot to the caller, who therefore names no path on
 // this machine. It goes by way of a file, so that a slow caller holds no
@@ -25,10 +25,10 @@ func (h *handler[Tx]) backup(r *web.Request) (any, error) {
 	if h.opts.Backup == nil {
 		return nil, api.NewProblem(http.StatusNotImplemented, "this node makes no backups")
 	}
-	if !h.caring.TryLock() {
-		return nil, errCaring
+	if !h.maintenance.TryLock() {
+		return nil, errMaintenance
 	}
-	defer h.caring.Unlock()
+	defer h.maintenance.Unlock()
 	dir, err := os.MkdirTemp(h.opts.BackupDir, backupPrefix)
 	if err != nil {
 		return nil, fmt.Errorf("make a folder for the backup: %w", err)
@@ -73,10 +73,10 @@ func (h *handler[Tx]) check(r *web.Request) (any, error) {
 	if h.opts.Check == nil {
 		return nil, api.NewProblem(http.StatusNotImplemented, "this node cannot check its store")
 	}
-	if !h.caring.TryLock() {
-		return nil, errCaring
+	if !h.maintenance.TryLock() {
+		return nil, errMaintenance
 	}
-	defer h.caring.Unlock()
+	defer h.maintenance.Unlock()
 	report, err := h.opts.Check(r.Context())
 	if errors.Is(err, store.ErrCorrupt) {
 		return api.Checked{Report: report, Error: err.Error()}, nil

@@ -24,7 +24,7 @@ func (c *Client) Backup(ctx context.Context, path string) (size int64, err error
 		}
 		defer resp.Body.Close()
 		if kind := resp.Header.Get("Content-Type"); kind != "application/octet-stream" {
-			return c.stranger(fmt.Sprintf("it sent %.80q", kind))
+			return c.notANode(fmt.Sprintf("it sent %.80q", kind))
 		}
 		file, err := os.OpenFile(tmp, os.O_WRONLY, 0)
 		if err != nil {
