@@ -42,7 +42,7 @@ func newCluster(t *testing.T) *cluster {
 			o.TrustedOperators = []*jwt.OperatorClaims{jwt.NewOperatorClaims(must(operator.PublicKey()))}
 			o.AccountResolver, o.SystemAccount = accounts, system.Subject
 			o.TLSConfig, o.AllowNonTLS, o.TLSTimeout = web.TLS, true, 30
-			o.MaxControlLine = 16384 // as fleet.md asks
+			o.MaxControlLine = 16384 // as guides/fleet.md asks
 		},
 	})
 	return c

@@ -27,6 +27,8 @@ type laptop struct {
 	env        []string
 	// swaps are pairs: what the manual says, and what is run in its place.
 	swaps []string
+	// stopLatest interrupts the server that started last, and waits for its end.
+	stopLatest func()
 }
 
 func newLaptop(t *testing.T) *laptop {
@@ -169,9 +171,14 @@ func (l *laptop) start(command, ready string, env ...string) (log string) {
 		defer close(ended)
 		_ = cmd.Wait() // the state says how it ended
 	}()
-	l.t.Cleanup(func() {
+	stop := func() {
 		interrupt()
-		if <-ended; l.t.Failed() || !cmd.ProcessState.Success() {
+		<-ended
+	}
+	l.stopLatest = stop
+	l.t.Cleanup(func() {
+		stop()
+		if l.t.Failed() || !cmd.ProcessState.Success() {
 			l.t.Errorf("%s: %s\n%s", command, cmd.ProcessState, logged())
 		}
 	})

@@ -34,6 +34,8 @@ func walkFleet(t *testing.T, r *reader) {
 	out := l.follow(r.next("sh"))
 	expect(t, out, `Wrote pump-1\.join`, `up\.pump-1\.level +4\.2`, `done on pump-1`, `pump-1 +online`)
 	program.Wait()
+	heading, _, _ := strings.Cut(r.next(""), "\n")
+	expect(t, out, `(?m)^`+strings.Join(strings.Fields(heading), " +")+`$`)
 
 	login := l.follow(r.next("sh") + "env")
 	variable := func(name string) string { return strings.Join(find(`(?m)^NATS_`+name+`=(.*)`, login), "") }
@@ -47,9 +49,6 @@ func walkFleet(t *testing.T, r *reader) {
 	expect(t, string(first.Data), `up\.pump-1\.level`)
 
 	besideACluster(t, r.next("sh"))
-
-	heading, _, _ := strings.Cut(r.next(""), "\n")
-	expect(t, out, `(?m)^`+strings.Join(strings.Fields(heading), " +")+`$`)
 }
 
 // takeOneCommand is the program on a node, which may not have started yet.

@@ -1,6 +1,6 @@
 package docs_test
 
-// The Go code of the topic pages, each piece in a function that a test of
+// The Go code of the guides and the reference, each piece in a function that a test of
 // code_test.go or a walk runs.
 
 import (

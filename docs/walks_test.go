@@ -21,17 +21,24 @@ import (
 // takes for granted, such as a hub.
 var walks = map[string]func(*testing.T, *reader){
 	"README.md":                       walkReadme,
+	"docs/getting-started.md":         walkGettingStarted,
+	"docs/guides/backup.md":           walkBackup,
+	"docs/guides/dead-letters.md":     walkDeadLetters,
+	"docs/guides/disk.md":             walkDisk,
+	"docs/guides/failures.md":         walkFailures,
+	"docs/guides/fleet.md":            walkFleet,
+	"docs/guides/http.md":             walkHTTP,
+	"docs/guides/metered-link.md":     walkMeteredLink,
+	"docs/guides/monitoring.md":       walkMonitoring,
+	"docs/guides/mqtt.md":             walkMQTT,
+	"docs/guides/other-languages.md":  walkOtherLanguages,
+	"docs/guides/send-from-go.md":     walkGo,
+	"docs/guides/sql.md":              walkSQL,
 	"docs/reference/commands.md":      walkCommands,
 	"docs/reference/configuration.md": walkConfiguration,
-	"docs/guides/fleet.md":            walkFleet,
-	"docs/guides/send-from-go.md":     walkGo,
-	"docs/reference/http.md":          walkHTTP,
 	"docs/reference/link.md":          walkLink,
-	"docs/reference/metrics.md":       walkMonitoring,
-	"docs/reference/mqtt.md":          walkMQTT,
 	"docs/reference/packing.md":       walkPacking,
 	"docs/reference/security.md":      walkSecurity,
-	"docs/reference/sql.md":           walkSQL,
 	"examples/README.md":              walkExamples,
 }
 
@@ -93,15 +100,14 @@ func walkHTTP(t *testing.T, r *reader) {
 	l.follow(linkedN1)
 	expect(t, l.follow(r.next("sh"))+l.sh(tailHub), messageID, `up\.n1\.orders\.created +\{"sku":42\}`)
 
-	tx, claim := r.next("json"), r.next("sh")
 	l.sh("edgepost publish --data edgepost-hub n1.price.set 3")
-	claimed := l.follow(claim)
+	claimed := l.follow(r.next("sh"))
 	expectShown(t, claimed, r.next("json"))
 
 	for range 7 {
 		l.post("/v1/tx", `{"set": [{"key": "stock/42", "value": 4}]}`)
 	}
-	tx = strings.Replace(tx, "<lease>", find(`"lease":"([^"]+)"`, claimed)[0], 1)
+	tx := strings.Replace(r.next("json"), "<lease>", find(`"lease":"([^"]+)"`, claimed)[0], 1)
 	expectShown(t, l.post("/v1/tx", tx), `{"ids":["ep.…"],"versions":{"stock/42":8}}`)
 	expectShown(t, l.post("/v1/tx", tx), r.next("json"))
 }
