@@ -27,6 +27,8 @@ const (
 	MaxMessages = 8192
 	// MaxSize limits the sum of their [Size].
 	MaxSize = 4 << 20
+	// MaxBytes limits a pack as it is sent, to the default max_payload of a server.
+	MaxBytes = 1 << 20
 	// window is how far back the frame may refer.
 	window = 256 << 10
 )

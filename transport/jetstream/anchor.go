@@ -5,34 +5,41 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"strconv"
 	"time"
-
-	"github.com/nats-io/nats.go"
 
 	"github.com/edgepost/edgepost/internal/backoff"
 	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/transport"
+	"github.com/edgepost/edgepost/transport/jetstream/internal/conn"
+	"github.com/edgepost/edgepost/transport/jetstream/internal/jsapi"
 )
-
-// mark tells one stored message from any other at its sequence. The zero
-// value means that there is none.
-type mark struct {
-	seq  uint64
-	time time.Time
-	id   string
-}
 
 var errUnreadable = errors.New("the link may not read the stream's messages")
 
-// anchorPlain reads back the message at seq, or else this node's last one.
-func (s *session) anchorPlain(ctx context.Context, stream string, seq uint64) (transport.Anchor, error) {
-	// What is known of the stream saves a round trip. Should it have been
+// anchors takes and checks the anchors of messages that are in their stream. It
+// reads single messages back for that, in whichever way is allowed and safe.
+type anchors struct {
+	opts    *Options
+	api     *jsapi.Client
+	streams *jsapi.Streams
+	leaf    *leafPath
+	names   *namePool
+
+	failedGets lockedMap[streamSeq, int] // how often a get through a leaf node went unanswered
+}
+
+type streamSeq struct {
+	stream string
+	seq    uint64
+}
+
+// take reads back the message at seq, or else this node's last one.
+func (an *anchors) take(ctx context.Context, stream string, seq uint64) (transport.Anchor, error) {
+	// The cached info saves a round trip. Should the stream have been
 	// re-created since, the anchor at worst fails to hold.
-	describe := s.known
+	describe := an.streams.Cached
 	if seq == 0 {
-		describe = s.info
+		describe = an.streams.Fetch
 	}
 	info, err := describe(ctx, stream)
 	if err != nil {
@@ -42,210 +49,191 @@ func (s *session) anchorPlain(ctx context.Context, stream string, seq uint64) (t
 	if a.Seq == 0 {
 		return a, nil
 	}
-	found, err := s.readBack(ctx, info, a.Seq)
+	found, err := an.readBack(ctx, info, a.Seq)
 	switch {
 	case errors.Is(err, errUnreadable):
 		a.Denied = true
 	case err != nil:
 		return transport.Anchor{}, err
-	case found.seq >= max(seq, 1):
-		a.Seq, a.Time, a.ID = found.seq, found.time, found.id
+	case found.Seq >= max(seq, 1):
+		a.Seq, a.Time, a.ID = found.Seq, found.Time, found.ID
 	}
 	return a, nil
 }
 
-// holdsPlain reports whether the stream still has all that led up to a.
-func (s *session) holdsPlain(ctx context.Context, a transport.Anchor) (bool, error) {
-	info, err := s.info(ctx, a.Stream)
-	if code(err) == codeNoStream {
+// holds reports whether the stream still has all that led up to a.
+func (an *anchors) holds(ctx context.Context, a transport.Anchor) (bool, error) {
+	info, err := an.streams.Fetch(ctx, a.Stream)
+	if jsapi.Code(err) == jsapi.CodeNoStream {
 		return false, nil
 	}
 	if err != nil || info.State.LastSeq < a.Seq {
 		return false, err
 	}
-	same := info.createdAt(a.Created)
+	same := info.CreatedAt(a.Created)
 	if a.Time.IsZero() || info.State.FirstSeq > a.Seq {
 		return same, nil
 	}
-	found, err := s.readBack(ctx, info, a.Seq)
+	found, err := an.readBack(ctx, info, a.Seq)
 	switch {
 	case errors.Is(err, errUnreadable):
 		return same, nil
 	case err != nil:
 		return false, err
-	case found.seq == a.Seq:
+	case found.Seq == a.Seq:
 		// The message itself outweighs the stream's creation time.
-		return found.time.Equal(a.Time) && (a.ID == "" || found.id == a.ID), nil
-	case found.seq > a.Seq, info.Config.Retention != byLimits:
+		return found.Time.Equal(a.Time) && (a.ID == "" || found.ID == a.ID), nil
+	case found.Seq > a.Seq, info.Config.Retention != jsapi.ByLimits:
 		return same, nil
-	case found.seq == 0 && (info.Config.PerSubject > 0 || info.Config.Rollup):
+	case found.Seq == 0 && (info.Config.PerSubject > 0 || info.Config.Rollup):
 		// A newer message on its subject may have replaced it.
 		return same, nil
 	}
-	// Retention may have got to it just now. If not, nothing explains the hole.
-	if info, err = s.info(ctx, a.Stream); err != nil {
+	// Retention may have removed the message just now. If not, the stream has lost it.
+	if info, err = an.streams.Fetch(ctx, a.Stream); err != nil {
 		return false, err
 	}
-	return info.createdAt(a.Created) && info.State.FirstSeq > a.Seq, nil
+	return info.CreatedAt(a.Created) && info.State.FirstSeq > a.Seq, nil
 }
 
 // readBack returns the message at seq, in the best way that is allowed. Where
 // that is by OwnSubjects, it returns the last of those messages instead.
-func (s *session) readBack(ctx context.Context, info *streamInfo, seq uint64) (mark, error) {
-	if s.behindLeaf(info) && !s.leaf.isLight(info.Config.Name, seq) {
-		return s.readBackAcross(ctx, info, seq)
+//
+// Behind a leaf node, a message that may be large is read through a consumer.
+// Where no consumer is to be had it risks a get, but only twice.
+func (an *anchors) readBack(ctx context.Context, info *jsapi.StreamInfo, seq uint64) (jsapi.Message, error) {
+	if !an.leaf.leadsTo(info) || an.leaf.small.get(info.Config.Name) == seq {
+		return an.readByGet(ctx, info, seq)
 	}
-	return s.getBack(ctx, info, seq)
+	at := streamSeq{info.Config.Name, seq}
+	found, err := retryLagging(ctx, info, seq, func() (jsapi.Message, error) {
+		if !an.isConfined() {
+			return an.getByConsumer(ctx, info, jsapi.GetRequest{Seq: seq, HeadersOnly: true})
+		}
+		return an.lastOwn(info, func(own string) (jsapi.Message, error) {
+			return an.getByConsumer(ctx, info, jsapi.GetRequest{LastOn: own, HeadersOnly: true})
+		})
+	})
+	if !errors.Is(err, errUnreadable) || an.failedGets.get(at) >= 2 {
+		return found, err
+	}
+	if found, err = an.readByGet(ctx, info, seq); errors.Is(err, conn.ErrNoAnswer) {
+		an.failedGets.update(at, func(n int) int { return n + 1 })
+	}
+	return found, err
 }
 
-// getBack is readBack by way of a get, which brings the message's data too.
-func (s *session) getBack(ctx context.Context, info *streamInfo, seq uint64) (mark, error) {
-	if !s.isConfined() {
-		if found, err := s.get(ctx, info.Config.Name, getRequest{Seq: seq}); !isDenied(err) {
-			return found.mark(), err
+// readByGet is readBack by way of a get, which brings the message's data too.
+func (an *anchors) readByGet(ctx context.Context, info *jsapi.StreamInfo, seq uint64) (jsapi.Message, error) {
+	if !an.isConfined() {
+		if found, err := an.api.Get(ctx, info.Config.Name, jsapi.GetRequest{Seq: seq}); !conn.IsDenied(err) {
+			return found, err
 		}
 	}
 	if !info.Config.Direct {
-		return mark{}, errUnreadable
+		return jsapi.Message{}, errUnreadable
 	}
-	return s.fromAnyReplica(ctx, info, seq, s.readDirect)
+	op := "DIRECT.GET." + info.Config.Name
+	return retryLagging(ctx, info, seq, func() (jsapi.Message, error) {
+		if !an.isConfined() {
+			if found, err := an.api.GetDirect(ctx, op, fmt.Appendf(nil, `{"seq":%d}`, seq)); !conn.IsDenied(err) {
+				return found, err
+			}
+		}
+		found, err := an.lastOwn(info, func(own string) (jsapi.Message, error) { return an.api.GetDirect(ctx, op+"."+own, nil) })
+		if conn.IsDenied(err) {
+			err = errUnreadable
+		}
+		return found, err
+	})
 }
 
 // isConfined reports whether the link is known to be allowed its own messages
 // only. It then asks for no more, since the server logs each refusal as an error.
-func (s *session) isConfined() bool { return len(s.opts.OwnSubjects) > 0 && len(s.opts.Consumers) > 0 }
+func (an *anchors) isConfined() bool {
+	return len(an.opts.OwnSubjects) > 0 && len(an.opts.Consumers) > 0
+}
 
-// fromAnyReplica calls read again while a replica that lags may have answered.
-func (s *session) fromAnyReplica(ctx context.Context, info *streamInfo, seq uint64, read func(context.Context, *streamInfo, uint64) (mark, error)) (mark, error) {
+// retryLagging calls read again while a replica that lags may have answered.
+func retryLagging(ctx context.Context, info *jsapi.StreamInfo, seq uint64, read func() (jsapi.Message, error)) (jsapi.Message, error) {
 	for tries := 1; ; tries++ {
-		found, err := read(ctx, info, seq)
-		if err != nil || found.seq >= seq || info.Config.Replicas <= 1 || tries == 5 {
+		found, err := read()
+		if err != nil || found.Seq >= seq || info.Config.Replicas <= 1 || tries == 5 {
 			return found, err
 		}
 		if !backoff.Sleep(ctx, backoff.Delay(tries, 100*time.Millisecond, time.Second)) {
-			return mark{}, ctx.Err()
+			return jsapi.Message{}, ctx.Err()
 		}
 	}
 }
 
-func (s *session) readDirect(ctx context.Context, info *streamInfo, seq uint64) (mark, error) {
-	if !s.isConfined() {
-		if found, err := s.getDirect(ctx, "DIRECT.GET."+info.Config.Name, fmt.Appendf(nil, `{"seq":%d}`, seq)); !isDenied(err) {
-			return found, err
-		}
-	}
-	return s.getLastOwn(ctx, info)
-}
-
-// getRequest picks a message: the one at Seq, the first from there that is on
-// NextOn, or the last on LastOn.
-type getRequest struct {
-	Seq    uint64 `json:"seq,omitempty"`
-	NextOn string `json:"next_by_subj,omitempty"`
-	LastOn string `json:"last_by_subj,omitempty"`
-
-	headersOnly bool // the data may be left out
-}
-
-// storedMessage is one that a stream holds. Seq is zero if there is none.
-type storedMessage struct {
-	Seq  uint64
-	Time time.Time
-	Data []byte
-
-	id      string
-	omitted string // why Data is missing, if it is
-}
-
-func (m *storedMessage) mark() mark { return mark{seq: m.Seq, time: m.Time, id: m.id} }
-
-// get asks the stream's leader for a message.
-func (s *session) get(ctx context.Context, stream string, request getRequest) (storedMessage, error) {
-	var got struct {
-		Message struct {
-			Seq        uint64
-			Time       time.Time
-			Hdrs, Data []byte
-		}
-	}
-	op := "STREAM.MSG.GET." + stream
-	err := s.unlessDenied(op, func() error { return s.api(ctx, op, request, &got) })
-	if err != nil && code(err) != codeNoMessage {
-		return storedMessage{}, fmt.Errorf("read a message of stream %s: %w", stream, err)
-	}
-	m := got.Message
-	headers, _ := nats.DecodeHeadersMsg(m.Hdrs) // a message need have none
-	return storedMessage{Seq: m.Seq, Time: m.Time, Data: m.Data, id: headers.Get(wire.ID)}, nil
-}
-
-// ownSubjects returns those that the stream stores.
-func (s *session) ownSubjects(info *streamInfo) []string {
-	return slices.DeleteFunc(slices.Clone(s.opts.OwnSubjects), func(own string) bool { return !overlapsAny(info.Config.Subjects, own) })
-}
-
-func (s *session) getLastOwn(ctx context.Context, info *streamInfo) (last mark, err error) {
+// lastOwn returns the latest message that read finds on the OwnSubjects in the stream.
+func (an *anchors) lastOwn(info *jsapi.StreamInfo, read func(own string) (jsapi.Message, error)) (last jsapi.Message, err error) {
 	err = errUnreadable
-	for _, own := range s.ownSubjects(info) {
-		var found mark
-		if found, err = s.getDirect(ctx, "DIRECT.GET."+info.Config.Name+"."+own, nil); isDenied(err) {
-			return mark{}, errUnreadable
-		} else if err != nil {
-			return mark{}, err
+	for _, own := range an.opts.OwnSubjects {
+		if !info.Overlaps(own) {
+			continue
 		}
-		if found.seq > last.seq {
+		var found jsapi.Message
+		if found, err = read(own); err != nil {
+			return jsapi.Message{}, err
+		}
+		if found.Seq > last.Seq {
 			last = found
 		}
 	}
 	return last, err
 }
 
-func (s *session) getDirect(ctx context.Context, op string, request []byte) (mark, error) {
-	var reply *nats.Msg
-	err := s.unlessDenied(op, func() (err error) {
-		reply, err = s.request(ctx, &nats.Msg{Subject: s.apiSubject(op), Data: request})
-		return err
-	})
-	if err != nil {
-		return mark{}, fmt.Errorf("read back with %s: %w", op, err)
-	}
-	// The server's headers follow any that the message had by those names.
-	added := func(name string) string {
-		if values := reply.Header[name]; len(values) > 0 {
-			return values[len(values)-1]
+// get is [jsapi.Client.Get] for a message that may be large.
+func (an *anchors) get(ctx context.Context, stream string, request jsapi.GetRequest) (jsapi.Message, error) {
+	if an.leaf.exists {
+		info, err := an.streams.Cached(ctx, stream)
+		if err != nil {
+			return jsapi.Message{}, err
 		}
-		return ""
-	}
-	seq, err := strconv.ParseUint(added(sequenceHeader), 10, 64)
-	if err != nil {
-		// nats.go drops all headers of a message that has a malformed one.
-		if status := added("Status"); status == statusNotFound || status == "" {
-			return mark{}, nil
-		}
-		return mark{}, fmt.Errorf("read back with %s: %s %s", op, added("Status"), added("Description"))
-	}
-	stored, err := time.Parse(time.RFC3339Nano, added("Nats-Time-Stamp"))
-	if err != nil {
-		// Early servers wrote it the way that Go prints it.
-		if stored, err = time.Parse("2006-01-02 15:04:05.999999999 -0700 MST", added("Nats-Time-Stamp")); err != nil {
-			return mark{}, fmt.Errorf("read back with %s: %w", op, err)
+		if an.leaf.leadsTo(info) {
+			if found, err := an.getByConsumer(ctx, info, request); !errors.Is(err, errUnreadable) {
+				return found, err
+			}
 		}
 	}
-	return mark{seq: seq, time: stored, id: reply.Header.Get(wire.ID)}, nil
+	return an.api.Get(ctx, stream, request)
 }
 
-// unlessDenied calls op, unless it was denied before in this session.
-func (s *session) unlessDenied(op string, call func() error) error {
-	s.mu.Lock()
-	denied := s.denied[op]
-	s.mu.Unlock()
-	if denied {
-		return deniedError{s.apiSubject(op)}
+// getByConsumer is get for a stream behind a leaf node. The answer to a get is
+// a third larger than the message, or a few headers larger if it is direct. A
+// consumer adds nothing, and can leave the data out.
+func (an *anchors) getByConsumer(ctx context.Context, stream *jsapi.StreamInfo, request jsapi.GetRequest) (jsapi.Message, error) {
+	if stream.Config.Retention == jsapi.AsWorkQueue {
+		return jsapi.Message{}, errUnreadable
 	}
-	err := call()
-	if isDenied(err) {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.denied[op] = true
+	filter := cmp.Or(request.NextOn, request.LastOn)
+	granted, err := an.names.borrow(filter)
+	if err != nil {
+		return jsapi.Message{}, fmt.Errorf("%w: %w", errUnreadable, err)
 	}
-	return err
+	defer an.names.giveBack(granted)
+	c := &consumers{api: an.api, leaf: an.leaf, filter: filter, stream: stream, granted: granted}
+	cfg := c.ephemeral(max(request.Seq, 1) - 1)
+	if request.LastOn != "" {
+		cfg.Deliver, cfg.StartSeq = "last", 0
+	}
+	var d delivery
+	err = an.api.UnlessDenied("CONSUMER.CREATE."+stream.Config.Name+".*."+filter, func() (err error) {
+		if request.HeadersOnly {
+			cfg.HeadersOnly = true
+			d, err = c.fetch(ctx, cfg, 0)
+		} else {
+			d, err = c.fetchLarge(ctx, cfg)
+		}
+		return err
+	})
+	switch {
+	case conn.IsDenied(err), jsapi.Code(err) == jsapi.CodeMaxConsumers:
+		return jsapi.Message{}, fmt.Errorf("%w: %w", errUnreadable, err)
+	case err != nil || filter == "" && d.msg.Seq != request.Seq:
+		return jsapi.Message{}, err
+	}
+	return jsapi.Message{Seq: d.msg.Seq, Time: d.msg.Time, Data: d.msg.Data, ID: d.msg.Headers[wire.ID], Omitted: d.msg.Headers[transport.OmittedHeader]}, nil
 }

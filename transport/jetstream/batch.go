@@ -9,6 +9,9 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/edgepost/edgepost/transport/jetstream/internal/conn"
+	"github.com/edgepost/edgepost/transport/jetstream/internal/jsapi"
 )
 
 // The operations of the fast-ingest protocol (NATS ADR-50). A message's reply
@@ -31,86 +34,103 @@ var errGap = errors.New("the server lost a message of the batch on its way")
 // batch is one fast-ingest batch, which the server stops at the first gap. Its
 // messages are numbered from 1.
 type batch struct {
-	*sending
-	box      *mailbox
+	call     *sendCall
+	conn     *conn.Conn
+	window   *window
+	box      *conn.Mailbox
 	prefix   string // of each reply subject
 	interval int    // the server acknowledges at least this often
 	opener   string // the first message's subject
 	encoder  encoder
 
-	flying    []flight // sent and not acknowledged
-	bytes     int      // of those
-	acked     int
-	committed bool // the last message is sent
-	ended     bool // the server will say no more
+	inFlight  []sentMessage // sent and not acknowledged
+	bytes     int           // of those messages
+	acked     int           // how many messages are stored
+	committed bool          // the last message is sent
+	ended     bool          // the server will say no more
 
 	fault   error // the earliest that is known
-	faultAt int
+	faultAt int   // the number of the message that it concerns
 }
 
-// flight is a message on its way.
-type flight struct {
-	outgoing
+// sentMessage is a message on its way.
+type sentMessage struct {
+	out   outgoing
 	sent  time.Time
 	ahead int // bytes that were on their way then, its own too
 }
 
+// sendPlain uses batches where that is safe, and otherwise sends each message
+// after the one before was acknowledged.
+func sendPlain(ctx context.Context, call *sendCall) (err error) {
+	for err == nil && call.has(1) {
+		window := call.sender.window.size()
+		if call.stream.Config.Batched && call.alone == 0 &&
+			call.fitsBatch(&call.queue[0], window) && call.has(2) && call.fitsBatch(&call.queue[1], window) {
+			err = sendBatch(ctx, call)
+		} else {
+			err = call.sendAlone(ctx)
+		}
+	}
+	return err
+}
+
 // sendBatch sends at least two messages, and goes on while they fit. It need
 // not wait for the first reply: if the batch did not open, the rest is refused.
-func (g *sending) sendBatch(ctx context.Context) error {
-	box, err := g.s.openMailbox(ctx)
+func sendBatch(ctx context.Context, call *sendCall) error {
+	box, err := call.sender.api.Router.Open(ctx)
 	if err != nil {
 		return err
 	}
-	defer box.close()
-	b := &batch{sending: g, box: box, opener: g.queue[0].Subject}
-	b.interval = min(max(g.s.upward.size()/4/g.queue[0].size(), 1), maxAckInterval)
-	b.prefix = box.address + "." + strconv.Itoa(b.interval) + ".fail."
+	defer box.Close()
+	b := &batch{call: call, conn: call.sender.conn, window: &call.sender.window, box: box, opener: call.queue[0].msg.Subject}
+	b.interval = min(max(b.window.size()/4/call.queue[0].size(), 1), maxAckInterval)
+	b.prefix = box.Address + "." + strconv.Itoa(b.interval) + ".fail."
 
 	for !b.ended && b.fault == nil {
-		if len(box.letters) == 0 && b.isOpen(g.s.upward.size()) {
+		if len(box.Replies) == 0 && b.isOpen(b.window.size()) {
 			if err := b.feed(ctx); err != nil {
 				return err
 			}
 			continue
 		}
-		l, err := box.await(ctx, 0)
+		reply, err := box.Await(ctx, 0)
 		if err != nil {
-			return b.explain(&b.flying[0].outgoing, err)
+			return b.call.explain(&b.inFlight[0].out, err)
 		}
-		if err := b.take(ctx, l); err != nil {
+		if err := b.take(ctx, reply); err != nil {
 			return err
 		}
 	}
 	if b.fault != nil {
-		return b.settle(ctx)
+		return b.resolveFault(ctx)
 	}
 	return nil
 }
 
-// isOpen reports whether another message may go. Fewer than the ack interval
-// would never be answered.
+// isOpen reports whether another message may go. The window gives way to the
+// ack interval, since fewer messages than that would never be answered.
 func (b *batch) isOpen(window int) bool {
-	return !b.committed && (len(b.flying) < b.interval || b.bytes < window && len(b.flying) < maxInFlight)
+	return !b.committed && (len(b.inFlight) < b.interval || b.bytes < window && len(b.inFlight) < maxInFlight)
 }
 
 // feed sends as much of the queue as the window allows.
 func (b *batch) feed(ctx context.Context) error {
-	b.has(2)
-	window, now := b.s.upward.size(), time.Now()
-	before := len(b.flying)
+	b.call.has(2)
+	window, now := b.window.size(), time.Now()
+	before := len(b.inFlight)
 	// The last of the queue waits until it is known whether it ends the batch.
-	for b.isOpen(window) && (len(b.queue) > 1 || b.dry) {
-		m := b.queue[0]
-		b.queue = b.queue[1:]
+	for b.isOpen(window) && (len(b.call.queue) > 1 || b.call.drained) {
+		m := b.call.queue[0]
+		b.call.queue = b.call.queue[1:]
 		b.bytes += m.size()
-		b.flying = append(b.flying, flight{outgoing: m, sent: now, ahead: b.bytes})
-		outgrown := b.bytes >= window && len(b.flying) < b.interval
-		b.committed = outgrown || len(b.queue) == 0 || !b.fitsBatch(&b.queue[0], window)
+		b.inFlight = append(b.inFlight, sentMessage{out: m, sent: now, ahead: b.bytes})
+		outgrown := b.bytes >= window && len(b.inFlight) < b.interval
+		b.committed = outgrown || len(b.call.queue) == 0 || !b.call.fitsBatch(&b.call.queue[0], window)
 	}
-	fresh, first, commit := b.flying[before:], b.acked+before+1, b.committed
+	fresh, first, commit := b.inFlight[before:], b.acked+before+1, b.committed
 	var posted int
-	err := b.s.write(ctx, func() error {
+	err := b.conn.Do(ctx, func() error {
 		for ; posted < len(fresh); posted++ {
 			op := byte(opAppend)
 			if commit && posted == len(fresh)-1 {
@@ -118,26 +138,26 @@ func (b *batch) feed(ctx context.Context) error {
 			} else if first+posted == 1 {
 				op = opStart
 			}
-			m := b.encoder.encode(fresh[posted].Message)
+			m := b.encoder.encode(fresh[posted].out.msg)
 			m.Reply = b.replyTo(first+posted, op)
-			if err := b.s.ended(ctx); err != nil {
+			if err := b.conn.Err(ctx); err != nil {
 				return err
 			}
-			if err := b.box.post(m); err != nil {
+			if err := b.box.Publish(m); err != nil {
 				return err
 			}
 		}
 		return nil
 	})
 	switch {
-	case isRefusedByClient(err):
-		b.blame(first+posted, err)
+	case conn.IsRefusedByClient(err):
+		b.noteFault(first+posted, err)
 	case err != nil:
 		return err
 	}
 	// Only the batch's last message may be needed again.
 	for i := range len(fresh) - b.heldBack() {
-		fresh[i].Headers, fresh[i].Data = nil, nil
+		fresh[i].out.msg.Headers, fresh[i].out.msg.Data = nil, nil
 	}
 	return nil
 }
@@ -147,40 +167,40 @@ func (b *batch) replyTo(n int, op byte) string {
 }
 
 // take acts on a reply.
-func (b *batch) take(ctx context.Context, l letter) error {
-	if l.denied != "" {
-		if i := slices.IndexFunc(b.flying, func(f flight) bool { return f.Subject == l.denied }); i >= 0 {
-			b.blame(b.acked+i+1, deniedError{l.denied})
+func (b *batch) take(ctx context.Context, reply conn.Reply) error {
+	if reply.Denied != "" {
+		if i := slices.IndexFunc(b.inFlight, func(f sentMessage) bool { return f.out.msg.Subject == reply.Denied }); i >= 0 {
+			b.noteFault(b.acked+i+1, reply.Failure())
 		}
 		return nil
 	}
-	number, _, _ := strings.Cut(strings.TrimPrefix(l.Subject, b.prefix), ".")
+	number, _, _ := strings.Cut(strings.TrimPrefix(reply.Msg.Subject, b.prefix), ".")
 	n, _ := strconv.Atoi(number)
-	if l.status() == statusNoResponders {
-		b.blame(n, nats.ErrNoResponders)
+	if reply.Status() == conn.StatusNoResponders {
+		b.noteFault(n, nats.ErrNoResponders)
 		return nil
 	}
-	ack, ok := parseAck(l.Data)
+	ack, ok := jsapi.ParseAck(reply.Msg.Data)
 	if !ok {
 		return nil
 	}
-	switch err := ack.failure(b.stream.Config.Name); {
+	switch err := ack.Failure(b.call.stream.Config.Name); {
 	case err != nil:
-		b.blame(n, err)
+		b.noteFault(n, err)
 	case ack.Type == "gap":
-		b.blame(n, errGap)
+		b.noteFault(n, errGap)
 	case ack.Type == "ack" && ack.Seq == 0 && b.acked == 0:
-		b.timed(b.flying[0].size(), l.at.Sub(b.flying[0].sent))
+		b.call.sender.timed(b.inFlight[0].out.size(), reply.At.Sub(b.inFlight[0].sent))
 	case ack.Type == "ack":
 		// The last message waits for the final reply, which has its sequence.
-		b.advance(min(int(ack.Seq), b.sent()-b.heldBack()), l.at)
+		b.advance(min(int(ack.Seq), b.sent()-b.heldBack()), reply.At)
 	case ack.Type == "":
-		return b.finish(ctx, ack, l.at)
+		return b.finish(ctx, ack, reply.At)
 	}
 	return nil
 }
 
-func (b *batch) sent() int { return b.acked + len(b.flying) }
+func (b *batch) sent() int { return b.acked + len(b.inFlight) }
 
 // heldBack counts the message that ends the batch, once it is sent.
 func (b *batch) heldBack() int {
@@ -190,17 +210,17 @@ func (b *batch) heldBack() int {
 	return 0
 }
 
-// finish takes the server's last word on the batch.
-func (b *batch) finish(ctx context.Context, ack pubAck, at time.Time) error {
+// finish acts on the server's final reply.
+func (b *batch) finish(ctx context.Context, ack jsapi.PubAck, at time.Time) error {
 	b.ended = true
-	b.seq = max(b.seq, ack.Seq)
+	b.call.seq = max(b.call.seq, ack.Seq)
 	if !b.committed || ack.Count < b.sent() {
-		b.blame(max(ack.Count, b.acked)+1, errGap)
+		b.noteFault(max(ack.Count, b.acked)+1, errGap)
 	}
 	if b.fault == nil && ack.Seq == 0 {
-		// All were duplicates. Alone, a duplicate is told its sequence.
+		// All were duplicates, and the server tells the sequence of a duplicate only if it comes alone.
 		b.advance(ack.Count-1, at)
-		if err := b.store(ctx, &b.flying[0].outgoing); err != nil {
+		if err := b.call.store(ctx, &b.inFlight[0].out); err != nil {
 			return err
 		}
 	}
@@ -213,60 +233,60 @@ func (b *batch) advance(n int, at time.Time) {
 	if b.fault != nil {
 		n = min(n, b.faultAt-1)
 	}
-	n = min(n-b.acked, len(b.flying))
+	n = min(n-b.acked, len(b.inFlight))
 	if n <= 0 {
 		return
 	}
-	last := &b.flying[n-1]
-	b.s.upward.carried(last.ahead, at.Sub(last.sent))
+	last := &b.inFlight[n-1]
+	b.window.carried(last.ahead, at.Sub(last.sent))
 	for i := range n {
-		b.bytes -= b.flying[i].size()
+		b.bytes -= b.inFlight[i].out.size()
 	}
-	b.flying = b.flying[n:]
+	b.inFlight = b.inFlight[n:]
 	b.acked += n
-	b.s.moved.Store(true)
-	b.src.Acked(n)
+	b.call.acked(n)
 }
 
-// blame keeps the earliest fault, and prefers a cause to a bare gap.
-func (b *batch) blame(n int, err error) {
+// noteFault keeps the earliest fault, and prefers a cause to a bare gap.
+func (b *batch) noteFault(n int, err error) {
 	if n > b.acked && (b.fault == nil || n < b.faultAt || n == b.faultAt && errors.Is(b.fault, errGap)) {
 		b.fault, b.faultAt = err, n
 	}
 }
 
-// settle finds out how far a failed batch got, so that the error is that of
+// resolveFault finds out how far a failed batch got, so that the error is that of
 // the first message which is not acknowledged.
-func (b *batch) settle(ctx context.Context) error {
+func (b *batch) resolveFault(ctx context.Context) error {
 	if !b.ended && b.faultAt > 1 {
 		end := &nats.Msg{Subject: b.opener, Reply: b.replyTo(b.sent()+1, opEnd)}
-		if err := b.s.write(ctx, func() error { return b.box.post(end) }); err != nil {
+		if err := b.box.Post(ctx, end); err != nil {
 			return err
 		}
 	}
 	// After some failures the server says no more, and a gap may have no cause.
-	limited, cancel := context.WithTimeout(ctx, 2*b.s.upward.horizon())
+	limited, cancel := context.WithTimeout(ctx, 2*b.window.horizon())
 	defer cancel()
 	for b.acked < b.faultAt-1 || errors.Is(b.fault, errGap) {
-		l, err := b.box.await(limited, 0)
+		reply, err := b.box.Await(limited, 0)
 		if err != nil {
 			break
 		}
-		if err := b.take(ctx, l); err != nil {
+		if err := b.take(ctx, reply); err != nil {
 			return err
 		}
 	}
-	if err := b.s.ended(ctx); err != nil {
+	if err := b.conn.Err(ctx); err != nil {
 		return err
 	}
-	if len(b.flying) == 0 {
-		return b.explain(&b.queue[0], b.fault)
+	if len(b.inFlight) == 0 {
+		return b.call.explain(&b.call.queue[0], b.fault)
 	}
-	if b.doubt = b.faultAt - b.acked; b.doubt > 1 {
+	b.call.alone = b.faultAt - b.acked
+	if b.call.alone > 1 {
 		// The fault lies further on, and must not be taken for a verdict on
-		// this message. The next Send walks up to it.
-		later := &b.flying[min(b.doubt, len(b.flying))-1]
-		return errors.New("the batch broke off at a later message: " + b.explain(&later.outgoing, b.fault).Error())
+		// this message. The next Send goes one message at a time up to there.
+		later := &b.inFlight[min(b.call.alone, len(b.inFlight))-1]
+		return errors.New("the batch broke off at a later message: " + b.call.explain(&later.out, b.fault).Error())
 	}
-	return b.explain(&b.flying[0].outgoing, b.fault)
+	return b.call.explain(&b.inFlight[0].out, b.fault)
 }

@@ -2,14 +2,18 @@ package jetstream
 
 import (
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/edgepost/edgepost/internal/backoff"
 	"github.com/edgepost/edgepost/transport"
+	"github.com/edgepost/edgepost/transport/jetstream/internal/conn"
+	"github.com/edgepost/edgepost/transport/jetstream/internal/jsapi"
 )
 
 // consumerConfig has only fields that every server since 2.9 knows.
@@ -40,58 +44,58 @@ type consumerInfo struct {
 	}
 }
 
-// abandoned is how long the server keeps a consumer that nobody pulls from.
-const abandoned = 2 * time.Minute
+// consumerExpiry is how long the server keeps a consumer that nobody pulls from.
+const consumerExpiry = 2 * time.Minute
 
-// passing describes a consumer that takes nothing from others, starts after
+// consumers creates, asks and deletes the consumers for one filter on one stream.
+type consumers struct {
+	api     *jsapi.Client
+	leaf    *leafPath
+	stream  *jsapi.StreamInfo
+	filter  string
+	granted string // the name that they must have, if any
+}
+
+// ephemeral describes a consumer that takes nothing from others, starts after
 // seq, and does not outlive a restart of the server.
-func (r *reading) passing(seq uint64) consumerConfig {
+func (c *consumers) ephemeral(seq uint64) consumerConfig {
 	cfg := consumerConfig{
-		Name: r.granted, Filter: r.query.Filter, Deliver: "by_start_sequence", StartSeq: seq + 1,
-		Ack: "none", Inactive: abandoned, InMemory: true,
+		Name: c.granted, Filter: c.filter, Deliver: "by_start_sequence", StartSeq: seq + 1,
+		Ack: "none", Inactive: consumerExpiry, InMemory: true,
 	}
-	if limit := r.stream.Config.ConsumerLimits.Inactive; limit > 0 {
-		cfg.Inactive = min(abandoned, limit)
+	if limit := c.stream.Config.ConsumerLimits.Inactive; limit > 0 {
+		cfg.Inactive = min(consumerExpiry, limit)
 	}
-	if r.stream.Config.Retention == byLimits {
+	if c.stream.Config.Retention == jsapi.ByLimits {
 		cfg.Replicas = 1 // other streams insist on their own number
 	}
 	if cfg.Name == "" {
 		// Each delivery carries the name, so it is short.
-		cfg.Name = token()
+		cfg.Name = conn.Token()
 	}
 	return cfg
 }
 
-// durable describes a consumer for which the stream keeps messages. Nothing is
-// ever delivered twice by it, which would reorder: each Read makes it anew.
-func (r *reading) durable(name string) consumerConfig {
+// durable describes a consumer for which the stream keeps messages. It never
+// delivers a message twice, which would reorder. Each Read makes it anew instead.
+func (c *consumers) durable(name string) consumerConfig {
 	const never = 10 * 365 * 24 * time.Hour
-	return consumerConfig{Name: name, Durable: name, Filter: r.query.Filter, Deliver: "all", Ack: "explicit", AckWait: never, MaxAckPending: -1}
-}
-
-// warnOfExpiry names a limit that no reader can keep to: a stream with interest
-// retention keeps nothing for a consumer that has expired.
-func (r *reading) warnOfExpiry() {
-	if limit := r.stream.Config.ConsumerLimits.Inactive; limit > 0 {
-		r.s.link.warnOnce("expiry in "+r.stream.Config.Name, "a reader that is away for longer than the stream's inactive_threshold misses messages: lift that limit, or use limits retention",
-			"stream", r.stream.Config.Name, "inactive_threshold", limit)
-	}
+	return consumerConfig{Name: name, Durable: name, Filter: c.filter, Deliver: "all", Ack: "explicit", AckWait: never, MaxAckPending: -1}
 }
 
 // replace creates a consumer in place of any that has its name.
-func (r *reading) replace(ctx context.Context, cfg consumerConfig) (consumerInfo, error) {
-	if cfg.Durable != "" || r.granted != "" {
-		if err := r.remove(ctx, cfg.Name); err != nil {
+func (c *consumers) replace(ctx context.Context, cfg consumerConfig) (consumerInfo, error) {
+	if cfg.Durable != "" || c.granted != "" {
+		if err := c.remove(ctx, cfg.Name); err != nil {
 			return consumerInfo{}, err
 		}
 	}
-	return r.create(ctx, cfg)
+	return c.create(ctx, cfg)
 }
 
 // create also succeeds if just such a consumer exists.
-func (r *reading) create(ctx context.Context, cfg consumerConfig) (info consumerInfo, err error) {
-	stream := r.stream.Config.Name
+func (c *consumers) create(ctx context.Context, cfg consumerConfig) (info consumerInfo, err error) {
+	stream := c.stream.Config.Name
 	request := struct {
 		Stream string         `json:"stream_name"`
 		Config consumerConfig `json:"config"`
@@ -100,12 +104,12 @@ func (r *reading) create(ctx context.Context, cfg consumerConfig) (info consumer
 	if cfg.Filter != "" {
 		op += "." + cfg.Filter
 	}
-	err = r.s.api(ctx, op, request, &info)
-	switch c := code(err); {
-	case c == codeNoTier && cfg.Replicas < r.stream.Config.Replicas:
-		cfg.Replicas = r.stream.Config.Replicas // the account has a tier for that many
-		return r.create(ctx, cfg)
-	case c == codeMaxConsumers:
+	err = c.api.Call(ctx, op, request, &info)
+	switch code := jsapi.Code(err); {
+	case code == jsapi.CodeNoTier && cfg.Replicas < c.stream.Config.Replicas:
+		cfg.Replicas = c.stream.Config.Replicas // the account has a tier for that many
+		return c.create(ctx, cfg)
+	case code == jsapi.CodeMaxConsumers:
 		return info, fmt.Errorf("create a consumer: %w: raise max_consumers on the stream or the account, or delete consumers", err)
 	case err != nil:
 		return info, fmt.Errorf("create a consumer: %w", err)
@@ -113,20 +117,30 @@ func (r *reading) create(ctx context.Context, cfg consumerConfig) (info consumer
 	return info, nil
 }
 
-func (r *reading) remove(ctx context.Context, name string) error {
-	err := r.s.api(ctx, "CONSUMER.DELETE."+r.stream.Config.Name+"."+name, nil, nil)
-	if err != nil && code(err) != codeNoConsumer {
+// checkOwner makes sure that cfg still names the consumer that was created
+// then, and not one that a twin node put under the same name.
+func (c *consumers) checkOwner(ctx context.Context, cfg consumerConfig, created time.Time) error {
+	info, err := c.create(ctx, cfg)
+	if jsapi.Code(err) != 0 || err == nil && !info.Created.Equal(created) {
+		return fmt.Errorf("someone else took consumer %s: do two nodes have one name?", cfg.Name)
+	}
+	return err
+}
+
+func (c *consumers) remove(ctx context.Context, name string) error {
+	err := c.api.Call(ctx, "CONSUMER.DELETE."+c.stream.Config.Name+"."+name, nil, nil)
+	if err != nil && jsapi.Code(err) != jsapi.CodeNoConsumer {
 		return fmt.Errorf("delete consumer %s: %w", name, err)
 	}
 	return nil
 }
 
-// discard deletes a passing consumer in the background. One with a granted
+// discard deletes an ephemeral consumer in the background. One with a granted
 // name is left to expire, since a late delete could hit its successor.
-func (r *reading) discard(cfg consumerConfig) {
-	if cfg.Durable == "" && r.granted == "" {
-		op := "CONSUMER.DELETE." + r.stream.Config.Name + "." + cfg.Name
-		go func() { _ = r.s.api(r.s.ctx, op, nil, nil) }() // else it expires
+func (c *consumers) discard(cfg consumerConfig) {
+	if cfg.Durable == "" && c.granted == "" {
+		op := "CONSUMER.DELETE." + c.stream.Config.Name + "." + cfg.Name
+		go func() { _ = c.api.Call(c.api.Conn.Ctx, op, nil, nil) }() // else it expires
 	}
 }
 
@@ -139,44 +153,128 @@ type pullRequest struct {
 	NoWait    bool          `json:"no_wait,omitempty"`
 }
 
-// delivery is a message with what its reply subject says of it.
-type delivery struct {
-	transport.Delivery
-	number  uint64 // among the consumer's deliveries
-	pending uint64 // how many more the consumer had then
-	payload int    // bytes of headers and data
+// pullExpiry is how long a request stays open, and so how late a consumer is
+// missed that vanished without a word. It grows while nothing comes, up to
+// where all readers together renew one request in two minutes, by default.
+func pullExpiry(stallTimeout time.Duration, readers, idle int) time.Duration {
+	longest := stallTimeout * 8 / 3 * time.Duration(readers)
+	return min(stallTimeout<<min(idle, 10), longest)
 }
 
-// parseDelivery reads a reply subject that ends in
-// <times delivered>.<stream seq>.<consumer seq>.<timestamp>.<pending>.
-func parseDelivery(m *nats.Msg) (delivery, error) {
-	const short, long = 9, 11 // without and with a domain and an account
-	parts := strings.Split(m.Reply, ".")
-	if len(parts) != short && len(parts) < long {
-		return delivery{}, fmt.Errorf("a message on %q did not come from a consumer", m.Subject)
+// ask sends a pull request, and returns the subject on which its statuses come.
+func (c *consumers) ask(ctx context.Context, box *conn.Mailbox, consumer string, request pullRequest) (string, error) {
+	data, err := json.Marshal(request)
+	if err != nil {
+		return "", err
 	}
-	var numbers [4]uint64
-	for i, part := range parts[min(len(parts), long)-len(numbers):][:len(numbers)] {
-		var err error
-		if numbers[i], err = strconv.ParseUint(part, 10, 64); err != nil {
-			return delivery{}, fmt.Errorf("a message on %q did not come from a consumer: %w", m.Subject, err)
-		}
-	}
-	d := delivery{number: numbers[1], pending: numbers[3], payload: m.Size() - len(m.Subject) - len(m.Reply)}
-	d.Seq, d.Time = numbers[0], time.Unix(0, int64(numbers[2])).UTC()
-	d.Message = messageOf(m)
-	delete(d.Headers, transport.OmittedHeader) // only the link may say that
-	return d, nil
+	m := &nats.Msg{Subject: c.api.Subject("CONSUMER.MSG.NEXT." + c.stream.Config.Name + "." + consumer), Reply: box.NextAddress(), Data: data}
+	return m.Reply, box.Post(ctx, m)
 }
 
-// messageOf keeps the first value of each header.
-func messageOf(m *nats.Msg) transport.Message {
-	out := transport.Message{Subject: m.Subject, Data: m.Data}
-	if len(m.Header) > 0 {
-		out.Headers = make(map[string]string, len(m.Header))
-		for name, values := range m.Header {
-			out.Headers[name] = values[0]
+// await returns what comes next for a request. The size is that of a message
+// which is due and may take long to come through a leaf node, or zero.
+func (c *consumers) await(ctx context.Context, box *conn.Mailbox, expected time.Duration, size int) (conn.Reply, error) {
+	if size > 0 {
+		return c.leaf.await(ctx, box, c.stream.Config.Name, size, c.api.Conn.ProbeDelay())
+	}
+	return box.Await(ctx, expected)
+}
+
+// tooSoon reports, after a pause, whether to ask a new consumer again. In a
+// cluster, its subscription can reach our server later than the reply that it exists.
+func tooSoon(ctx context.Context, reply conn.Reply, tries int) bool {
+	return reply.Status() == conn.StatusNoResponders && tries <= 6 &&
+		backoff.Sleep(ctx, backoff.Delay(tries, 20*time.Millisecond, time.Second))
+}
+
+var errConsumerGone = errors.New("the consumer is gone: it expired, or its stream was deleted or its server restarted")
+
+func pullFailure(reply conn.Reply) error {
+	description := reply.Msg.Header.Get("Description")
+	if reply.Status() == conn.StatusNoResponders || description == "Consumer Deleted" {
+		return errConsumerGone
+	}
+	return fmt.Errorf("the server ended the read: %s %s", reply.Status(), description)
+}
+
+// fetch returns the first message of a consumer like cfg, or none. The size is
+// that of a message which may take long to come through a leaf node, or zero.
+func (c *consumers) fetch(ctx context.Context, cfg consumerConfig, size int) (delivery, error) {
+	defer c.discard(cfg)
+	info, err := c.replace(ctx, cfg)
+	if err != nil || info.Pending == 0 {
+		return delivery{}, err
+	}
+	box, err := c.api.Router.Open(ctx)
+	if err != nil {
+		return delivery{}, err
+	}
+	defer box.Close()
+	var reply conn.Reply
+	for tries := 0; tries == 0 || err == nil && tooSoon(ctx, reply, tries); tries++ {
+		if _, err = c.ask(ctx, box, cfg.Name, pullRequest{Batch: 1, NoWait: true}); err == nil {
+			reply, err = c.await(ctx, box, 0, size)
 		}
 	}
-	return out
+	switch {
+	case err != nil:
+		return delivery{}, err
+	case reply.Denied != "":
+		return delivery{}, reply.Failure()
+	case reply.Status() == conn.StatusNotFound:
+		return delivery{}, nil
+	case reply.Status() != "":
+		return delivery{}, pullFailure(reply)
+	}
+	return parseDelivery(reply.Msg)
+}
+
+// fetchLarge returns the first message of a consumer like cfg. If that is too
+// large to come through the leaf node, it comes without its data, and says why.
+func (c *consumers) fetchLarge(ctx context.Context, cfg consumerConfig) (delivery, error) {
+	const sizeHeader = "Nats-Msg-Size" // stands in for the data that is left out
+	cfg.HeadersOnly = true
+	d, err := c.fetch(ctx, cfg, 0)
+	if err != nil || d.msg.Seq == 0 {
+		return d, err
+	}
+	text := d.msg.Headers[sizeHeader]
+	size, err := strconv.Atoi(text)
+	if err != nil {
+		return delivery{}, fmt.Errorf("read the size of message %d: %w", d.msg.Seq, err)
+	}
+	delete(d.msg.Headers, sizeHeader)
+	if len(d.msg.Headers) > 0 {
+		size += d.payload - len(sizeHeader+": \r\n"+text)
+	}
+	if limit := c.api.Conn.MaxPayload(); size > limit {
+		d.msg.Headers[transport.OmittedHeader] = fmt.Sprintf("message %d of stream %s has %d bytes, and cannot come through a leaf node whose max_payload is %d", d.msg.Seq, c.stream.Config.Name, size, limit)
+		return d, nil
+	}
+	return c.fetch(ctx, c.ephemeral(d.msg.Seq-1), size)
+}
+
+// acknowledge publishes to the reply subjects of deliveries. It does so also if
+// ctx has just ended, though without waiting.
+func (c *consumers) acknowledge(ctx context.Context, acks []string) error {
+	if len(acks) == 0 {
+		return nil
+	}
+	done := make(chan error, 1)
+	go func() {
+		done <- c.api.Conn.Do(c.api.Conn.Ctx, func() error {
+			for _, ack := range acks {
+				if err := c.api.Conn.NATS.PublishMsg(&nats.Msg{Subject: ack}); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }

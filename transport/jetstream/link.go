@@ -1,17 +1,16 @@
-// Package jetstream is the link to a NATS server or cluster. It keeps the
-// connection up, stores messages in order and reads streams without gaps. It
-// can send messages in packs, and unpack those for a hub. It knows
-// nothing of stores, lanes or routes.
 package jetstream
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"sync"
 	"time"
 
 	"github.com/edgepost/edgepost/internal/backoff"
 	"github.com/edgepost/edgepost/transport"
+	"github.com/edgepost/edgepost/transport/jetstream/internal/conn"
 )
 
 const (
@@ -27,25 +26,23 @@ var errConnecting = errors.New("not connected yet")
 
 // Link is a [transport.Link] to NATS.
 type Link struct {
-	opts     Options
-	traffic  traffic
+	opts    Options
+	ctx     context.Context // ends when the link is closed
+	cancel  context.CancelFunc
+	stopped chan struct{} // closed when run has returned
+
+	shared   conn.Shared
 	names    namePool
-	ctx      context.Context // ends when the link is closed
-	cancel   context.CancelFunc
-	stopped  chan struct{}
-	reloaded chan struct{}   // cuts the wait before the next dial short
-	unready  map[string]bool // streams that the log says so of; one session uses it at a time
-
-	warned sync.Map // the keys of warnings that are given once
-
 	losses   packLosses
-	unpacked tally
+	unpacked unpackStats
+	unready  map[string]bool // the streams that the log calls not ready; one session uses it at a time
+	reloaded chan struct{}   // cuts the wait before the next dial short
 
 	mu      sync.Mutex
 	current *session      // nil while the link is down
 	changed chan struct{} // closed and replaced when current changes
 	target  *target       // nil on a wrapped connection
-	dialed  *session      // the latest, which may still be connecting
+	dialed  *conn.Conn    // the latest, which may still be connecting
 	server  string
 	err     error
 }
@@ -54,8 +51,10 @@ var _ transport.Link = (*Link)(nil)
 
 func newLink(opts Options, server string) *Link {
 	l := &Link{opts: opts, server: server, err: errConnecting, changed: make(chan struct{}), stopped: make(chan struct{})}
-	l.names.granted, l.unready = opts.Consumers, map[string]bool{}
-	l.reloaded = make(chan struct{}, 1)
+	l.shared = conn.Shared{StallTimeout: opts.StallTimeout, InboxPrefix: cmp.Or(opts.InboxPrefix, "_INBOX"), Logger: opts.Logger}
+	l.names = namePool{granted: opts.Consumers, lent: map[string]bool{}}
+	l.losses.logger, l.unpacked.logger = opts.Logger, opts.Logger
+	l.unready, l.reloaded = map[string]bool{}, make(chan struct{}, 1)
 	l.ctx, l.cancel = context.WithCancel(context.Background())
 	return l
 }
@@ -66,7 +65,7 @@ func (l *Link) Session(ctx context.Context) (transport.Session, error) {
 		l.mu.Lock()
 		s, changed := l.current, l.changed
 		l.mu.Unlock()
-		if s != nil && s.ctx.Err() == nil {
+		if s != nil && s.conn.Ctx.Err() == nil {
 			return s, nil
 		}
 		select {
@@ -83,12 +82,12 @@ func (l *Link) Session(ctx context.Context) (transport.Session, error) {
 func (l *Link) State() transport.State {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	state := transport.State{Err: l.err, Server: l.server, Bytes: l.traffic.total()}
+	state := transport.State{Err: l.err, Server: l.server, Bytes: l.shared.Traffic.Total()}
 	switch {
 	case l.ctx.Err() != nil:
 		state.Err = transport.ErrClosed
 	case l.current != nil:
-		state.Err = context.Cause(l.current.ctx)
+		state.Err = context.Cause(l.current.conn.Ctx)
 	}
 	state.Up = state.Err == nil
 	return state
@@ -105,19 +104,19 @@ func (l *Link) Close() error {
 // run keeps the link up until it is closed.
 func (l *Link) run(connect func() (*session, error)) {
 	defer close(l.stopped)
-	log := journal{logger: l.opts.Logger, told: map[string]bool{}}
+	log := stateLog{logger: l.opts.Logger, told: map[string]bool{}}
 	for failures := 1; ; failures++ {
 		s, err := connect()
 		if err == nil {
 			began := time.Now()
 			l.set(s, nil)
-			log.up(s.server)
-			err = s.serve()
+			log.up(s.conn.Server)
+			err = s.serve(l.unready)
 			if time.Since(began) >= steady {
 				failures = 1
 				clear(log.told)
-			} else if s.moved.Load() {
-				failures = 1 // short spells of coverage are worth using
+			} else if s.conn.Moved.Load() {
+				failures = 1 // on a link that comes and goes, even short sessions are worth having
 			}
 		}
 		if l.ctx.Err() != nil {
@@ -141,8 +140,36 @@ func (l *Link) set(s *session, err error) {
 	defer l.mu.Unlock()
 	l.current, l.err = s, err
 	if s != nil {
-		l.server = s.server
+		l.server = s.conn.Server
 	}
 	close(l.changed)
 	l.changed = make(chan struct{})
+}
+
+// stateLog logs a link's changes of state, and each cause once in an outage.
+type stateLog struct {
+	logger *slog.Logger
+	told   map[string]bool // the causes of this outage
+	isUp   bool            // as far as the log says
+}
+
+func (s *stateLog) up(server string) {
+	if !s.isUp {
+		s.logger.Info("link is up", "server", server)
+	}
+	s.isUp = true
+}
+
+// down keeps quiet about a link that breaks as before and comes right back,
+// but never lets the log say up once a dial has failed.
+func (s *stateLog) down(err error, dialing bool) {
+	// The outer errors name ports, which differ with each attempt.
+	root := err
+	for inner := err; inner != nil; inner = errors.Unwrap(inner) {
+		root = inner
+	}
+	if cause := root.Error(); !s.told[cause] || dialing && s.isUp {
+		s.logger.Warn("link is down", "error", err)
+		s.told[cause], s.isUp = true, false
+	}
 }

@@ -31,9 +31,6 @@ func (p *namePool) borrow(filter string) (string, error) {
 		}
 		for _, name := range p.granted[granted] {
 			if !p.lent[name] {
-				if p.lent == nil {
-					p.lent = map[string]bool{}
-				}
 				p.lent[name] = true
 				return name, nil
 			}
@@ -49,19 +46,15 @@ func (p *namePool) giveBack(name string) {
 	delete(p.lent, name)
 }
 
-// readableName makes the start of a consumer's name from a reader's, so that
-// an operator can tell whose it is.
-func readableName(reader string) string {
-	return strings.Map(func(r rune) rune {
+// durableName is the same each time that a reader asks. It starts with the
+// reader's name, so that an operator can tell whose consumer it is.
+func durableName(q transport.Query) string {
+	readable := strings.Map(func(r rune) rune {
 		if subject.CheckName(string(r)) != nil {
 			return '_'
 		}
 		return r
-	}, reader[:min(len(reader), subject.MaxNameLen)])
-}
-
-// durableName is the same each time that a reader asks.
-func durableName(q transport.Query) string {
+	}, q.Name[:min(len(q.Name), subject.MaxNameLen)])
 	sum := sha256.Sum256([]byte(q.Name + " " + q.Filter))
-	return fmt.Sprintf("%s-%x", readableName(q.Name), sum[:6])
+	return fmt.Sprintf("%s-%x", readable, sum[:6])
 }

@@ -7,15 +7,14 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/url"
 	"os"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/edgepost/edgepost/internal/pack"
 	"github.com/edgepost/edgepost/internal/subject"
 	"github.com/edgepost/edgepost/store"
 )
@@ -75,10 +74,40 @@ type Options struct {
 	NATS []nats.Option
 }
 
+// PackOptions make a link send many messages as one compressed pack, for a hub
+// that runs [Link.Unpack]. Such a link serves one outbox.
+type PackOptions struct {
+	// Prefix starts the node's own subjects and ends in its name, as "up.n1"
+	// does. Other subjects go plain. Packing is off if it is empty.
+	Prefix string
+	// Stream holds the packs. It defaults to "PACKS".
+	Stream string
+	// Subject is one word, "pack" by default. Packs go to <Subject>.<node>.
+	Subject string
+}
+
+func (o PackOptions) names() pack.Names {
+	return pack.NewNames(o.Stream, o.Subject, o.Prefix[strings.LastIndexByte(o.Prefix, '.')+1:])
+}
+
+func (o PackOptions) check() error {
+	if o == (PackOptions{}) {
+		return nil
+	}
+	if subject.Check(o.Prefix) != nil || !strings.Contains(o.Prefix, ".") {
+		return fmt.Errorf("Pack.Prefix %q must be the start of the node's subjects and end in its name, such as up.n1", o.Prefix)
+	}
+	return checkPackNames(o.names())
+}
+
+func checkPackNames(p pack.Names) error {
+	return errors.Join(checkToken("the packs' stream", p.Stream), checkToken("the packs' subject", p.Word))
+}
+
 const defaultStallTimeout = 45 * time.Second
 
-// settle checks the options that Dial and Wrap share, and fills in defaults.
-func (o *Options) settle() error {
+// normalize checks the options that Dial and Wrap share, and fills in defaults.
+func (o *Options) normalize() error {
 	if o.StallTimeout < 0 {
 		return fmt.Errorf("StallTimeout %v is negative", o.StallTimeout)
 	}
@@ -170,39 +199,5 @@ func (o Options) ClientOptions() (nats.Options, error) {
 	}
 	return client, nil
 }
-
-// parseURLs splits a list of servers. Its errors quote none of the text, in
-// which a password could be anywhere.
-func parseURLs(list string) ([]*url.URL, error) {
-	var servers []*url.URL
-	for i, text := range strings.Split(list, ",") {
-		if text = strings.TrimSpace(text); text == "" {
-			continue
-		}
-		if !strings.Contains(text, "://") {
-			text = "nats://" + text
-		}
-		u, err := url.Parse(text)
-		if err != nil || u.Hostname() == "" || strings.Contains(u.Path+u.RawQuery+u.Fragment, "@") {
-			return nil, fmt.Errorf("server URL number %d is malformed: write it as nats://host:4222, and percent-encode a password", i+1)
-		}
-		if _, err := strconv.ParseUint(cmp.Or(u.Port(), "0"), 10, 16); err != nil {
-			return nil, fmt.Errorf("server URL number %d has a port above 65535", i+1)
-		}
-		switch u.Scheme {
-		case "nats", "tls", "ws", "wss":
-			servers = append(servers, u)
-		default:
-			return nil, fmt.Errorf("server URL number %d must start with nats://, tls://, ws:// or wss://", i+1)
-		}
-	}
-	if len(servers) == 0 {
-		return nil, errors.New("no server URL is given")
-	}
-	return servers, nil
-}
-
-// display leaves out the parts of a URL that may hold a secret.
-func display(u *url.URL) string { return u.Scheme + "://" + u.Host }
 
 func invalid(err error) error { return fmt.Errorf("%w link: %w", store.ErrInvalid, err) }

@@ -1,17 +1,17 @@
 package jetstream
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
-	"github.com/nats-io/nats.go"
-
-	"github.com/edgepost/edgepost/internal/backoff"
 	"github.com/edgepost/edgepost/transport"
+	"github.com/edgepost/edgepost/transport/jetstream/internal/conn"
 )
 
 const (
@@ -21,14 +21,40 @@ const (
 	linger = 250 * time.Millisecond
 	// maxGather is how long the first message of a batch waits for the rest.
 	maxGather = time.Second
+	// heartbeatEvery is how many idle requests share one heartbeat, which costs
+	// about half as much as a request.
+	heartbeatEvery = 4
+	// deliveryOverhead is more than a request's limit counts beyond a message's
+	// payload: the subject and the reply subject.
+	deliveryOverhead = 2 << 10
 )
+
+// errOversize means that the next message may be too large for a leaf node.
+var errOversize = errors.New("the next message is over the server's max_payload")
+
+// puller gets a reader's messages from its consumer, with one request open at a time.
+type puller struct {
+	conn      *conn.Conn
+	consumers *consumers
+	cursor    *cursor
+	readers   *atomic.Int32 // how many the session has
+	window    window
+
+	consumer  consumerConfig
+	created   time.Time // the consumer's
+	maxBatch  int       // of one request
+	delivered uint64    // how many messages have come from the consumer
+	box       *conn.Mailbox
+	pull      pull
+	acks      []string // the reply subjects of the batch in hand, if it is acknowledged
+}
 
 // pull is the one request for messages that a reader has open.
 type pull struct {
-	pullRequest
-	reply    string
-	left     int // messages; zero when no request is open
-	bytes    int // that have come
+	request  pullRequest
+	reply    string // the subject on which its statuses come
+	left     int    // messages; zero when no request is open
+	bytes    int    // that have come
 	began    time.Time
 	ended    time.Time
 	backlog  bool // messages were waiting, so it shows the link's speed
@@ -37,71 +63,138 @@ type pull struct {
 	idle     int  // requests in a row that ran out
 }
 
-// ask sends a pull request, and returns the subject on which its statuses come.
-func (r *reading) ask(ctx context.Context, box *mailbox, consumer string, request pullRequest) (string, error) {
-	data, err := json.Marshal(request)
+// start creates the consumer to pull from.
+func (p *puller) start(ctx context.Context, cfg consumerConfig) error {
+	box, err := p.consumers.api.Router.Open(ctx)
 	if err != nil {
-		return "", err
+		return err
 	}
-	m := &nats.Msg{Subject: r.s.apiSubject("CONSUMER.MSG.NEXT." + r.stream.Config.Name + "." + consumer), Reply: box.nextAddress(), Data: data}
-	return m.Reply, r.s.write(ctx, func() error { return box.post(m) })
+	p.box, p.consumer, p.pull = box, cfg, pull{}
+	info, err := p.consumers.replace(ctx, cfg)
+	if err != nil {
+		return err
+	}
+	p.created, p.delivered, p.cursor.pending = info.Created, 0, info.Pending
+	p.maxBatch = min(cmp.Or(info.Config.MaxBatch, maxPullMessages), maxPullMessages)
+	p.cursor.clock.set(info.Created)
+	return nil
+}
+
+// stop undoes start, as far as that got.
+func (p *puller) stop() {
+	if p.box != nil {
+		p.box.Close()
+		p.consumers.discard(p.consumer)
+	}
+}
+
+// calibrate takes the time of a request for the stream's info, whose answer of
+// about a kilobyte is the first measure of the link. Counted as four in a row,
+// it lets a fast link start with a full batch.
+func (p *puller) calibrate(took time.Duration) {
+	p.window.timed(took)
+	p.window.carried(4<<10, 4*took)
+	p.pull.ended = time.Now()
+}
+
+// next returns the messages of the next batch.
+func (p *puller) next(ctx context.Context, allowOmitted bool) ([]transport.Delivery, error) {
+	opening := p.delivered == 0
+	messages, err := p.gather(ctx)
+	if errors.Is(err, errOversize) {
+		return p.passOversize(ctx, allowOmitted)
+	}
+	if err == nil && opening && len(messages) > 0 && p.consumers.granted != "" {
+		err = p.consumers.checkOwner(ctx, p.consumer, p.created)
+	}
+	return messages, err
+}
+
+// passOversize returns the message that no request could take, and goes on
+// behind it with a new consumer.
+func (p *puller) passOversize(ctx context.Context, allowOmitted bool) ([]transport.Delivery, error) {
+	if p.consumer.Durable != "" {
+		// To acknowledge it unread could remove the only copy.
+		return nil, fmt.Errorf("%w of %d bytes, and cannot come through the leaf node: raise that limit, or delete the message", errOversize, p.conn.MaxPayload())
+	}
+	p.stop()
+	after := max(p.cursor.seq, p.cursor.position.Seq)
+	d, err := p.consumers.fetchLarge(ctx, p.consumers.ephemeral(after))
+	if err != nil {
+		return nil, err
+	}
+	if cause := d.msg.Headers[transport.OmittedHeader]; cause != "" && !allowOmitted {
+		return nil, errors.New(cause + ": raise that limit, or delete the message")
+	}
+	if err := p.start(ctx, p.consumers.ephemeral(max(after, d.msg.Seq))); err != nil || d.msg.Seq == 0 {
+		return nil, err
+	}
+	p.cursor.advance(&d.msg, p.cursor.pending)
+	return []transport.Delivery{d.msg}, nil
 }
 
 // keepPulling opens a request unless one is open.
-func (r *reading) keepPulling(ctx context.Context) (err error) {
-	p := &r.pull
-	if p.left > 0 {
+func (p *puller) keepPulling(ctx context.Context) (err error) {
+	open := &p.pull
+	if open.left > 0 {
 		return nil
 	}
-	p.pullRequest = pullRequest{Batch: r.maxBatch, MaxBytes: min(r.downward.size(), maxPullBytes), Expires: r.s.pullExpiry(p.idle)}
-	if largest := r.largestPull(); p.oversize {
-		p.Batch, p.MaxBytes = 1, largest
+	expiry := pullExpiry(p.conn.Shared.StallTimeout, int(p.readers.Load()), open.idle)
+	open.request = pullRequest{Batch: p.maxBatch, MaxBytes: min(p.window.size(), maxPullBytes), Expires: expiry}
+	largest := p.largestPull()
+	if open.oversize {
+		open.request.Batch, open.request.MaxBytes = 1, largest
 	} else if largest > 0 {
-		p.MaxBytes = min(p.MaxBytes, largest)
+		open.request.MaxBytes = min(open.request.MaxBytes, largest)
 	}
-	p.large = p.oversize
-	r.away = r.away || time.Since(p.ended) > time.Second
-	if r.wantsHeartbeat() {
-		p.Heartbeat = p.Expires / 2 // the longest that the server allows
+	open.large = open.oversize
+	p.cursor.away = p.cursor.away || time.Since(open.ended) > time.Second
+	if p.cursor.byLimits && (p.cursor.away || open.idle%heartbeatEvery == 0) {
+		open.request.Heartbeat = expiry / 2 // the longest that the server allows
 	}
-	p.left, p.bytes, p.began, p.backlog, p.oversize = p.Batch, 0, time.Now(), r.last.pending > 0, false
-	p.reply, err = r.ask(ctx, r.box, r.consumer.Name, p.pullRequest)
+	open.left, open.bytes, open.began, open.backlog, open.oversize = open.request.Batch, 0, time.Now(), p.cursor.pending > 0, false
+	open.reply, err = p.consumers.ask(ctx, p.box, p.consumer.Name, open.request)
 	return err
 }
 
-// pullExpiry is how long a request stays open, and so how late a consumer is
-// missed that vanished without a word. It grows while nothing comes, up to
-// where all readers together renew one request in two minutes, by default.
-func (s *session) pullExpiry(idle int) time.Duration {
-	longest := s.opts.StallTimeout * 8 / 3 * time.Duration(s.readers.Load())
-	return min(s.opts.StallTimeout<<min(idle, 10), longest)
+// largestPull returns the most bytes that a request may ask for without the
+// risk of a message that breaks a leaf node's connection, or 0 for any number.
+func (p *puller) largestPull() int {
+	if !p.consumers.leaf.leadsTo(p.consumers.stream) {
+		return 0
+	}
+	if p.consumer.Durable != "" {
+		// A durable consumer cannot look at a message first, so all that fits must come this way.
+		return p.conn.MaxPayload() + deliveryOverhead
+	}
+	return p.conn.MaxPayload()
 }
 
 // gather waits for a message, and adds those that follow at once. It returns
-// none if a heartbeat brings news first.
-func (r *reading) gather(ctx context.Context) (messages []transport.Delivery, err error) {
-	for tries, reached := 1, r.reached(); len(messages) == 0; {
-		if r.reached() > reached {
+// none if a heartbeat moves the cursor first.
+func (p *puller) gather(ctx context.Context) (messages []transport.Delivery, err error) {
+	for tries, reached := 1, p.cursor.reached(); len(messages) == 0; {
+		if p.cursor.reached() > reached {
 			return nil, nil
 		}
-		if err := r.keepPulling(ctx); err != nil {
+		if err := p.keepPulling(ctx); err != nil {
 			return nil, err
 		}
 		var size int
-		if r.pull.large {
-			size = r.pull.MaxBytes
+		if p.pull.large {
+			size = p.pull.request.MaxBytes
 		}
-		l, err := r.await(ctx, r.box, max(r.pull.Expires-time.Since(r.pull.began), 0), size)
-		if errors.Is(err, errNoAnswer) {
+		reply, err := p.consumers.await(ctx, p.box, max(p.pull.request.Expires-time.Since(p.pull.began), 0), size)
+		if errors.Is(err, conn.ErrNoAnswer) {
 			err = errConsumerGone
 		}
-		if err == nil && r.last.number == 0 && tooSoon(ctx, l, tries) {
-			r.pull.left = 0
+		if err == nil && p.delivered == 0 && tooSoon(ctx, reply, tries) {
+			p.pull.left = 0
 			tries++
 			continue
 		}
 		if err == nil {
-			messages, err = r.take(l, messages)
+			messages, err = p.take(reply, messages)
 		}
 		if err != nil {
 			return nil, err
@@ -109,14 +202,14 @@ func (r *reading) gather(ctx context.Context) (messages []transport.Delivery, er
 	}
 	timer := time.NewTimer(linger)
 	defer timer.Stop()
-	for began := time.Now(); r.pull.left > 0 && time.Since(began) < maxGather; {
-		if r.last.pending == 0 && len(r.box.letters) == 0 {
+	for began := time.Now(); p.pull.left > 0 && time.Since(began) < maxGather; {
+		if p.cursor.pending == 0 && len(p.box.Replies) == 0 {
 			break
 		}
 		timer.Reset(linger)
 		select {
-		case l := <-r.box.letters:
-			if messages, err = r.take(l, messages); err != nil {
+		case reply := <-p.box.Replies:
+			if messages, err = p.take(reply, messages); err != nil {
 				return nil, err
 			}
 		case <-timer.C:
@@ -128,93 +221,83 @@ func (r *reading) gather(ctx context.Context) (messages []transport.Delivery, er
 	return messages, nil
 }
 
-// await returns what comes next for a request. The size is that of a message
-// which is due and may take long to come through a leaf node, or zero.
-func (r *reading) await(ctx context.Context, box *mailbox, expected time.Duration, size int) (letter, error) {
-	if size > 0 {
-		return r.s.awaitAcross(ctx, box, r.stream.Config.Name, size, r.s.quiet())
-	}
-	return box.await(ctx, expected)
-}
-
-// tooSoon reports, after a pause, whether to ask a new consumer again. In a
-// cluster, word of it can reach our server later than the reply that it exists.
-func tooSoon(ctx context.Context, l letter, tries int) bool {
-	return l.denied == "" && l.status() == statusNoResponders && tries <= 6 &&
-		backoff.Sleep(ctx, backoff.Delay(tries, 20*time.Millisecond, time.Second))
-}
-
 // take acts on what came for the open request, and appends it if it is a message.
-func (r *reading) take(l letter, messages []transport.Delivery) ([]transport.Delivery, error) {
-	if l.denied != "" {
-		return nil, deniedError{l.denied}
+func (p *puller) take(reply conn.Reply, messages []transport.Delivery) ([]transport.Delivery, error) {
+	if reply.Msg == nil {
+		return nil, cmp.Or(reply.Err, reply.Failure())
 	}
-	if l.deaf != nil {
-		return nil, l.deaf
+	if reply.Status() != "" {
+		return messages, p.takeStatus(reply)
 	}
-	if l.status() != "" {
-		return messages, r.takeStatus(l)
-	}
-	d, err := parseDelivery(l.Msg)
+	d, err := parseDelivery(reply.Msg)
 	if err != nil {
 		return nil, err
 	}
-	if d.number != r.last.number+1 || d.Seq <= r.last.Seq {
-		return nil, fmt.Errorf("delivery %d of consumer %s was lost on its way", r.last.number+1, r.consumer.Name)
+	if d.number != p.delivered+1 || d.msg.Seq <= p.cursor.seq {
+		return nil, fmt.Errorf("delivery %d of consumer %s was lost on its way", p.delivered+1, p.consumer.Name)
 	}
-	r.noteJump(d.Seq, d.pending+1)
-	r.last, r.position.Scanned = d, 0
-	if r.consumer.Durable != "" {
-		r.acks = append(r.acks, l.Reply)
+	p.delivered++
+	p.cursor.advance(&d.msg, d.pending)
+	if p.consumer.Durable != "" {
+		p.acks = append(p.acks, reply.Msg.Reply)
 	}
-	p := &r.pull
-	p.left, p.bytes, p.idle = p.left-1, p.bytes+l.Size(), 0
-	if p.left <= 0 || p.bytes == p.MaxBytes {
-		r.endPull(l.at)
+	open := &p.pull
+	open.left, open.bytes, open.idle = open.left-1, open.bytes+reply.Msg.Size(), 0
+	if open.left <= 0 || open.bytes == open.request.MaxBytes {
+		p.endPull(reply.At)
 	}
-	p.backlog = p.backlog && d.pending > 0
-	return append(messages, d.Delivery), nil
+	open.backlog = open.backlog && d.pending > 0
+	return append(messages, d.msg), nil
 }
 
-func (r *reading) takeStatus(l letter) error {
-	p := &r.pull
-	description := l.Header.Get("Description")
+func (p *puller) takeStatus(reply conn.Reply) error {
+	open := &p.pull
+	description := reply.Msg.Header.Get("Description")
 	spent := strings.Contains(description, "Exceeds MaxBytes")
 	switch {
-	case l.status() == statusHeartbeat:
-		r.takeHeartbeat(l)
+	case reply.Status() == conn.StatusHeartbeat:
+		p.takeHeartbeat(reply)
 		return nil
-	case l.status() != statusExpired && !spent && description != "Batch Completed":
-		return pullFailure(l)
-	case l.Subject != p.reply || p.left == 0:
+	case reply.Status() != conn.StatusExpired && !spent && description != "Batch Completed":
+		return pullFailure(reply)
+	case reply.Msg.Subject != open.reply || open.left == 0:
 		return nil // about a request that was known to be over
-	case l.status() == statusExpired:
-		p.idle++
-		p.backlog = false
-	case spent && p.large:
+	case reply.Status() == conn.StatusExpired:
+		open.idle++
+		open.backlog = false
+	case spent && open.large:
 		return errOversize
 	case spent:
-		p.oversize = p.bytes == 0
-		r.last.pending = max(r.last.pending, 1)
+		open.oversize = open.bytes == 0
+		p.cursor.pending = max(p.cursor.pending, 1)
 	}
-	r.endPull(l.at)
+	p.endPull(reply.At)
 	return nil
 }
 
-func (r *reading) endPull(at time.Time) {
-	p := &r.pull
-	if p.backlog && p.bytes > 0 {
-		r.downward.carried(p.bytes, at.Sub(p.began))
+func (p *puller) endPull(at time.Time) {
+	open := &p.pull
+	if open.backlog && open.bytes > 0 {
+		p.window.carried(open.bytes, at.Sub(open.began))
 	}
-	p.left, p.ended = 0, at
+	open.left, open.ended = 0, at
 }
 
-var errConsumerGone = errors.New("the consumer is gone: it expired, or its stream was deleted or its server restarted")
-
-func pullFailure(l letter) error {
-	description := l.Header.Get("Description")
-	if l.status() == statusNoResponders || description == "Consumer Deleted" {
-		return errConsumerGone
+// takeHeartbeat learns how far the consumer has searched the stream. A node
+// needs no permission for that, unlike for the consumer's info.
+func (p *puller) takeHeartbeat(reply conn.Reply) {
+	seq, err := strconv.ParseUint(reply.Msg.Header.Get("Nats-Last-Stream"), 10, 64)
+	if err != nil || reply.Msg.Header.Get("Nats-Last-Consumer") != strconv.FormatUint(p.delivered, 10) {
+		return // The consumer has delivered something that did not get here.
 	}
-	return fmt.Errorf("the server ended the read: %s %s", l.status(), description)
+	p.cursor.skipTo(seq+1, 0)
+	p.cursor.noteScanned(seq)
+	p.cursor.pending = 0
+}
+
+// acknowledge lets the stream remove the batch that was accepted.
+func (p *puller) acknowledge(ctx context.Context) error {
+	acks := p.acks
+	p.acks = nil
+	return p.consumers.acknowledge(ctx, acks)
 }

@@ -1,109 +1,175 @@
 package jetstream
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
-	"fmt"
 	"sync"
 	"sync/atomic"
 
 	"github.com/nats-io/nats.go"
 
 	"github.com/edgepost/edgepost/transport"
+	"github.com/edgepost/edgepost/transport/jetstream/internal/conn"
+	"github.com/edgepost/edgepost/transport/jetstream/internal/jsapi"
+	"github.com/edgepost/edgepost/transport/jetstream/internal/unpack"
 )
 
-// session is one connection, and all that was learnt on it.
+// session joins the owners of all that is learnt on one connection.
 type session struct {
-	link       *Link
-	opts       *Options
-	server     string
-	nc         *nats.Conn
-	socket     *socket // nil on a wrapped connection
-	maxPayload atomic.Int64
-	leaf       *leafPath // nil unless JetStream may be behind a leaf node
-	release    func()
-	login      login // empty on a wrapped connection
-	peer       tls.ConnectionState
+	opts    *Options
+	conn    *conn.Conn
+	api     *jsapi.Client
+	streams *jsapi.Streams
+	leaf    *leafPath
+	sender  *sender
+	anchors *anchors
+	packs   *packTracker
+	names   *namePool
+	readers atomic.Int32 // calls of Read under way
 
-	ctx context.Context // its cause says why the connection broke
-	end context.CancelCauseFunc
-
-	replyPrefix   string // of the replies to requests
-	requests      atomic.Uint64
-	subscribeOnce func() error
-	answered      atomic.Bool // some request was
-
-	upward  window
-	bulk    atomic.Int64 // bytes on their way in messages that are larger than the window
-	moved   atomic.Bool  // a message has got through, in either direction
-	senders atomic.Int32
-	readers atomic.Int32
-
-	mu        sync.Mutex
-	mailboxes map[string]*mailbox // by address
-	spare     []*mailbox
-	pong      chan struct{}              // of the probe under way, if any
-	streams   map[string]*streamInfo     // by name
-	turns     map[string]context.Context // by stream: the latest to look it up
-	doubted   map[string]int             // by stream: how many messages must go alone
-	denied    map[string]bool            // the ways to read back that were refused
-	watched   map[string]string          // by subject: what its denial would prevent
-	trails    map[string]trail           // by stream
+	// Reload compares these with new settings. They are empty on a wrapped connection.
+	login login
+	peer  tls.ConnectionState
 }
 
+var (
+	_ transport.Lander   = (*session)(nil)
+	_ transport.Signaler = (*session)(nil)
+)
+
+// newSession returns a session that is not connected yet.
 func newSession(l *Link, server string) *session {
-	s := &session{
-		link:      l,
-		opts:      &l.opts,
-		server:    server,
-		release:   func() {},
-		mailboxes: map[string]*mailbox{},
-		streams:   map[string]*streamInfo{},
-		turns:     map[string]context.Context{},
-		doubted:   map[string]int{},
-		trails:    map[string]trail{},
-		denied:    map[string]bool{},
-		watched:   map[string]string{},
-	}
-	s.ctx, s.end = context.WithCancelCause(l.ctx)
-	s.replyPrefix, s.subscribeOnce = s.inboxPrefix()+"."+token()+".", sync.OnceValue(s.subscribeToReplies)
+	c := conn.New(l.ctx, &l.shared, server)
+	api := &jsapi.Client{Conn: c, Router: conn.NewRouter(c), Domain: l.opts.Domain}
+	streams := jsapi.NewStreams(api, l.opts.Streams, l.opts.Provide)
+	s := &session{opts: &l.opts, conn: c, api: api, streams: streams, names: &l.names}
+	s.leaf = &leafPath{conn: c, api: api, streams: streams}
+	s.sender = &sender{conn: c, api: api, streams: streams, leaf: s.leaf}
+	s.anchors = &anchors{opts: s.opts, api: api, streams: streams, leaf: s.leaf, names: s.names}
+	s.packs = &packTracker{opts: l.opts.Pack, api: api, streams: streams, anchors: s.anchors, losses: &l.losses}
 	return s
 }
 
-// attach gives s its connection, which is up.
-func (s *session) attach(nc *nats.Conn) {
-	s.nc, s.leaf = nc, findLeaf(nc, s.opts.Domain)
-	s.maxPayload.Store(nc.MaxPayload())
-}
-
-// Done is closed when the connection has broken.
-func (s *session) Done() <-chan struct{} { return s.ctx.Done() }
-
-// serve lasts as long as the connection, and returns why it broke.
-func (s *session) serve() error {
+// serve lasts as long as the connection, and returns why it broke. It creates
+// the configured streams before they are used, since other clients may depend
+// on them. A failure shows again at the first use, and unready keeps each
+// session from logging it anew.
+func (s *session) serve(unready map[string]bool) error {
 	var setup sync.WaitGroup
-	setup.Go(s.createConfigured)
-	s.watchIdle()
-	setup.Wait()
-	s.release()
-	return context.Cause(s.ctx)
+	defer setup.Wait()
+	setup.Go(func() {
+		for _, cfg := range s.opts.Streams {
+			if jsapi.OnlyNamed(cfg) {
+				continue
+			}
+			_, err := s.streams.Ensure(s.conn.Ctx, cfg, jsapi.ResizeSafely)
+			failed := err != nil && s.conn.Ctx.Err() == nil
+			if failed && !unready[cfg.Name] {
+				s.opts.Logger.Warn("stream is not ready", "error", err)
+			}
+			if failed || err == nil {
+				unready[cfg.Name] = failed
+			}
+		}
+	})
+	return s.conn.Serve()
 }
 
-// down is the error of calls on a session that has ended.
-func (s *session) down() error {
-	if s.link.ctx.Err() != nil {
-		return fmt.Errorf("%w: %w", transport.ErrDown, transport.ErrClosed)
+func (s *session) Done() <-chan struct{} { return s.conn.Ctx.Done() }
+
+func (s *session) Stream(ctx context.Context, subj string) (transport.Stream, error) {
+	info, err := s.streams.Find(ctx, subj)
+	if err != nil {
+		return transport.Stream{}, err
 	}
-	return fmt.Errorf("%w: %w", transport.ErrDown, context.Cause(s.ctx))
-}
-
-// ended returns why a call cannot go on, or nil.
-func (s *session) ended(ctx context.Context) error {
-	if ctx.Err() == nil && s.ctx.Err() != nil {
-		return s.down()
+	stream := transport.Stream{Name: info.Config.Name, Created: info.Created, Synced: s.opts.Synced}
+	if !info.Config.Batched {
+		stream.Slow = "stream " + stream.Name + " takes one message per round trip: set allow_batched (AllowBatchPublish) on it, which needs nats-server 2.14 or later"
 	}
-	return ctx.Err()
+	return stream, nil
 }
 
-func (s *session) inboxPrefix() string { return cmp.Or(s.opts.InboxPrefix, "_INBOX") }
+func (s *session) Send(ctx context.Context, stream string, src transport.Source) (uint64, error) {
+	return s.sender.send(ctx, stream, src, func(ctx context.Context, call *sendCall) error {
+		call.packed = s.packs.wanted(call.stream)
+		// A failure must concern a message, so one is taken first.
+		if !call.has(1) {
+			return nil
+		}
+		if call.packed {
+			return sendPacked(ctx, call, s.packs)
+		}
+		if err := s.packs.awaitUnpacked(ctx, stream); err != nil {
+			return err
+		}
+		return sendPlain(ctx, call)
+	})
+}
+
+// Anchor pins the last pack if the stream's last messages went in one.
+func (s *session) Anchor(ctx context.Context, stream string, seq uint64) (transport.Anchor, error) {
+	if seq == packedSeq {
+		seq = 0
+	}
+	if state := s.packs.states.get(stream); seq == 0 && state.last.N > 0 {
+		return state.anchor(stream), s.conn.Err(ctx)
+	}
+	return s.anchors.take(ctx, stream, seq)
+}
+
+func (s *session) Holds(ctx context.Context, a transport.Anchor) (bool, error) {
+	return s.packs.holds(ctx, a)
+}
+
+func (s *session) Landed(a transport.Anchor) transport.Anchor { return s.packs.landed(a) }
+
+func (s *session) Read(ctx context.Context, q transport.Query, accept func(transport.Batch) error) error {
+	s.readers.Add(1)
+	defer s.readers.Add(-1)
+	granted, err := s.names.borrow(q.Filter)
+	if err != nil {
+		return err
+	}
+	defer s.names.giveBack(granted)
+	stream, err := s.streams.FindFresh(ctx, q.Filter)
+	if err != nil {
+		return err
+	}
+	c := &consumers{api: s.api, leaf: s.leaf, stream: stream, filter: q.Filter, granted: granted}
+	r := &readCall{query: q, stream: stream, conn: s.conn, streams: s.streams, consumers: c, cursor: newCursor(stream, q.Filter)}
+	r.puller = &puller{conn: s.conn, consumers: c, cursor: r.cursor, readers: &s.readers}
+	return r.run(ctx, accept)
+}
+
+// Signal is a plain NATS publish.
+func (s *session) Signal(ctx context.Context, m transport.Message) error {
+	ctx, cancel := context.WithTimeout(ctx, s.opts.StallTimeout)
+	defer cancel()
+	s.api.Router.WatchDenial(m.Subject, "send signals")
+	return s.conn.Do(ctx, func() error {
+		if err := s.conn.NATS.PublishMsg(new(encoder).encode(m)); err != nil {
+			return err
+		}
+		return s.conn.NATS.FlushWithContext(ctx)
+	})
+}
+
+// Listen subscribes. Signals that fn is too slow for are dropped.
+func (s *session) Listen(ctx context.Context, filters []string, fn func(transport.Message)) error {
+	var one sync.Mutex
+	return s.api.Router.Listen(ctx, filters, "", "listen for signals", func(m *nats.Msg) {
+		one.Lock()
+		defer one.Unlock()
+		fn(messageOf(m))
+	})
+}
+
+// forUnpacking bypasses the session's own packing, if it has any.
+func (s *session) forUnpacking() unpack.Session {
+	return unpack.Session{
+		API: s.api, Streams: s.streams, Anchor: s.anchors.take, Holds: s.anchors.holds, Get: s.anchors.get,
+		Send: func(ctx context.Context, stream string, src transport.Source) (uint64, error) {
+			return s.sender.send(ctx, stream, src, sendPlain)
+		},
+	}
+}

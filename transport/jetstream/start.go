@@ -5,34 +5,44 @@ import (
 	"time"
 
 	"github.com/edgepost/edgepost/transport"
+	"github.com/edgepost/edgepost/transport/jetstream/internal/jsapi"
 )
 
+// locator finds where in a stream a query starts.
+type locator struct {
+	query     transport.Query
+	stream    *jsapi.StreamInfo
+	consumers *consumers
+}
+
 // locate decides where reading starts, and returns the first batch.
-func (r *reading) locate(ctx context.Context) (first transport.Batch, err error) {
-	after, state := r.query.After, &r.stream.State
+func (l *locator) locate(ctx context.Context) (first transport.Batch, err error) {
+	after, state := l.query.After, &l.stream.State
 	oldest := max(state.FirstSeq, 1) - 1
-	at := transport.Position{Stream: r.stream.Config.Name, Created: r.stream.Created}
+	at := transport.Position{Stream: l.stream.Config.Name, Created: l.stream.Created}
 	fresh := after.Stream == "" && after.Seq == 0
 	switch {
-	case !fresh && (after.Stream != at.Stream || !r.stream.createdAt(after.Created)):
+	case !fresh && (after.Stream != at.Stream || !l.stream.CreatedAt(after.Created)):
 		at.Seq, first.Reset = oldest, true
-	case r.stream.Config.Retention == asWorkQueue:
+	case l.stream.Config.Retention == jsapi.AsWorkQueue:
 		// All that it holds is unread, wherever that lies.
 		at.Seq, first.Reset = oldest, state.LastSeq < after.Seq
 	case fresh:
-		at.Seq, err = r.pickStart(ctx, oldest)
+		at.Seq, err = l.pickStart(ctx, oldest)
 	default:
 		at.Created = after.Created
-		at.Seq, err = r.resume(ctx, oldest)
+		at.Seq, err = l.resume(ctx, oldest)
 		first.Reset = at.Seq < after.Seq
-		if !first.Reset && r.scanHolds() {
+		// The scanned sequences count if they still seem to be those of the same messages.
+		if !first.Reset && after.Scanned <= state.LastSeq && (state.FirstSeq > after.Scanned || !state.FirstTime.After(after.ScannedAt)) {
 			at.Scanned, at.ScannedAt = after.Scanned, after.ScannedAt
 		}
 	}
-	if seen := max(at.Seq, at.Scanned); seen < oldest && r.stream.Config.Retention == byLimits {
+	if seen := max(at.Seq, at.Scanned); seen < oldest && l.stream.Config.Retention == jsapi.ByLimits {
 		first.Removed = oldest - seen
 	}
-	if at.Seq = max(at.Seq, oldest); at.Scanned <= at.Seq {
+	at.Seq = max(at.Seq, oldest)
+	if at.Scanned <= at.Seq {
 		at.Scanned = 0
 	}
 	if at.Seq == after.Seq && !first.Reset {
@@ -45,74 +55,76 @@ func (r *reading) locate(ctx context.Context) (first transport.Batch, err error)
 }
 
 // pickStart returns the sequence after which a new reader starts.
-func (r *reading) pickStart(ctx context.Context, oldest uint64) (uint64, error) {
-	q, last := &r.query, r.stream.State.LastSeq
+func (l *locator) pickStart(ctx context.Context, oldest uint64) (uint64, error) {
+	q, last := &l.query, l.stream.State.LastSeq
 	switch {
 	case q.StartSeq > 0:
 		// A position past the end would later look like a rollback.
 		return min(q.StartSeq-1, last), nil
 	case !q.StartTime.IsZero():
-		seq, err := r.seqBefore(ctx, q.StartTime)
+		seq, err := l.seqBefore(ctx, q.StartTime)
 		return max(min(seq, last), oldest), err
 	case q.StartNew:
 		return last, nil
 	case q.StartLast > 0:
-		return r.seqBeforeLast(ctx, oldest, uint64(q.StartLast))
+		return l.seqBeforeLast(ctx, oldest, uint64(q.StartLast))
 	}
 	return oldest, nil
 }
 
 // resume returns the sequence of Query.After, or an earlier one if the stream
 // was rolled back. Sequences are used again after that, but timestamps are not.
-func (r *reading) resume(ctx context.Context, oldest uint64) (uint64, error) {
-	after, state := r.query.After, &r.stream.State
+func (l *locator) resume(ctx context.Context, oldest uint64) (uint64, error) {
+	after, state := l.query.After, &l.stream.State
 	shrunk := state.LastSeq < after.Seq
 	switch {
 	case after.Seq <= oldest, state.LastSeq == after.Seq && state.LastTime.Equal(after.Time):
 		return after.Seq, nil
 	case after.Time.IsZero() && !shrunk:
 		return after.Seq, nil
-	case after.Time.IsZero(), shrunk && !r.stream.Now.IsZero() && r.stream.Now.Before(after.Time):
+	case after.Time.IsZero(), shrunk && !l.stream.Now.IsZero() && l.stream.Now.Before(after.Time):
 		return oldest, nil
 	}
 	if !shrunk {
-		there, err := r.peek(ctx, after.Seq)
+		cfg := l.consumers.ephemeral(after.Seq - 1)
+		cfg.HeadersOnly = true
+		there, err := l.consumers.fetch(ctx, cfg, 0)
 		switch {
-		case err != nil || there.Seq == after.Seq && there.Time.Equal(after.Time):
+		case err != nil || there.msg.Seq == after.Seq && there.msg.Time.Equal(after.Time):
 			return after.Seq, err
-		case there.Seq == after.Seq && there.Time.Before(after.Time):
-			// The broker's clock went back too, so time shows no way.
+		case there.msg.Seq == after.Seq && there.msg.Time.Before(after.Time):
+			// The broker's clock went back too, so no time says where the rollback began.
 			return oldest, nil
 		}
 	}
-	seq, err := r.seqBefore(ctx, after.Time.Add(time.Nanosecond))
+	seq, err := l.seqBefore(ctx, after.Time.Add(time.Nanosecond))
 	return max(min(seq, after.Seq, state.LastSeq), oldest), err
 }
 
 // try creates a consumer only to see where it starts. Unlike a get, that is
 // allowed to anyone who may read.
-func (r *reading) try(ctx context.Context, cfg consumerConfig) (consumerInfo, error) {
-	defer r.discard(cfg)
-	return r.replace(ctx, cfg)
+func (l *locator) try(ctx context.Context, cfg consumerConfig) (consumerInfo, error) {
+	defer l.consumers.discard(cfg)
+	return l.consumers.replace(ctx, cfg)
 }
 
 // seqBefore returns a sequence after which come just those matching messages
 // that were stored at or after t.
-func (r *reading) seqBefore(ctx context.Context, t time.Time) (uint64, error) {
-	cfg := r.passing(0)
+func (l *locator) seqBefore(ctx context.Context, t time.Time) (uint64, error) {
+	cfg := l.consumers.ephemeral(0)
 	cfg.Deliver, cfg.StartSeq, cfg.StartTime = "by_start_time", 0, t
-	info, err := r.try(ctx, cfg)
+	info, err := l.try(ctx, cfg)
 	return info.Delivered.StreamSeq, err
 }
 
 // seqBeforeLast searches for a sequence after which n messages match.
-func (r *reading) seqBeforeLast(ctx context.Context, oldest, n uint64) (uint64, error) {
-	last := r.stream.State.LastSeq
+func (l *locator) seqBeforeLast(ctx context.Context, oldest, n uint64) (uint64, error) {
+	last := l.stream.State.LastSeq
 	// More than n follow low, unless it is the oldest. Fewer follow high.
 	low, high := oldest, last
 	guess := last - min(n, last-oldest)
 	for tries := 0; ; tries++ {
-		info, err := r.try(ctx, r.passing(guess))
+		info, err := l.try(ctx, l.consumers.ephemeral(guess))
 		switch {
 		case err != nil || info.Pending == n:
 			return guess, err
@@ -124,48 +136,9 @@ func (r *reading) seqBeforeLast(ctx context.Context, oldest, n uint64) (uint64, 
 		if high-low <= 1 {
 			return low, nil
 		}
-		if guess = low + (high-low)/2; tries == 0 && low == oldest {
+		guess = low + (high-low)/2
+		if tries == 0 && low == oldest {
 			guess = oldest // often there are no more than n in all
 		}
 	}
-}
-
-// peek returns the first matching message from seq on, without its data. Its
-// sequence is zero if there is none.
-func (r *reading) peek(ctx context.Context, seq uint64) (delivery, error) {
-	cfg := r.passing(seq - 1)
-	cfg.HeadersOnly = true
-	return r.fetch(ctx, cfg, 0)
-}
-
-// fetch returns the first message of a consumer like cfg, or none. The size is
-// that of a message which may take long to come through a leaf node, or zero.
-func (r *reading) fetch(ctx context.Context, cfg consumerConfig, size int) (delivery, error) {
-	defer r.discard(cfg)
-	info, err := r.replace(ctx, cfg)
-	if err != nil || info.Pending == 0 {
-		return delivery{}, err
-	}
-	box, err := r.s.openMailbox(ctx)
-	if err != nil {
-		return delivery{}, err
-	}
-	defer box.close()
-	var l letter
-	for tries := 0; tries == 0 || err == nil && tooSoon(ctx, l, tries); tries++ {
-		if _, err = r.ask(ctx, box, cfg.Name, pullRequest{Batch: 1, NoWait: true}); err == nil {
-			l, err = r.await(ctx, box, 0, size)
-		}
-	}
-	switch {
-	case err != nil:
-		return delivery{}, err
-	case l.denied != "":
-		return delivery{}, deniedError{l.denied}
-	case l.status() == statusNotFound:
-		return delivery{}, nil
-	case l.status() != "":
-		return delivery{}, pullFailure(l)
-	}
-	return parseDelivery(l.Msg)
 }

@@ -15,9 +15,9 @@ const (
 	// maxHorizon stays well under the 10 seconds after which the server drops
 	// a batch that it hears nothing of.
 	maxHorizon = 5 * time.Second
-	// memory is how long a large window is trusted without new proof. A link
+	// windowExpiry is how long a large window is trusted without new proof. A link
 	// that was fast an hour ago may be crawling now.
-	memory = 30 * time.Second
+	windowExpiry = 30 * time.Second
 )
 
 // window says how many bytes to keep on their way in one direction: what the
@@ -26,7 +26,7 @@ const (
 type window struct {
 	mu        sync.Mutex
 	bytes     int
-	proven    time.Time // when the link last carried about that
+	proven    time.Time // when the link last carried about that many bytes in a horizon
 	roundTrip time.Duration
 }
 
@@ -36,7 +36,7 @@ func (w *window) size() int {
 	if w.bytes == 0 {
 		return firstWindow
 	}
-	if time.Since(w.proven) > memory {
+	if time.Since(w.proven) > windowExpiry {
 		return min(w.bytes, firstWindow)
 	}
 	return w.bytes

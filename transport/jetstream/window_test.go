@@ -10,8 +10,8 @@ func TestTheWindowHoldsARoundTripAndASecond(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		var w window
-		// settle lets full windows cross a link, and returns the size they reach.
-		settle := func(rate int, roundTrip time.Duration) int {
+		// converge lets full windows cross a link, and returns the size they reach.
+		converge := func(rate int, roundTrip time.Duration) int {
 			w.timed(roundTrip)
 			for range 20 {
 				n := w.size()
@@ -19,10 +19,10 @@ func TestTheWindowHoldsARoundTripAndASecond(t *testing.T) {
 			}
 			return w.size()
 		}
-		if got := settle(2500, 2*time.Second); got < 7400 || got > 7600 {
+		if got := converge(2500, 2*time.Second); got < 7400 || got > 7600 {
 			t.Errorf("at 20 kbit/s it is %d, want 7,500", got)
 		}
-		if got := settle(100<<20, 100*time.Millisecond); got != maxWindow {
+		if got := converge(100<<20, 100*time.Millisecond); got != maxWindow {
 			t.Errorf("on a fast link it is %d", got)
 		}
 		if w.carried(100, 100*time.Millisecond); w.size() != maxWindow {
@@ -36,10 +36,8 @@ func TestTheWindowHoldsARoundTripAndASecond(t *testing.T) {
 
 func TestIdleReadersShareOneRequestInTwoMinutes(t *testing.T) {
 	t.Parallel()
-	s := &session{opts: &Options{StallTimeout: defaultStallTimeout}}
-	for _, readers := range []int32{1, 2, 30} {
-		s.readers.Store(readers)
-		if got := s.pullExpiry(100) / time.Duration(readers); got != 2*time.Minute {
+	for _, readers := range []int{1, 2, 30} {
+		if got := pullExpiry(defaultStallTimeout, readers, 100) / time.Duration(readers); got != 2*time.Minute {
 			t.Errorf("%d readers renew one every %v", readers, got)
 		}
 	}

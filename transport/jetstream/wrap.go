@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/edgepost/edgepost/transport/jetstream/internal/conn"
 )
 
 // Wrap returns a link over a connection that the caller owns. The connection
@@ -21,25 +23,29 @@ func Wrap(nc *nats.Conn, opts Options) (*Link, error) {
 	if nc == nil || nc.IsClosed() {
 		return nil, invalid(errors.New("the connection to wrap is nil or closed"))
 	}
-	if err := opts.settle(); err != nil {
+	if err := opts.normalize(); err != nil {
 		return nil, invalid(err)
 	}
 	opts.InboxPrefix = cmp.Or(opts.InboxPrefix, nc.Opts.InboxPrefix)
 	w := &wrapper{link: newLink(opts, "a wrapped connection"), nc: nc}
-	nc.SetErrorHandler(chain(func(nc *nats.Conn, sub *nats.Subscription, err error) {
-		if s := w.latest.Load(); s != nil {
-			s.notice(nc, sub, err)
+	previous := nc.ErrorHandler()
+	nc.SetErrorHandler(func(nc *nats.Conn, sub *nats.Subscription, err error) {
+		if router := w.latest.Load(); router != nil {
+			router.HandleError(err)
 		}
-	}, nc.ErrorHandler()))
+		if previous != nil {
+			previous(nc, sub, err)
+		}
+	})
 	go w.link.run(w.connect)
 	return w.link, nil
 }
 
-// wrapper cuts the life of a user's connection into sessions.
+// wrapper divides the life of a user's connection into sessions.
 type wrapper struct {
 	link   *Link
 	nc     *nats.Conn
-	latest atomic.Pointer[session]
+	latest atomic.Pointer[conn.Router] // of the latest session
 }
 
 // connect leaves all calls on the connection to a goroutine, since any of
@@ -50,9 +56,9 @@ func (w *wrapper) connect() (*session, error) {
 	go w.follow(s, ready)
 	select {
 	case <-ready:
-		w.latest.Store(s)
+		w.latest.Store(s.api.Router)
 		return s, nil
-	case <-s.ctx.Done():
+	case <-s.Done():
 		return nil, errConnecting
 	}
 }
@@ -64,25 +70,26 @@ func (w *wrapper) follow(s *session, ready chan<- struct{}) {
 	for len(changes) > 0 || !w.nc.IsConnected() {
 		if w.nc.IsClosed() {
 			w.link.cancel()
-		} else if err := closeReason(w.nc); err != nil {
+		} else if err := conn.CloseReason(w.nc); err != nil {
 			w.link.set(nil, fmt.Errorf("the wrapped connection is down: %w", err))
 		}
 		select {
 		case <-changes:
-		case <-s.ctx.Done():
+		case <-s.Done():
 			return
 		}
 	}
-	s.attach(w.nc)
+	s.conn.Attach(w.nc)
+	s.leaf.detect()
 	if u, err := url.Parse(w.nc.ConnectedUrl()); err == nil {
-		s.server = display(u)
+		s.conn.Server = display(u)
 	}
 	close(ready)
 	select {
 	case <-changes:
-		s.end(fmt.Errorf("lost the connection to %s", s.server))
-	case <-s.ctx.Done():
-		if errors.Is(s.down(), errStalled) {
+		s.conn.End(fmt.Errorf("lost the connection to %s", s.conn.Server))
+	case <-s.Done():
+		if errors.Is(s.conn.Down(), conn.ErrStalled) {
 			_ = w.nc.ForceReconnect() // fails only if closed, which the next session sees
 		}
 	}

@@ -1,6 +1,6 @@
 //go:build !linux
 
-package jetstream
+package conn
 
 // backlog knows nothing: only Linux is asked what a socket has yet to deliver.
 func (s *socket) backlog() (bytes int, unanswered bool) { return 0, false }

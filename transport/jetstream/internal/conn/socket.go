@@ -1,32 +1,25 @@
-package jetstream
+package conn
 
 import (
 	"net"
 	"sync/atomic"
 )
 
-// traffic counts a link's bytes.
-type traffic struct {
+// Traffic counts a link's bytes.
+type Traffic struct {
 	in, out atomic.Uint64
 	// offered is out, counted before each write. An answer can come before the
 	// write has returned, and a budget must not then be spent a second time.
 	offered atomic.Uint64
 }
 
-func (t *traffic) total() uint64 { return t.in.Load() + t.offered.Load() }
-
-// send counts a write of size bytes, of which write returns how many went out.
-func (t *traffic) send(size int, write func() (int, error)) (int, error) {
-	t.offered.Add(uint64(size))
-	n, err := write()
-	t.out.Add(uint64(n))
-	return n, err
-}
+// Total returns the bytes of both directions.
+func (t *Traffic) Total() uint64 { return t.in.Load() + t.offered.Load() }
 
 // socket is a connection that counts what it carries.
 type socket struct {
 	net.Conn
-	traffic *traffic
+	traffic *Traffic
 }
 
 func (s *socket) Read(p []byte) (int, error) {
@@ -41,7 +34,9 @@ func (s *socket) Write(p []byte) (written int, err error) {
 	for written < len(p) && err == nil {
 		var n int
 		next := p[written:min(written+piece, len(p))]
-		n, err = s.traffic.send(len(next), func() (int, error) { return s.Conn.Write(next) })
+		s.traffic.offered.Add(uint64(len(next)))
+		n, err = s.Conn.Write(next)
+		s.traffic.out.Add(uint64(n))
 		written += n
 	}
 	return written, err

@@ -1,4 +1,4 @@
-package jetstream
+package jsapi
 
 import (
 	"context"
@@ -13,11 +13,11 @@ import (
 // usualSize limits a stream where the account wants a limit and suggests none.
 const usualSize = 1 << 30
 
-// resizer gives cfg a size of at most so many bytes, and reports whether it may.
-type resizer func(cfg *StreamConfig, most int64) bool
+// Resizer gives cfg a size of at most so many bytes, and reports whether it may.
+type Resizer func(cfg *natsjs.StreamConfig, most int64) bool
 
-// resizeSafely never makes a stream drop messages that it would have kept.
-func resizeSafely(cfg *StreamConfig, most int64) bool {
+// ResizeSafely never makes a stream drop messages that it would have kept.
+func ResizeSafely(cfg *natsjs.StreamConfig, most int64) bool {
 	if cfg.Discard == natsjs.DiscardOld && (cfg.MaxBytes > 0 || cfg.MaxMsgs > 0) {
 		return false
 	}
@@ -25,51 +25,42 @@ func resizeSafely(cfg *StreamConfig, most int64) bool {
 	return true
 }
 
-// createStream asks for cfg, and then for less where the server or the account
-// refuses a setting that the link can do without.
-func (s *session) createStream(ctx context.Context, cfg StreamConfig, resize resizer) (*streamInfo, error) {
-	const mostTries = 8
-	asked := cfg.MaxBytes
-	for tries := 1; ; tries++ {
-		info, err := s.learn(ctx, "STREAM.CREATE.", cfg.Name, cfg)
-		switch c := code(err); {
-		case err == nil && cfg.MaxBytes != asked:
-			s.opts.Logger.Warn("a stream was made with a size that fits the account's limits", "stream", cfg.Name, "max_bytes", cfg.MaxBytes)
-			return info, nil
-		case c == 0 || tries == mostTries:
-			return info, err
-		case cfg.AllowBatchPublish && (c == codeUnknownField || c == codeBadRequest):
-			cfg.AllowBatchPublish = false
-		case cfg.MaxConsumers > 0 && c == codeMaxConsumers:
-			cfg.MaxConsumers = -1 // then the account's limit holds
-		case cfg.Duplicates > 0 && c == codeBadStream && strings.Contains(err.Error(), "larger then server limit"):
-			cfg.Duplicates = 0 // the server then picks a window that it allows
-		case c == codeMaxStreams:
-			return nil, fmt.Errorf("%w: raise the account's max_streams, or delete a stream", err)
-		case c == codeNoTier:
-			return nil, fmt.Errorf("%w: %s", err, s.describeTiers(ctx, cfg))
-		case c == codeSizeRequired, c == codeStreamTooLarge, c == codeNoStorage, c == codeNoMemory:
-			if advice := s.fitSize(ctx, &cfg, c, resize); advice != "" {
-				return nil, fmt.Errorf("%w: %s", err, advice)
-			}
-		default:
-			return nil, err
+// relax changes cfg, which the server refused with err, to do without the
+// setting that is in the way. It returns nil if cfg is worth another try.
+func relax(ctx context.Context, api *Client, cfg *natsjs.StreamConfig, err error, resize Resizer) error {
+	switch c := Code(err); {
+	case cfg.AllowBatchPublish && (c == CodeUnknownField || c == CodeBadRequest):
+		cfg.AllowBatchPublish = false
+	case cfg.MaxConsumers > 0 && c == CodeMaxConsumers:
+		cfg.MaxConsumers = -1 // then the account's limit holds
+	case cfg.Duplicates > 0 && c == CodeBadStream && strings.Contains(err.Error(), "larger then server limit"):
+		cfg.Duplicates = 0 // the server then picks a window that it allows
+	case c == CodeMaxStreams:
+		return fmt.Errorf("%w: raise the account's max_streams, or delete a stream", err)
+	case c == CodeNoTier:
+		return fmt.Errorf("%w: %s", err, describeTiers(ctx, api, cfg))
+	case c == CodeSizeRequired, c == CodeStreamTooLarge, c == CodeNoStorage, c == CodeNoMemory:
+		if advice := fitSize(ctx, api, cfg, c, resize); advice != "" {
+			return fmt.Errorf("%w: %s", err, advice)
 		}
+	default:
+		return err
 	}
+	return nil
 }
 
 // fitSize changes the size of cfg, which was refused with that code. If it
 // cannot, it says which limit is in the way.
-func (s *session) fitSize(ctx context.Context, cfg *StreamConfig, refusal int, resize resizer) (advice string) {
+func fitSize(ctx context.Context, api *Client, cfg *natsjs.StreamConfig, refusal int, resize Resizer) (advice string) {
 	var account accountInfo
-	if err := s.api(ctx, "INFO", nil, &account); err != nil {
+	if err := api.Call(ctx, "INFO", nil, &account); err != nil {
 		return fmt.Sprintf("give it a size within the account's max_bytes_required, store_max_stream_bytes and max_file, which cannot be read: %v", err)
 	}
 	room := account.roomFor(cfg)
 	most := room.perStream
 	if room.free >= 0 && (most == 0 || room.free/3 < most) {
 		most = room.free / 3 // the streams that are still to come need their part
-	} else if most == 0 && refusal == codeSizeRequired {
+	} else if most == 0 && refusal == CodeSizeRequired {
 		most = usualSize
 	}
 	// Older servers do not tell what is reserved, so the same size may come out again.
@@ -81,9 +72,9 @@ func (s *session) fitSize(ctx context.Context, cfg *StreamConfig, refusal int, r
 		return ""
 	}
 	switch {
-	case refusal == codeStreamTooLarge:
+	case refusal == CodeStreamTooLarge:
 		return fmt.Sprintf("the account's %s is %d: give the stream a size within that", room.perStreamName, room.perStream)
-	case refusal == codeSizeRequired && most >= least:
+	case refusal == CodeSizeRequired && most >= least:
 		return "the account sets max_bytes_required: give the stream a size"
 	case room.free >= 0:
 		return fmt.Sprintf("the account's %s leaves %d bytes: give the stream a size within that, or raise the limit", room.totalName, room.free)
@@ -91,10 +82,10 @@ func (s *session) fitSize(ctx context.Context, cfg *StreamConfig, refusal int, r
 	return fmt.Sprintf("give the stream a smaller size, or raise the server's %s", room.totalName)
 }
 
-func (s *session) describeTiers(ctx context.Context, cfg StreamConfig) string {
+func describeTiers(ctx context.Context, api *Client, cfg *natsjs.StreamConfig) string {
 	advice := fmt.Sprintf("the account has no tier for %d replicas", max(cfg.Replicas, 1))
 	var account accountInfo
-	if s.api(ctx, "INFO", nil, &account) == nil {
+	if api.Call(ctx, "INFO", nil, &account) == nil {
 		advice += ", only " + strings.Join(slices.Sorted(maps.Keys(account.Tiers)), " and ")
 	}
 	return advice + ": set the stream's replicas to match"
@@ -102,8 +93,8 @@ func (s *session) describeTiers(ctx context.Context, cfg StreamConfig) string {
 
 // accountInfo holds an account's limits: one set, or one for each number of replicas.
 type accountInfo struct {
-	natsjs.Tier
-	Tiers map[string]natsjs.Tier
+	natsjs.Tier // embedded because the JSON has these fields at its top level
+	Tiers       map[string]natsjs.Tier
 }
 
 // room is what an account has for one more stream, under the limits' own names.
@@ -113,7 +104,7 @@ type room struct {
 	perStreamName, totalName string
 }
 
-func (a *accountInfo) roomFor(cfg *StreamConfig) room {
+func (a *accountInfo) roomFor(cfg *natsjs.StreamConfig) room {
 	replicas := int64(max(cfg.Replicas, 1))
 	tier, tiered := a.Tiers[fmt.Sprint("R", replicas)]
 	if tiered {

@@ -1,4 +1,4 @@
-package jetstream
+package conn
 
 import (
 	"syscall"

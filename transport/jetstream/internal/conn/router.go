@@ -1,0 +1,204 @@
+package conn
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+)
+
+// AckSubjects stands for all the subjects of acknowledgements in [Router.WatchDenial].
+const AckSubjects = "$JS.ACK.>"
+
+var (
+	violation        = regexp.MustCompile(`(?i)(publish|subscription) to ("(?:[^"\\]|\\.)*")`)
+	errSubscriptions = errors.New("the server allows this connection no more subscriptions: raise max_subscriptions to 8 more than the number of readers")
+)
+
+// Router owns a connection's subscriptions and mailboxes. All requests share
+// one subscription, since an account may allow few.
+type Router struct {
+	conn          *Conn
+	replyPrefix   string // of the replies to requests
+	subscribeOnce func() error
+	requests      atomic.Uint64 // how many were made
+	answered      atomic.Bool   // some request has had a reply
+
+	mu        sync.Mutex
+	mailboxes map[string]*Mailbox // by address
+	watched   map[string]string   // by subject: what its denial would prevent
+}
+
+// NewRouter returns the router of c, which need not be connected yet.
+func NewRouter(c *Conn) *Router {
+	r := &Router{conn: c, mailboxes: map[string]*Mailbox{}, watched: map[string]string{}}
+	r.replyPrefix = c.Shared.InboxPrefix + "." + Token() + "."
+	r.subscribeOnce = sync.OnceValue(func() error { return c.subscribe(c.Ctx, r.replyPrefix+">", "", r.route) })
+	return r
+}
+
+// Token returns 48 random bits. Each message of a batch carries one, so it is
+// short; it must differ only from the few others that are in use at the time.
+func Token() string {
+	var bits [6]byte
+	rand.Read(bits[:])
+	return base64.RawURLEncoding.EncodeToString(bits[:])
+}
+
+// Request publishes m and returns the first reply, which is a message.
+func (r *Router) Request(ctx context.Context, m *nats.Msg) (Reply, error) {
+	box, err := r.Ask(ctx, m)
+	if err != nil {
+		return Reply{}, err
+	}
+	defer box.Close()
+	reply, err := box.Await(ctx, 0)
+	if err != nil {
+		return Reply{}, err
+	}
+	return reply, reply.Failure()
+}
+
+// Ask publishes m, and returns a mailbox for its replies, which the caller must close.
+func (r *Router) Ask(ctx context.Context, m *nats.Msg) (*Mailbox, error) {
+	m.Reply = r.replyPrefix + strconv.FormatUint(r.requests.Add(1), 36)
+	return r.newMailbox(ctx, m.Reply, 16, func(box *Mailbox) error {
+		if err := r.subscribeOnce(); err != nil {
+			return err
+		}
+		return box.Publish(m)
+	})
+}
+
+// Open returns a mailbox with a subscription of its own, which the caller must close.
+func (r *Router) Open(ctx context.Context) (*Mailbox, error) {
+	return r.newMailbox(ctx, r.conn.Shared.InboxPrefix+"."+Token(), 64, func(box *Mailbox) error {
+		r.mu.Lock()
+		box.subscribed = time.Now()
+		r.mu.Unlock()
+		return r.conn.subscribe(box.open, box.Address+".>", "", func(m *nats.Msg) {
+			r.conn.countReceived(m)
+			box.used.Store(true)
+			box.put(Reply{Msg: m, At: time.Now()})
+		})
+	})
+}
+
+// newMailbox registers a mailbox until it is closed, and runs start within [Conn.Do].
+func (r *Router) newMailbox(ctx context.Context, address string, room int, start func(*Mailbox) error) (*Mailbox, error) {
+	box := &Mailbox{conn: r.conn, Address: address, Replies: make(chan Reply, room), subjects: map[string]struct{}{}}
+	box.open, box.Close = context.WithCancel(r.conn.Ctx)
+	r.mu.Lock()
+	r.mailboxes[address] = box
+	r.mu.Unlock()
+	context.AfterFunc(box.open, func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		delete(r.mailboxes, address)
+	})
+	if err := r.conn.Do(ctx, func() error { return start(box) }); err != nil {
+		box.Close()
+		return nil, err
+	}
+	return box, nil
+}
+
+// route brings the reply to a request to its mailbox.
+func (r *Router) route(m *nats.Msg) {
+	r.conn.countReceived(m)
+	r.answered.Store(true)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if box := r.mailboxes[m.Subject]; box != nil {
+		select {
+		case box.Replies <- Reply{Msg: m, At: time.Now()}:
+		default: // a flood of replies to one request must not hold up the others
+		}
+	}
+}
+
+// Listen subscribes to the filters until ctx or the connection ends, in the
+// queue group if one is named. A denial is logged as for [Router.WatchDenial].
+func (r *Router) Listen(ctx context.Context, filters []string, queue, use string, fn nats.MsgHandler) error {
+	listening, stop := context.WithCancel(r.conn.Ctx)
+	unhook := context.AfterFunc(ctx, stop)
+	context.AfterFunc(listening, func() { unhook() })
+	err := r.conn.Do(ctx, func() error {
+		for _, filter := range filters {
+			r.WatchDenial(filter, use)
+			if err := r.conn.subscribe(listening, filter, queue, fn); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		stop()
+	}
+	return err
+}
+
+// WatchDenial has the log tell if the subject is denied, and which use that
+// prevents. It is for what gets no answer, and so fails no call.
+func (r *Router) WatchDenial(subject, use string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.watched[subject] = use
+}
+
+// HandleError takes the errors that the server sends outside any reply. Their
+// text is all that ties them to a call.
+func (r *Router) HandleError(err error) {
+	if errors.Is(err, nats.ErrMaxSubscriptionsExceeded) {
+		r.failNewSubscribers()
+	}
+	parts := violation.FindStringSubmatch(err.Error())
+	if parts == nil || !errors.Is(err, nats.ErrPermissionViolation) {
+		return
+	}
+	subject, err := strconv.Unquote(parts[2])
+	if err != nil {
+		return
+	}
+	publish := strings.EqualFold(parts[1], "publish")
+	if publish && strings.HasPrefix(subject, strings.TrimSuffix(AckSubjects, ">")) {
+		subject = AckSubjects
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if use := r.watched[subject]; use != "" {
+		r.conn.Shared.WarnOnce(subject, "permission denied: the server does not let this user "+use, "subject", subject)
+	}
+	if publish {
+		for _, box := range r.mailboxes {
+			box.deny(subject)
+		}
+	} else if subject == r.replyPrefix+">" || r.mailboxes[strings.TrimSuffix(subject, ".>")] != nil {
+		r.conn.End(fmt.Errorf("permission denied: the server does not let this user subscribe to %s.>: grant that, or set the inbox prefix", r.conn.Shared.InboxPrefix))
+	}
+}
+
+// failNewSubscribers fails the calls whose subscription may be the one that was
+// over the limit, which the server does not name.
+func (r *Router) failNewSubscribers() {
+	r.conn.Shared.WarnOnce(errSubscriptions.Error(), "a subscription was refused", "error", errSubscriptions)
+	if r.requests.Load() > 0 && !r.answered.Load() {
+		r.conn.End(errSubscriptions)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, box := range r.mailboxes {
+		if !box.used.Load() && time.Since(box.subscribed) < r.conn.ProbeDelay() {
+			go box.put(Reply{Err: errSubscriptions})
+		}
+	}
+}
