@@ -96,11 +96,8 @@ func (k keys) Get(key []byte) ([]byte, error) {
 		return nil, err
 	}
 	stored, found, err := k.data.Raw.GetKey(key)
-	if err != nil {
-		return nil, err
-	}
-	if !found {
-		return nil, store.ErrNotFound
+	if err != nil || !found {
+		return nil, cmp.Or(err, store.ErrNotFound)
 	}
 	value, ok := OpenKey(key, stored)
 	if !ok {
@@ -153,18 +150,12 @@ func (l log) check() error {
 }
 
 func (l log) Get(seq uint64) ([]byte, error) {
-	if err := l.check(); err != nil {
-		return nil, err
-	}
-	if seq == 0 || seq > MaxSeq {
-		return nil, store.ErrNotFound
+	if err := l.check(); err != nil || seq == 0 || seq > MaxSeq {
+		return nil, cmp.Or(err, store.ErrNotFound)
 	}
 	stored, found, err := l.data.Raw.GetRecord(l.id, seq)
-	if err != nil {
-		return nil, err
-	}
-	if !found {
-		return nil, store.ErrNotFound
+	if err != nil || !found {
+		return nil, cmp.Or(err, store.ErrNotFound)
 	}
 	record, ok := OpenRecord(l.id, seq, stored)
 	if !ok {

@@ -11,4 +11,4 @@ var fullErrnos = []error{syscall.ENOSPC, syscall.EDQUOT}
 
 func diskSpace(*os.File) (free, total int64) { return unknownSpace, unknownSpace }
 
-func owner(os.FileInfo) (uid, gid int, ok bool) { return 0, 0, false }
+func inheritOwner(string, os.FileInfo) {}

@@ -20,10 +20,8 @@ func diskSpace(f *os.File) (free, total int64) {
 	return bytes(float64(s.Bavail)), bytes(float64(s.Blocks))
 }
 
-func owner(info os.FileInfo) (uid, gid int, ok bool) {
-	s, ok := info.Sys().(*syscall.Stat_t)
-	if !ok {
-		return 0, 0, false
+func inheritOwner(path string, from os.FileInfo) {
+	if s, ok := from.Sys().(*syscall.Stat_t); ok {
+		_ = os.Chown(path, int(s.Uid), int(s.Gid)) // only root may, and only root needs to
 	}
-	return int(s.Uid), int(s.Gid), true
 }

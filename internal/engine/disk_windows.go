@@ -19,4 +19,4 @@ func diskSpace(f *os.File) (free, total int64) {
 	return int64(avail), int64(size)
 }
 
-func owner(os.FileInfo) (uid, gid int, ok bool) { return 0, 0, false }
+func inheritOwner(string, os.FileInfo) {}

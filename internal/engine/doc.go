@@ -3,7 +3,7 @@
 // layout. An engine supplies a [Transact], which runs one write transaction, and
 // a [Raw], which reads and writes bytes in it.
 //
-// # States
+// # States and invariants
 //
 // A [Runner] is open, failed or closed, and never goes back. The engine calls
 // [Runner.Fail] when it can no longer trust its file, and every later write gets
@@ -11,8 +11,6 @@
 //
 // A caller of Batch is waiting, then either started or abandoned. Only a waiting
 // caller can be abandoned by its context, so one that started learns the outcome.
-//
-// # Invariants
 //
 //   - No function runs again after a commit that may have happened.
 //   - [Data] stores every value with a checksum of the value and its address.
@@ -29,11 +27,11 @@
 //
 // # Files
 //
-//	runner.go, batch.go, health.go  writes: one at a time, shared, and timed
-//	data.go, format.go              keys and logs; checksums and the format version
-//	reserve.go                      space for a full disk, and who may take it
-//	roles.go                        one holder of a role, one node on a store
-//	pin.go                          whether a path still names an open file
-//	files.go                        creating and replacing files safely
-//	sys_*.go, disk_*.go             what differs between operating systems
+//	runner.go, batch.go  writes: one at a time and timed; shared commits
+//	data.go, format.go   keys and logs; checksums and the format version
+//	reserve.go           space for a full disk, and who may take it
+//	roles.go             one holder of a role, one node on a store
+//	pin.go               whether a path still names an open file
+//	files.go             creating and replacing files safely
+//	sys_*.go, disk_*.go  what differs between operating systems
 package engine

@@ -56,7 +56,7 @@ func Create(path string, fill func(tmp string) error) error {
 		err = fill(tmp)
 	}
 	if err == nil {
-		err = syncFile(tmp)
+		err = flush(tmp, os.O_RDWR)
 	}
 	if err != nil {
 		return WrapFull(err)
@@ -95,26 +95,22 @@ func CreateWith(path string, write func(io.Writer) error) error {
 	})
 }
 
-// syncFile flushes a file. SQLite must not have it open in this process, which
-// would lose its locks.
-func syncFile(path string) error {
-	f, err := os.OpenFile(path, os.O_RDWR, 0)
-	if err != nil {
-		return err
-	}
-	return errors.Join(f.Sync(), f.Close())
-}
-
 // SyncDir flushes the folder that holds path.
 func SyncDir(path string) error {
 	if runtime.GOOS == "windows" {
 		return nil // it cannot, and NTFS journals names itself
 	}
-	dir, err := os.Open(filepath.Dir(path))
+	return flush(filepath.Dir(path), os.O_RDONLY)
+}
+
+// flush syncs a file or a folder. SQLite must not have the file open in this
+// process, which would lose its locks.
+func flush(path string, flag int) error {
+	f, err := os.OpenFile(path, flag, 0)
 	if err != nil {
 		return err
 	}
-	return errors.Join(dir.Sync(), dir.Close())
+	return errors.Join(f.Sync(), f.Close())
 }
 
 // Replace renames a file that is on disk over another, and syncs the new name.
@@ -128,9 +124,7 @@ func Replace(from, to string) error {
 // Inherit gives the file at path the mode and owner of another, so that
 // maintenance done as root does not lock the node out.
 func Inherit(path string, from fs.FileInfo) {
-	if uid, gid, ok := owner(from); ok {
-		_ = os.Chown(path, uid, gid) // only root may, and only root needs to
-	}
+	inheritOwner(path, from)
 	_ = os.Chmod(path, from.Mode().Perm()) // FAT has no modes
 }
 

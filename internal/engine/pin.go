@@ -94,23 +94,18 @@ type Watch struct {
 // Add watches a pin's file and the folders above it.
 func (w *Watch) Add(p Pin) {
 	w.checked = time.Time{}
-	if !w.blind && !w.add(p.path) {
-		w.Close()
-	}
-}
-
-func (w *Watch) add(path string) bool {
 	// A link can lead through any number of other folders.
-	resolved, err := filepath.EvalSymlinks(path)
-	if err != nil || resolved != path {
-		return false
+	resolved, err := filepath.EvalSymlinks(p.path)
+	if w.blind || err != nil || resolved != p.path {
+		w.Close()
+		return
 	}
 	if w.events == nil {
-		if w.events, err = openPathEvents(); err != nil {
-			return false
-		}
+		w.events, err = openPathEvents()
 	}
-	return w.events.add(path) == nil
+	if err != nil || w.events.add(p.path) != nil {
+		w.Close()
+	}
 }
 
 // Check calls check, unless that passed a moment ago and no path has changed since.

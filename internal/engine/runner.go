@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/edgepost/edgepost/internal/intx"
 	"github.com/edgepost/edgepost/store"
@@ -23,6 +24,9 @@ type Transact[Tx any] func(ctx context.Context, body func(Step[Tx]) error) (unsu
 
 // ErrClosed is the answer to every call after Close.
 var ErrClosed = fmt.Errorf("the database is %w", store.ErrClosed)
+
+// ErrEnded refuses a transaction that can no longer be used.
+var ErrEnded = fmt.Errorf("%w: the transaction is nil or has ended", store.ErrInvalid)
 
 var errNested = fmt.Errorf("%w: a write was begun inside a write transaction, and would wait for it for ever; use the transaction in hand", store.ErrInvalid)
 
@@ -103,6 +107,19 @@ func (r *Runner[Tx]) Close() {
 	r.active.Wait()
 }
 
+// Read runs fn, and holds off Close meanwhile, if verify finds the store's file
+// still at its path.
+func (r *Runner[Tx]) Read(ctx context.Context, verify, fn func() error) error {
+	if err := r.Enter(ctx); err != nil {
+		return err
+	}
+	defer r.Leave()
+	if err := verify(); err != nil {
+		return err
+	}
+	return fn()
+}
+
 // Update implements [store.DB].
 func (r *Runner[Tx]) Update(ctx context.Context, fn func(Tx) error) error {
 	if intx.Marked(ctx) {
@@ -112,16 +129,10 @@ func (r *Runner[Tx]) Update(ctx context.Context, fn func(Tx) error) error {
 		return err
 	}
 	defer r.Leave()
-	select {
-	case r.token <- struct{}{}:
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-r.life.Done():
-		return ErrClosed
-	}
-	defer r.token.release()
-	_, err := r.transact(ctx, func(step Step[Tx]) error { return step(fn) })
-	return err
+	return r.Exclusive(ctx, func() error {
+		_, err := r.transact(ctx, func(step Step[Tx]) error { return step(fn) })
+		return err
+	})
 }
 
 // Batch implements [store.DB].
@@ -132,13 +143,16 @@ func (r *Runner[Tx]) Batch(ctx context.Context, fn func(Tx) error) error {
 	return r.batcher.submit(ctx, fn)
 }
 
-// Between runs fn between two write transactions, unless Close comes first.
-func (r *Runner[Tx]) Between(fn func()) {
+// Exclusive runs fn with the write token, unless ctx ends or Close comes first.
+func (r *Runner[Tx]) Exclusive(ctx context.Context, fn func() error) error {
 	select {
 	case r.token <- struct{}{}:
 		defer r.token.release()
-		fn()
+		return fn()
+	case <-ctx.Done():
+		return ctx.Err()
 	case <-r.life.Done():
+		return ErrClosed
 	}
 }
 
@@ -169,5 +183,67 @@ func (r *Runner[Tx]) Health(verify func() error, reserve *Reserve, retained func
 	h := r.times.health()
 	h.Failed, h.Retained = r.Failed(), retained()
 	h.DiskFull = h.DiskFull || reserve.DiskFull()
+	return h
+}
+
+const (
+	// MuchRetained is the size from which [store.Health] reports what a
+	// reader keeps from being reused.
+	MuchRetained = 8 << 20
+
+	// retryGap is how soon after one write gave up on the lock the next must
+	// come for their waits to count as one.
+	retryGap = 5 * time.Second
+)
+
+// writeTimes follows the write transaction that is under way.
+type writeTimes struct {
+	mu       sync.Mutex
+	waiting  time.Time // since when writes have been without the lock
+	gaveUp   time.Time // when the last write stopped waiting, unless one waits now
+	writing  time.Time // since when a write has had the lock
+	diskFull bool      // the latest write that had anything to write found no room
+}
+
+func (w *writeTimes) wait() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if now := time.Now(); w.waiting.IsZero() || now.Sub(w.gaveUp) > retryGap {
+		w.waiting = now
+	}
+	w.gaveUp = time.Time{}
+}
+
+func (w *writeTimes) begin() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.waiting, w.writing = time.Time{}, time.Now()
+}
+
+func (w *writeTimes) end(err error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.writing = time.Time{}
+	if errors.Is(err, store.ErrBusy) || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) {
+		w.gaveUp = time.Now()
+	} else {
+		w.waiting = time.Time{}
+	}
+	w.diskFull = errors.Is(err, ErrDiskFull) || w.diskFull && err != nil
+}
+
+func (w *writeTimes) health() store.Health {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	h := store.Health{DiskFull: w.diskFull}
+	switch {
+	case !w.writing.IsZero():
+		h.Writing = time.Since(w.writing)
+	case w.waiting.IsZero():
+	case w.gaveUp.IsZero():
+		h.Blocked = time.Since(w.waiting)
+	case time.Since(w.gaveUp) <= retryGap:
+		h.Blocked = w.gaveUp.Sub(w.waiting)
+	}
 	return h
 }

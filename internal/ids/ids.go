@@ -47,14 +47,11 @@ func (id ID) Replay(n uint64) string {
 // Parse reads an ID and drops a replay suffix. It accepts only the spelling
 // that String gives, so that two foreign IDs never count as one.
 func Parse(s string) (ID, bool) {
-	rest, ok := strings.CutPrefix(s, prefix)
-	if !ok {
-		return ID{}, false
-	}
+	rest, ours := strings.CutPrefix(s, prefix)
 	series, rest, _ := strings.Cut(rest, ".")
 	number, suffix, replayed := strings.Cut(rest, ".r")
 	var id ID
-	if len(series) != alphabet.EncodedLen(len(id.Series)) {
+	if !ours || len(series) != alphabet.EncodedLen(len(id.Series)) {
 		return ID{}, false
 	}
 	if n, err := alphabet.Decode(id.Series[:], []byte(series)); err != nil || n != len(id.Series) {

@@ -161,13 +161,11 @@ func checkFormat(tx *bbolt.Tx) (fresh bool, err error) {
 	if meta != nil {
 		format, _ = strconv.ParseInt(string(meta.Get([]byte(dbfile.FormatKey))), 10, 64) // 0 is refused
 	}
-	if err := engine.CheckFormat(format); err != nil {
-		return false, err
+	err = engine.CheckFormat(format)
+	if err == nil && keys == nil {
+		err = errNoKeys
 	}
-	if keys == nil {
-		return false, errNoKeys
-	}
-	return false, nil
+	return false, err
 }
 
 // Bolt returns the underlying handle, for transactions that the application

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"errors"
-	"fmt"
 
 	"go.etcd.io/bbolt"
 
@@ -13,10 +12,7 @@ import (
 	"github.com/edgepost/edgepost/store/bolt/internal/dbfile"
 )
 
-var (
-	errEnded  = fmt.Errorf("%w: the transaction is nil or has ended", store.ErrInvalid)
-	errNoKeys = engine.Damaged("bucket edgepost_keys is missing")
-)
+var errNoKeys = engine.Damaged("bucket edgepost_keys is missing")
 
 func isCorrupt(err error) bool { return errors.Is(err, store.ErrCorrupt) }
 
@@ -38,7 +34,7 @@ type openLog struct {
 // read runs fn with damage turned into an error.
 func (b *buckets) read(fn func() error) error {
 	if b.tx.DB() == nil {
-		return errEnded
+		return engine.ErrEnded
 	}
 	return dbfile.Translate(dbfile.Guard(fn))
 }

@@ -8,8 +8,8 @@
 // replaced or overwritten, or after a commit that may or may not be on disk.
 // Close saves a file that has lost its name under another.
 //
-//   - bbolt trusts its pages, so Open checks them first, and a panic or a memory
-//     fault on a damaged page becomes [store.ErrCorrupt].
+//   - bbolt trusts its pages, so Open checks them first (in a large file, the
+//     branches). A panic or a memory fault on a page becomes [store.ErrCorrupt].
 //   - bbolt shows a commit before its last sync, so View waits for that sync.
 //
 // # Goroutines and locks

@@ -33,35 +33,26 @@ func (db *DB) Batch(ctx context.Context, fn func(*bbolt.Tx) error) error {
 
 // View implements [store.DB].
 func (db *DB) View(ctx context.Context, fn func(*bbolt.Tx) error) error {
-	if err := db.runner.Enter(ctx); err != nil {
-		return err
-	}
-	defer db.runner.Leave()
-	if err := db.verify(); err != nil {
-		return err
-	}
-	var began bool
-	var result error
-	committed := db.identity.lastCommit()
-	err := dbfile.Guard(func() error {
-		return db.bolt.View(func(tx *bbolt.Tx) error {
-			began = true
-			if tx.ID() < committed {
-				result = db.runner.Fail(db.identity.noteOverwritten())
-			} else if result = db.awaitDisk(tx.ID()); result == nil {
-				result = fn(tx)
-			}
-			return nil
+	return db.runner.Read(ctx, db.verify, func() (result error) {
+		var began bool
+		committed := db.identity.lastCommit()
+		err := dbfile.Guard(func() error {
+			return db.bolt.View(func(tx *bbolt.Tx) error {
+				began = true
+				if tx.ID() < committed {
+					result = db.runner.Fail(db.identity.noteOverwritten())
+				} else if result = db.awaitDisk(tx.ID()); result == nil {
+					result = fn(tx)
+				}
+				return nil
+			})
 		})
-	})
-	if err != nil {
 		if !began && isCorrupt(err) {
 			db.stuck.Store(true)
 			_ = db.runner.Fail(err)
 		}
-		return dbfile.Translate(err)
-	}
-	return result
+		return cmp.Or(dbfile.Translate(err), result)
+	})
 }
 
 // awaitDisk returns once the snapshot with the given ID is on disk. bbolt shows
@@ -95,7 +86,7 @@ func (db *DB) Data(tx *bbolt.Tx) (store.Data, error) {
 		return &w.data, nil
 	}
 	if tx == nil || tx.DB() == nil {
-		return nil, errEnded
+		return nil, engine.ErrEnded
 	}
 	if tx.DB() != db.bolt {
 		return nil, fmt.Errorf("%w: the transaction belongs to %s, not to the store %s", store.ErrInvalid, tx.DB().Path(), db.path)
@@ -171,10 +162,8 @@ func (db *DB) transact(ctx context.Context, body func(engine.Step[*bbolt.Tx]) er
 
 // step implements [engine.Step].
 func (w *write) step(fn func(*bbolt.Tx) error) error {
-	if err := dbfile.Guard(func() error { return fn(w.buckets.tx) }); err != nil {
-		return err
-	}
-	return w.buckets.broken
+	err := dbfile.Guard(func() error { return fn(w.buckets.tx) })
+	return cmp.Or(err, w.buckets.broken)
 }
 
 // commitFailed finds out whether the database can go on after err.
@@ -251,7 +240,7 @@ func (db *DB) admit(w *write) error {
 	if !low || use.Drains() || !db.counted {
 		return nil
 	}
-	// What draining took from the reserve is now free pages. Those are kept for draining.
+	// What draining took from the reserve is now free pages, and is kept for draining.
 	if spare := db.reserve.Spare(use); spare < 0 && spare+int64(pages)*int64(db.pageSize) < use.Bytes+use.Bytes/2 {
 		return engine.ErrDiskFull
 	}

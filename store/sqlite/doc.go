@@ -12,8 +12,8 @@
 //   - Update and Batch share one connection, the writer, on which only the store
 //     can commit. So nothing commits after SQLite has rolled back by itself.
 //   - A transaction that the application began is accepted only if it is on this
-//     file, through this driver, with synchronous set to FULL or above.
-//   - The store's WAL is moved away as soon as another database has its name.
+//     file, through this driver, and syncs its commit (unless NoSync is set).
+//   - The store's WAL is moved away once a check finds another database at its path.
 //   - On a nearly full disk, a commit is refused if its pages could not be moved
 //     from the WAL into the file.
 //

@@ -33,18 +33,6 @@ func (db *DB) verify() error {
 	return db.runner.Failed()
 }
 
-// whileOpen runs fn if the store is open and still has its files. Close waits for it.
-func (db *DB) whileOpen(ctx context.Context, fn func() error) error {
-	if err := db.runner.Enter(ctx); err != nil {
-		return err
-	}
-	defer db.runner.Leave()
-	if err := db.verify(); err != nil {
-		return err
-	}
-	return fn()
-}
-
 // walState follows a WAL that has grown large.
 type walState struct {
 	size     atomic.Int64
@@ -72,14 +60,14 @@ func (db *DB) trimWAL() {
 			return
 		}
 		again = false
-		db.runner.Between(func() {
+		// After an error, the next commit starts this anew.
+		_ = db.runner.Exclusive(context.Background(), func() error {
 			if db.verify() != nil || db.writer.conn == nil || db.wal.size.Load() < engine.MuchRetained {
-				return
+				return nil
 			}
+			defer db.identity.noteCheckpoint()
 			var frames, copied int
-			// After an error, the next commit starts this anew.
-			_ = db.writer.conn.QueryRowContext(context.Background(), `PRAGMA wal_checkpoint(TRUNCATE)`).Scan(&again, &frames, &copied)
-			db.identity.noteCheckpoint()
+			return db.writer.conn.QueryRowContext(context.Background(), `PRAGMA wal_checkpoint(TRUNCATE)`).Scan(&again, &frames, &copied)
 		})
 	}
 }
@@ -88,17 +76,15 @@ func (db *DB) trimWAL() {
 // made after a backup took the store's name would pair the backup with the
 // store's WAL.
 type connector struct {
-	base   driver.Connector
+	driver.Connector
 	verify func() error
 }
-
-func (c connector) Driver() driver.Driver { return c.base.Driver() }
 
 func (c connector) Connect(ctx context.Context) (driver.Conn, error) {
 	if err := c.verify(); err != nil {
 		return nil, err
 	}
-	conn, err := c.base.Connect(ctx)
+	conn, err := c.Connector.Connect(ctx)
 	if hooks, ok := conn.(msqlite.HookRegisterer); ok {
 		// This covers the application's own commits. The writer has its own hook.
 		hooks.RegisterCommitHook(func() int32 {

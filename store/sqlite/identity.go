@@ -108,15 +108,11 @@ func (id *identity) claim() (release func(), err error) {
 	}
 	id.lock = pin
 	return func() {
-		id.unpinLock()
+		id.mu.Lock()
+		id.lock = engine.Pin{}
+		id.mu.Unlock()
 		unlock()
 	}, nil
-}
-
-func (id *identity) unpinLock() {
-	id.mu.Lock()
-	defer id.mu.Unlock()
-	id.lock = engine.Pin{}
 }
 
 // check returns the size of the WAL, or why the next Open would not find a
@@ -183,7 +179,8 @@ func (id *identity) moveWAL() {
 	if id.walFile == nil || !id.usurped() {
 		return
 	}
-	if name := engine.FreeName(id.path, staleWALKind); id.wal.Holds() && os.Rename(id.path+dbfile.WALSuffix, name) == nil {
+	name := engine.FreeName(id.path, staleWALKind)
+	if id.wal.Holds() && os.Rename(id.path+dbfile.WALSuffix, name) == nil {
 		id.staleWAL = name
 	}
 	if id.shm.Holds() {

@@ -15,7 +15,7 @@ import (
 // store stays in use. The file appears complete and on disk, or not at all.
 // If path exists, Backup fails with [store.ErrConflict].
 func (db *DB) Backup(ctx context.Context, path string) error {
-	err := db.whileOpen(ctx, func() error { return vacuumInto(ctx, db.pool, path) })
+	err := db.runner.Read(ctx, db.verify, func() error { return vacuumInto(ctx, db.pool, path) })
 	return engine.OpError("back up to", path, err)
 }
 
@@ -31,7 +31,7 @@ func Check(ctx context.Context, path string) (store.Report, error) {
 func (db *DB) Check(ctx context.Context) (store.Report, error) {
 	var found damage.Findings
 	// A new connection reads the disk, where one of the pool would trust its cache.
-	err := db.whileOpen(ctx, func() error { return salvage.Check(ctx, db.path, &found) })
+	err := db.runner.Read(ctx, db.verify, func() error { return salvage.Check(ctx, db.path, &found) })
 	return found.Verdict(db.path, err)
 }
 

@@ -77,7 +77,7 @@ func (p *pooledTx) query(s statement, more func(row) bool, values ...driver.Valu
 func (p *pooledTx) explain(err error) error {
 	if err != nil && dbfile.Code(err) == 0 {
 		if _, probe := p.tx.Exec(`SELECT 1`); errors.Is(probe, sql.ErrTxDone) {
-			return dbfile.ErrEnded
+			return engine.ErrEnded
 		}
 	}
 	return dbfile.Malformed(err)

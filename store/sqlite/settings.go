@@ -119,7 +119,7 @@ func checkImmediate(ctx context.Context, conn *sql.Conn) error {
 	switch {
 	case beginErr == nil:
 		return unsafeSetting("its transactions are deferred, so one that reads and then writes would fail whenever the store wrote in between")
-	case dbfile.PrimaryCode(beginErr) == sqlite3.SQLITE_READONLY:
+	case dbfile.Is(beginErr, sqlite3.SQLITE_READONLY):
 		return nil
 	}
 	return beginErr
@@ -156,7 +156,7 @@ func checkLibrary(tx *sql.Tx) error {
 	case dbfile.Code(err) != 0:
 		return nil
 	case errors.Is(err, sql.ErrTxDone):
-		return dbfile.ErrEnded
+		return engine.ErrEnded
 	}
 	return otherLibrary(fmt.Sprintf("the transaction is of another driver, whose errors are of type %T", err))
 }

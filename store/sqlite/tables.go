@@ -57,11 +57,7 @@ type tables struct{ executor }
 // StoreFailed picks out the driver's errors that are no fault of the statement
 // that met them.
 func (tables) StoreFailed(err error) bool {
-	switch dbfile.PrimaryCode(err) {
-	case sqlite3.SQLITE_NOMEM, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CORRUPT:
-		return true
-	}
-	return false
+	return dbfile.Is(err, sqlite3.SQLITE_NOMEM, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CORRUPT)
 }
 
 // blob reads a column that should hold bytes. Whatever else damage has made of

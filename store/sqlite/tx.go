@@ -30,7 +30,7 @@ func (db *DB) Batch(ctx context.Context, fn func(*sql.Tx) error) error {
 
 // View implements [store.DB]. Whatever fn writes with SQL is rolled back.
 func (db *DB) View(ctx context.Context, fn func(*sql.Tx) error) error {
-	return db.whileOpen(ctx, func() error {
+	return db.runner.Read(ctx, db.verify, func() error {
 		conn, err := db.pool.Conn(ctx)
 		if err != nil {
 			return dbfile.Translate(err)
@@ -56,7 +56,7 @@ func (db *DB) Data(tx *sql.Tx) (store.Data, error) {
 		return data.(*engine.Data), nil
 	}
 	if tx == nil {
-		return nil, dbfile.ErrEnded
+		return nil, engine.ErrEnded
 	}
 	// The application began the transaction.
 	if err := db.runner.Enter(context.Background()); err != nil {
@@ -113,7 +113,7 @@ func (db *DB) transact(ctx context.Context, body func(engine.Step[*sql.Tx]) erro
 	err = w.tx.Commit()
 	db.writer.mayCommit.Store(false)
 	db.identity.noteCheckpoint()
-	if dbfile.PrimaryCode(err) == sqlite3.SQLITE_IOERR {
+	if dbfile.Is(err, sqlite3.SQLITE_IOERR) {
 		// After a failed sync, recovery may still find the commit in the WAL.
 		return true, fmt.Errorf("a commit may or may not be on disk: %w", dbfile.Translate(err))
 	}
@@ -132,7 +132,7 @@ func (db *DB) begin(ctx context.Context) (*write, error) {
 		}
 		// With ctx, database/sql would roll back as soon as it ended.
 		w.tx, err = db.writer.conn.BeginTx(context.Background(), nil)
-		if err != nil && dbfile.PrimaryCode(err) != sqlite3.SQLITE_BUSY && db.verify() == nil {
+		if err != nil && !dbfile.Is(err, sqlite3.SQLITE_BUSY) && db.verify() == nil {
 			// Whatever is wrong with it, start afresh next time.
 			db.identity.unpinWAL()
 			db.writer.disconnect()
@@ -155,7 +155,7 @@ func (db *DB) whileBusy(ctx context.Context, try func() error) error {
 	start := time.Now()
 	for pause := 100 * time.Microsecond; ; pause = min(2*pause, 5*time.Millisecond) {
 		err := try()
-		if dbfile.PrimaryCode(err) != sqlite3.SQLITE_BUSY {
+		if !dbfile.Is(err, sqlite3.SQLITE_BUSY) {
 			return err
 		}
 		if time.Since(start) > busyWait {

@@ -108,7 +108,7 @@ func (w *write) Notify(ch chan<- struct{}) { w.listeners.Add(ch) }
 
 func (w *write) run(s statement, args []driver.Value, fn func(prepared, []driver.NamedValue) error) error {
 	if w.writer.current.Load() != w {
-		return dbfile.ErrEnded
+		return engine.ErrEnded
 	}
 	if w.writer.rolledBack.Load() {
 		return cmp.Or(w.failure, errRolledBack)

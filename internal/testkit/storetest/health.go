@@ -6,20 +6,17 @@ import (
 	"testing"
 	"time"
 
+	"github.com/edgepost/edgepost/internal/testkit/wait"
 	"github.com/edgepost/edgepost/store"
 )
 
-func (f fixture[Tx]) untilHealth(what string, ok func(store.Health) bool) store.Health {
+func (f fixture[Tx]) untilHealth(what string, ok func(store.Health) bool) (h store.Health) {
 	f.t.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(5 * time.Millisecond) {
-		h := f.Health()
-		if ok(h) {
-			return h
-		}
-		if time.Now().After(deadline) {
-			f.t.Fatalf("gave up waiting until %s: %+v", what, h)
-		}
-	}
+	wait.Until(f.t, what, func() bool {
+		h = f.Health()
+		return ok(h)
+	})
+	return h
 }
 
 func (s suite[Tx]) healthOfLocks(t *testing.T) {
@@ -88,13 +85,9 @@ func BenchmarkCommit[Tx any](b *testing.B, open func(path string, opts Options) 
 	for _, name := range []string{"synced", "unsynced", "health"} {
 		b.Run(name, func(b *testing.B) {
 			db, err := open(b.TempDir()+"/db", Options{NoSync: name == "unsynced"})
-			if err != nil {
-				b.Fatal(err)
-			}
+			must(b, err)
 			defer db.Close()
-			if _, err := db.Lock("relay"); err != nil {
-				b.Fatal(err)
-			}
+			must(b, second(db.Lock("relay")))
 			appendOne := fixture[Tx]{DB: db}.with(add(1))
 			for b.Loop() {
 				if name == "health" {

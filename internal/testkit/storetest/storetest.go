@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/edgepost/edgepost/internal/intx"
+	"github.com/edgepost/edgepost/internal/testkit/wait"
 	"github.com/edgepost/edgepost/store"
 )
 
@@ -93,8 +94,6 @@ func Run[Tx any](t *testing.T, e Engine[Tx]) {
 	}
 }
 
-const patience = 30 * time.Second
-
 var errRefused = errors.New("refused by the test")
 
 // A fixture is an open store.
@@ -155,9 +154,7 @@ func (f fixture[Tx]) count() (n int) {
 	f.t.Helper()
 	f.read(func(d store.Data) error {
 		for e, err := range d.Log(0).Scan(1) {
-			if err != nil {
-				return err
-			}
+			must(f.t, err)
 			if e.Damaged || string(e.Value) != string(payload(e.Seq)) {
 				return fmt.Errorf("record %d is wrong: %q", e.Seq, e.Value)
 			}
@@ -179,7 +176,7 @@ func (s suite[Tx]) own(f fixture[Tx], key string) string {
 	return found
 }
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
@@ -207,7 +204,7 @@ func await[T any](t *testing.T, ch <-chan T) T {
 	select {
 	case v := <-ch:
 		return v
-	case <-time.After(patience):
+	case <-time.After(wait.Patience):
 		t.Fatal("gave up waiting")
 		panic("unreachable")
 	}

@@ -2,6 +2,7 @@ package storetest
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"runtime"
@@ -243,10 +244,7 @@ func (s suite[Tx]) batchIsolation(t *testing.T) {
 				got := outcome(func() error {
 					return f.Batch(t.Context(), func(tx Tx) error {
 						runtime.Gosched() // let others queue up
-						if err := s.Put(tx, fmt.Sprint(caller, round), []byte("x")); err != nil {
-							return err
-						}
-						if err := f.with(add(1))(tx); err != nil {
+						if err := errors.Join(s.Put(tx, fmt.Sprint(caller, round), []byte("x")), f.with(add(1))(tx)); err != nil {
 							return err
 						}
 						return e.end()

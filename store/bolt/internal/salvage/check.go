@@ -76,8 +76,8 @@ func inspect(ctx context.Context, path string, found *damage.Findings, fn func(*
 	if s.info, err = s.file.Stat(); err != nil {
 		return err
 	}
-	if s.info.IsDir() {
-		return damage.ErrFolder
+	if err := damage.CheckSize(path, 0); err != nil { // an empty file may be a wreck
+		return err
 	}
 	snap, metas := readSnapshot(s.file, s.info.Size())
 	switch metas {

@@ -4,7 +4,7 @@
 // in a goroutine of its own, and none of that can be recovered from.
 //
 // A snapshot (pages.go) reads pages, a walker (walk.go) follows the trees, a
-// source (check.go) tests the checksums, and a copier (copier.go) fills a new file.
+// source (check.go) tests the checksums, and a copier fills a new file.
 package salvage
 
 import (
@@ -12,9 +12,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"os"
 	"runtime"
+	"slices"
+
+	"go.etcd.io/bbolt"
+	berrors "go.etcd.io/bbolt/errors"
 
 	"github.com/edgepost/edgepost/internal/engine"
 	"github.com/edgepost/edgepost/store"
@@ -51,33 +56,32 @@ func copyIntact(s *source, dst string) error {
 // edgepost's tells where it belongs.
 func rescueStrays(s *source, c *copier) error {
 	var log uint16
-	var ours, others int
+	var ours, all int
 	err := s.walker.strays(func(id uint64, elements []element) error {
 		for _, e := range elements {
 			in := bucketPath{"lost_and_found", fmt.Sprint("page ", id)}
 			if _, isKey := engine.OpenKey(e.key, e.value); isKey {
 				in = bucketPath{dbfile.KeysBucket}
 				s.found.Report.Keys++
+				ours++
 			} else if seq, err := dbfile.ParseSeq(e.key); err == nil {
 				var isRecord bool
-				if log, isRecord = engine.FindLog(log, seq, e.value); isRecord {
+				log, isRecord = engine.FindLog(log, seq, e.value)
+				if isRecord {
 					in = bucketPath{string(dbfile.LogName(log))}
 					s.found.Report.Records++
+					ours++
 				}
 			}
-			if len(in) == 1 {
-				ours++
-			} else {
-				others++
-			}
+			all++
 			if err := c.add(in, e); err != nil && !errors.Is(err, errMisfit) {
 				return err
 			}
 		}
 		return nil
 	})
-	if ours+others > 0 {
-		s.found.Note("file", "from pages that were cut off, %d records and keys were put back, and %d other values are in bucket lost_and_found", ours, others)
+	if all > 0 {
+		s.found.Note("file", "from pages that were cut off, %d records and keys were put back, and %d other values are in bucket lost_and_found", ours, all-ours)
 	}
 	return err
 }
@@ -145,4 +149,90 @@ func Compact(ctx context.Context, path string) (sizes store.Compaction, err erro
 		return engine.Replace(next, path)
 	})
 	return sizes, err
+}
+
+// copyStep bounds the memory that a copy holds between commits.
+const copyStep = 4 << 20
+
+var errMisfit = engine.Damaged("a key clashes with a bucket, or is too long")
+
+// A copier fills a new file.
+type copier struct {
+	to      *bbolt.DB
+	tx      *bbolt.Tx
+	path    bucketPath // of bucket
+	bucket  *bbolt.Bucket
+	pending int // bytes since the last commit
+}
+
+// copyTo creates a store at dst with what fill adds, and the mode and owner of info.
+func copyTo(dst string, info fs.FileInfo, fill func(*copier) error) error {
+	return engine.Create(dst, func(tmp string) error {
+		err := dbfile.Build(tmp, func(to *bbolt.DB) error {
+			c := &copier{to: to}
+			err := fill(c)
+			if err == nil {
+				return c.commit()
+			}
+			if c.tx != nil {
+				_ = c.tx.Rollback()
+			}
+			return err
+		})
+		engine.Inherit(tmp, info)
+		return dbfile.Translate(err)
+	})
+}
+
+// add copies a value, or makes a bucket.
+func (c *copier) add(in bucketPath, e element) error {
+	if e.bucket {
+		in = append(slices.Clip(in), string(e.key))
+	}
+	err := c.enter(in)
+	switch {
+	case err != nil:
+	case !e.bucket:
+		err = c.bucket.Put(e.key, e.value)
+	case len(e.value) >= headerSize:
+		err = c.bucket.SetSequence(native.Uint64(e.value[8:]))
+	}
+	if errors.Is(err, berrors.ErrIncompatibleValue) || errors.Is(err, berrors.ErrKeyTooLarge) {
+		return errMisfit
+	}
+	c.pending += len(e.key) + len(e.value) + 64
+	if err == nil && c.pending > copyStep {
+		return c.commit()
+	}
+	return err
+}
+
+func (c *copier) enter(path bucketPath) (err error) {
+	if c.bucket != nil && slices.Equal(path, c.path) {
+		return nil
+	}
+	if c.tx == nil {
+		if c.tx, err = c.to.Begin(true); err != nil {
+			return err
+		}
+	}
+	c.path = path
+	create := c.tx.CreateBucketIfNotExists
+	for _, name := range path {
+		if c.bucket, err = create([]byte(name)); err != nil {
+			return err
+		}
+		c.bucket.FillPercent = 1
+		create = c.bucket.CreateBucketIfNotExists
+	}
+	return nil
+}
+
+func (c *copier) commit() error {
+	tx := c.tx
+	*c = copier{to: c.to}
+	if tx == nil {
+		return nil
+	}
+	return tx.Commit()
 }

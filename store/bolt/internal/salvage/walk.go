@@ -32,10 +32,9 @@ func (p bucketPath) log() (id uint16, ok bool) {
 }
 
 func (p bucketPath) String() string {
-	if id, ok := p.log(); ok {
+	switch id, isLog := p.log(); {
+	case isLog:
 		return fmt.Sprint("log ", id)
-	}
-	switch {
 	case len(p) == 0:
 		return "the list of buckets"
 	case p.is(dbfile.KeysBucket):

@@ -10,19 +10,22 @@ import (
 	"fmt"
 	"net/url"
 	"path/filepath"
+	"slices"
 	"strings"
+
+	msqlite "modernc.org/sqlite"
+	sqlite3 "modernc.org/sqlite/lib"
 
 	"github.com/edgepost/edgepost/internal/engine"
 	"github.com/edgepost/edgepost/internal/layout"
+	"github.com/edgepost/edgepost/store"
 )
 
-const (
-	// WALSuffix and SHMSuffix end the names of the WAL and of its index.
-	WALSuffix, SHMSuffix = "-wal", "-shm"
+// WALSuffix and SHMSuffix end the names of the WAL and of its index.
+const WALSuffix, SHMSuffix = "-wal", "-shm"
 
-	// MinPageSize is the size below which SQLite takes a file for a new one.
-	MinPageSize = 512
-)
+// MinPageSize is the size below which SQLite takes a file for a new one.
+const MinPageSize = 512
 
 // Connect returns a pool for the file at the absolute path, which must exist.
 func Connect(path, params string) (*sql.DB, error) {
@@ -99,4 +102,78 @@ func Build(path string, fill func(*sql.DB) error) error {
 		_, err = pool.Exec(script)
 	}
 	return Translate(errors.Join(err, pool.Close()))
+}
+
+// Code returns SQLite's extended result code, or 0 if err is not SQLite's.
+func Code(err error) int {
+	if e, ok := errors.AsType[*msqlite.Error](err); ok {
+		return e.Code()
+	}
+	return 0
+}
+
+// Is reports whether err is SQLite's, with one of the primary result codes.
+func Is(err error, codes ...int) bool { return slices.Contains(codes, Code(err)&0xff) }
+
+// Translate gives SQLite's errors their meaning in package store. It returns
+// any other error as it is.
+func Translate(err error) error {
+	switch {
+	case err == nil, errors.Is(err, store.ErrFull), errors.Is(err, store.ErrCorrupt):
+		return err
+	case Is(err, sqlite3.SQLITE_FULL), Code(err) == sqlite3.SQLITE_IOERR_SHMSIZE:
+		return fmt.Errorf("%w (%w)", engine.ErrDiskFull, err)
+	case Is(err, sqlite3.SQLITE_NOTADB):
+		return fmt.Errorf("%w: %w; check the path and the engine, or salvage the file", store.ErrCorrupt, err)
+	case Is(err, sqlite3.SQLITE_CORRUPT):
+		return engine.Damaged(err)
+	}
+	return err
+}
+
+// Malformed is [Translate] for a statement of ours, which SQLite can find fault
+// with only if the file is not as we wrote it.
+func Malformed(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, sql.ErrTxDone):
+		return engine.ErrEnded
+	case Is(err, sqlite3.SQLITE_ERROR):
+		return engine.Damaged(err)
+	case Is(err, sqlite3.SQLITE_TOOBIG):
+		return fmt.Errorf("%w: %w", store.ErrTooLarge, err)
+	}
+	return Translate(err)
+}
+
+// LacksExtension reports whether err is about a function, collation or module
+// that the application registers and this process has not. SQLite has no code
+// of their own for these.
+func LacksExtension(err error) bool {
+	return Is(err, sqlite3.SQLITE_ERROR) &&
+		(strings.Contains(err.Error(), "no such ") || strings.Contains(err.Error(), "unknown function"))
+}
+
+// IsDuplicate reports whether err comes from a UNIQUE or PRIMARY KEY constraint.
+func IsDuplicate(err error) bool {
+	code := Code(err)
+	return code == sqlite3.SQLITE_CONSTRAINT_UNIQUE || code == sqlite3.SQLITE_CONSTRAINT_PRIMARYKEY ||
+		code == sqlite3.SQLITE_CONSTRAINT_ROWID
+}
+
+// Each scans every row of a query into dest, and calls fn.
+func Each(ctx context.Context, tx *sql.Tx, query string, fn func(), dest ...any) error {
+	rows, err := tx.QueryContext(ctx, query)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		if err := rows.Scan(dest...); err != nil {
+			return err
+		}
+		fn()
+	}
+	return rows.Err()
 }

@@ -117,7 +117,7 @@ func CheckWAL(path string) error {
 	return ErrForeignWAL
 }
 
-// Size is 0 for a file that is missing.
+// Size returns the size of the file at path, or 0 if it is missing.
 func Size(path string) int64 {
 	info, err := os.Stat(path)
 	if err != nil {

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	sqlite3 "modernc.org/sqlite/lib"
+
 	"github.com/edgepost/edgepost/internal/engine"
 	"github.com/edgepost/edgepost/internal/layout"
 	"github.com/edgepost/edgepost/store/internal/damage"
@@ -100,6 +102,12 @@ func (c *copier) readSchema() (objects []object, err error) {
 	return objects, err
 }
 
+// refused reports whether err is the fault of what was copied, and so a finding
+// rather than a reason to stop.
+func refused(err error) bool {
+	return dbfile.Is(err, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_MISMATCH, sqlite3.SQLITE_TOOBIG)
+}
+
 func (c *copier) copyObject(o object) error {
 	where := fmt.Sprintf("%.10s %.80s", o.kind, o.name)
 	var err error
@@ -121,7 +129,7 @@ func (c *copier) copyObject(o object) error {
 		_, err = c.tx.Exec(o.sql)
 	}
 	switch {
-	case dbfile.Refused(err):
+	case refused(err):
 		c.found.Fault(where, "it cannot be created: %v", err)
 		if o.isTable() {
 			c.cutOff = true
@@ -165,7 +173,7 @@ func (c *copier) copyTable(o object, where string) error {
 		row: func(r rawRow) error {
 			report(&r)
 			err := put(r)
-			if dbfile.Refused(err) {
+			if refused(err) {
 				c.cutOff = true // its page may have overwritten another
 				c.found.Fault(where, "%s is refused: %v", describe(o.name, &r, ""), err)
 				return nil
@@ -229,7 +237,7 @@ func (c *copier) putter(table, where string) (func(rawRow) error, error) {
 func (c *copier) storedColumns(table string) (columns []string, alias string, err error) {
 	var name string
 	var generated, isAlias bool
-	err = each(c.walker.ctx, c.tx, strings.ReplaceAll(`
+	err = dbfile.Each(c.walker.ctx, c.tx, strings.ReplaceAll(`
 		SELECT c.name, c.hidden = 3,
 			c.pk > 0 AND NOT EXISTS (SELECT 1 FROM pragma_index_list(@) WHERE origin = 'pk')
 		FROM pragma_table_xinfo(@) c, pragma_table_list(@) t

@@ -1,6 +1,7 @@
 package salvage
 
 import (
+	"cmp"
 	"database/sql/driver"
 	"encoding/binary"
 	"io"
@@ -48,9 +49,7 @@ func readImage(file io.ReaderAt, size int64, wal io.ReaderAt) *image {
 	}
 	// Nothing can be read beyond the file and the WAL, whatever they claim.
 	held := uint32((size + int64(m.pageSize) - 1) / int64(m.pageSize))
-	if m.pages == 0 {
-		m.pages = held
-	}
+	m.pages = cmp.Or(m.pages, held)
 	if first := m.page(1); first != nil {
 		m.header = first[:fileHeaderSize]
 	}
