@@ -139,11 +139,11 @@ func (c *call) gave(flag string) bool {
 	return slices.ContainsFunc(c.parsed.Path, func(step *kong.Path) bool { return step.Flag != nil && step.Flag.Name == flag })
 }
 
-// usageError is one in what the user gave, so that trying again cannot help.
+// A usageError is a fault in what the user gave, so trying again cannot help.
 type usageError struct{ error }
 
-// verbatim takes the place of the parser's own way with text, which replaces
-// bytes that are not UTF-8. It never takes the next flag for a value.
+// verbatim reads a string argument in place of the parser, which would replace bytes
+// that are not UTF-8. It never takes the next flag for a value.
 func verbatim(ctx *kong.DecodeContext, target reflect.Value) error {
 	token, err := ctx.Scan.PopValue("text")
 	if err == nil && (token.IsEOL() || token.Type == kong.UntypedToken && strings.HasPrefix(token.String(), "--")) {
@@ -174,7 +174,7 @@ func commandOf(err error) string {
 	return "edgepost"
 }
 
-// credentials finds those of a URL that an error quotes.
+// credentials finds the user and the password in a URL that an error quotes.
 var credentials = regexp.MustCompile(`://\S*@`)
 
 func report(stderr io.Writer, err error) {

@@ -82,11 +82,11 @@ func (cmd *deadShowCmd) Run(ctx context.Context, c *call, node *client.Client) e
 	if out := d.Outbound; out != nil {
 		m = out.Message
 		field("Lane", m.Lane)
-		field("Enqueued", clock(out.Enqueued))
+		field("Enqueued", timestamp(out.Enqueued))
 	} else if in := d.Inbound; in != nil {
 		m = api.Message{Payload: in.Payload, Headers: in.Headers, Event: in.ID, Key: in.Key, Version: &in.Version}
 		field("Sender", in.Sender)
-		field("Stored", clock(in.Time))
+		field("Stored", timestamp(in.Time))
 		field("Attempts", number(in.Attempts))
 		if len(in.Errors) > 0 {
 			causes = in.Errors
@@ -130,13 +130,15 @@ func (d deadChoice) Validate() error {
 	return nil
 }
 
-type deadRetryCmd struct{ deadChoice }
+type deadRetryCmd struct {
+	Choice deadChoice `embed:""`
+}
 
 func (cmd *deadRetryCmd) Run(ctx context.Context, c *call, node *client.Client) error {
-	if !cmd.All {
-		return forEachRef(ctx, c, cmd.Refs, node.RetryDead, "%s is pending again.")
+	if !cmd.Choice.All {
+		return forEachRef(ctx, c, cmd.Choice.Refs, node.RetryDead, "%s is pending again.")
 	}
-	result, err := node.RetryAllDead(ctx, cmd.Filter.chosen(cmd.Expired))
+	result, err := node.RetryAllDead(ctx, cmd.Choice.Filter.chosen(cmd.Choice.Expired))
 	if err != nil {
 		return err
 	}
@@ -146,25 +148,21 @@ func (cmd *deadRetryCmd) Run(ctx context.Context, c *call, node *client.Client) 
 	return fmt.Errorf(`%s cannot be retried: "edgepost dead retry REF" says why`, count(result.Refused, "dead letter"))
 }
 
-type deadDropCmd struct{ deadChoice }
+type deadDropCmd struct {
+	Choice deadChoice `embed:""`
+}
 
 func (cmd *deadDropCmd) Run(ctx context.Context, c *call, node *client.Client) error {
-	if !cmd.All {
-		return forEachRef(ctx, c, cmd.Refs, node.DropDead, "Dropped %s.")
+	if !cmd.Choice.All {
+		return forEachRef(ctx, c, cmd.Choice.Refs, node.DropDead, "Dropped %s.")
 	}
-	result, err := node.DropAllDead(ctx, cmd.Filter.chosen(cmd.Expired))
-	if err != nil {
-		return err
-	}
-	return c.say("Dropped %s.", count(result.Count, "dead letter"))
+	result, err := node.DropAllDead(ctx, cmd.Choice.Filter.chosen(cmd.Choice.Expired))
+	return c.confirm(err, "Dropped %s.", count(result.Count, "dead letter"))
 }
 
 func forEachRef(ctx context.Context, c *call, refs []string, do func(context.Context, string) error, done string) error {
 	for _, ref := range refs {
-		if err := do(ctx, ref); err != nil {
-			return err
-		}
-		if err := c.say(done, ref); err != nil {
+		if err := c.confirm(do(ctx, ref), done, ref); err != nil {
 			return err
 		}
 	}

@@ -82,7 +82,8 @@ func spawn(t *testing.T, args ...string) *process {
 		_ = p.cmd.Wait() // the status is read from ProcessState
 	}()
 	t.Cleanup(func() {
-		if p.kill(); t.Failed() || strings.Contains(p.stderr.String(), "DATA RACE") {
+		p.kill()
+		if t.Failed() || strings.Contains(p.stderr.String(), "DATA RACE") {
 			t.Errorf("edgepost %s said:\n%s", args[0], &p.stderr)
 		}
 	})

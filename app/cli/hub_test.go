@@ -206,7 +206,8 @@ func TestAHubBesideAServerOfOnesOwnNeedsOnlyThePrintedPermissions(t *testing.T) 
 		for _, m := range server.Messages("IN") {
 			subjects = append(subjects, m.Subject)
 		}
-		if slices.Sort(subjects); !slices.Equal(subjects, []string{"site.in.n1._edgepost.receipt", "site.in.n1.level"}) {
+		slices.Sort(subjects)
+		if !slices.Equal(subjects, []string{"site.in.n1._edgepost.receipt", "site.in.n1.level"}) {
 			t.Errorf("the stream has %q", subjects)
 		}
 		hub.fails("remove its user", "fleet", "revoke", "n1")

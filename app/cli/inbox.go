@@ -110,8 +110,6 @@ type inboxStepOverCmd struct {
 }
 
 func (cmd *inboxStepOverCmd) Run(ctx context.Context, c *call, node *client.Client) error {
-	if err := node.StepOver(ctx, cmd.Route, api.StepOver{Sender: cmd.Sender, Key: cmd.Key}); err != nil {
-		return err
-	}
-	return c.say("Key %s goes on with the lowest version that has come.", cmd.Key)
+	err := node.StepOver(ctx, cmd.Route, api.StepOver{Sender: cmd.Sender, Key: cmd.Key})
+	return c.confirm(err, "Key %s goes on with the lowest version that has come.", cmd.Key)
 }

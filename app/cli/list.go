@@ -56,7 +56,8 @@ func (l listing[Item]) print(c *call, flags listFlags) error {
 		if err := t.Flush(); err != nil {
 			return err
 		}
-		if page.After = next; next == "" || listed >= limit {
+		page.After = next
+		if next == "" || listed >= limit {
 			return l.finish(c, flags, listed, next != "")
 		}
 	}

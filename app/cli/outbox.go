@@ -20,8 +20,8 @@ type outboxCmd struct {
 	Node nodeFlags `embed:""`
 }
 
-// stretch selects outbound messages.
-type stretch struct {
+// messageRange selects outbound messages.
+type messageRange struct {
 	Lane  string `placeholder:"NAME" help:"Only this lane."`
 	First string `placeholder:"ID" help:"From this message on."`
 	Last  string `placeholder:"ID" help:"Up to and including this message."`
@@ -30,13 +30,13 @@ type stretch struct {
 }
 
 type outboxLsCmd struct {
-	State   *string   `enum:"pending,sent,confirmed" placeholder:"STATE" help:"Only those that are pending, sent or confirmed."`
-	Stretch stretch   `embed:""`
-	List    listFlags `embed:""`
+	State *string      `enum:"pending,sent,confirmed" placeholder:"STATE" help:"Only those that are pending, sent or confirmed."`
+	Range messageRange `embed:""`
+	List  listFlags    `embed:""`
 }
 
 func (cmd *outboxLsCmd) Run(ctx context.Context, c *call, node *client.Client) error {
-	s := cmd.Stretch
+	s := cmd.Range
 	q := outbox.Query{Lane: s.Lane, First: s.First, Last: s.Last, Since: s.Since.at, Until: s.Until.at}
 	if cmd.State != nil {
 		q.State = outbox.State(*cmd.State)
@@ -45,7 +45,7 @@ func (cmd *outboxLsCmd) Run(ctx context.Context, c *call, node *client.Client) e
 		none:    "No messages.",
 		heading: []string{"ID", "STATE", "LANE", "ENQUEUED", "SIZE", "SUBJECT"},
 		row: func(r api.Record) []string {
-			return []string{r.ID, string(r.State), r.Lane, clock(r.Enqueued), size(r.Size), r.Subject}
+			return []string{r.ID, string(r.State), r.Lane, timestamp(r.Enqueued), size(r.Size), r.Subject}
 		},
 		page: func(p client.Page) ([]api.Record, string, error) {
 			q.Limit, q.After = p.Limit, p.After
@@ -60,47 +60,38 @@ type outboxParkCmd struct {
 }
 
 func (cmd *outboxParkCmd) Run(ctx context.Context, c *call, node *client.Client) error {
-	if err := node.Park(ctx, cmd.ID); err != nil {
-		return err
-	}
-	return c.say("Parked %s as a dead letter.", cmd.ID)
+	err := node.Park(ctx, cmd.ID)
+	return c.confirm(err, "Parked %s as a dead letter.", cmd.ID)
 }
 
 type outboxReplayCmd struct {
-	Stretch stretch `embed:""`
-	All     bool    `help:"All of history."`
+	Range messageRange `embed:""`
+	All   bool         `help:"All of history."`
 }
 
 func (cmd *outboxReplayCmd) Validate() error {
-	if cmd.All == (cmd.Stretch != stretch{}) {
+	if cmd.All == (cmd.Range != messageRange{}) {
 		return errors.New("say what to replay: either --all, or some of --first, --last, --since, --until and --lane")
 	}
 	return nil
 }
 
 func (cmd *outboxReplayCmd) Run(ctx context.Context, c *call, node *client.Client) error {
-	s := cmd.Stretch
+	s := cmd.Range
 	n, err := node.Replay(ctx, api.Replay{Lane: s.Lane, First: s.First, Last: s.Last, Since: s.Since.at, Until: s.Until.at, All: cmd.All})
-	if err != nil {
-		return err
-	}
-	return c.say("Queued %s to be sent again.", count(n, "message"))
+	return c.confirm(err, "Queued %s to be sent again.", count(n, "message"))
 }
 
 type outboxPauseCmd struct{}
 
 func (*outboxPauseCmd) Run(ctx context.Context, c *call, node *client.Client) error {
-	if err := node.Pause(ctx); err != nil {
-		return err
-	}
-	return c.say("Sending is paused until \"edgepost outbox resume\".")
+	err := node.Pause(ctx)
+	return c.confirm(err, "Sending is paused until \"edgepost outbox resume\".")
 }
 
 type outboxResumeCmd struct{}
 
 func (*outboxResumeCmd) Run(ctx context.Context, c *call, node *client.Client) error {
-	if err := node.Resume(ctx); err != nil {
-		return err
-	}
-	return c.say("Sending goes on.")
+	err := node.Resume(ctx)
+	return c.confirm(err, "Sending goes on.")
 }

@@ -41,6 +41,14 @@ func (c *call) say(format string, args ...any) error {
 	return err
 }
 
+// confirm says what was done, unless doing it failed with err.
+func (c *call) confirm(err error, format string, args ...any) error {
+	if err != nil {
+		return err
+	}
+	return c.say(format, args...)
+}
+
 // encode returns v as one line of JSON that is as safe to print as [visible].
 func encode(v any) (string, error) {
 	text, err := api.Encode(v)
@@ -59,10 +67,7 @@ func encode(v any) (string, error) {
 
 func (c *call) sayJSON(v any) error {
 	text, err := encode(v)
-	if err != nil {
-		return err
-	}
-	return c.say("%s", text)
+	return c.confirm(err, "%s", text)
 }
 
 // table lines columns up. Nothing shows before Flush.
@@ -89,7 +94,7 @@ func count[N int | int64 | uint64](n N, noun string) string {
 
 func size[N int | int64 | uint64](n N) string { return humanize.Bytes(uint64(max(n, 0))) }
 
-// age is to the second, or past an hour to the minute.
+// age rounds to the second, or to the minute if it is over an hour.
 func age(seconds float64) string {
 	d := time.Duration(seconds * float64(time.Second)).Round(time.Second)
 	if d > time.Hour {
@@ -98,8 +103,8 @@ func age(seconds float64) string {
 	return units.Duration(d).String()
 }
 
-// clock gives a time in the form that [moment] reads, or a dash for none.
-func clock(t time.Time) string {
+// timestamp gives a time in the form that [moment] reads, or a dash for none.
+func timestamp(t time.Time) string {
 	if t.IsZero() {
 		return "-"
 	}

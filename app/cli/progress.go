@@ -32,12 +32,17 @@ func (c *call) progress(ctx context.Context, describe func(context.Context) stri
 	if !isTerminal(c.stderr) {
 		return func() {}
 	}
+	return inBackground(ctx, func(ctx context.Context) { drawProgress(ctx, c.stderr, describe) })
+}
+
+// inBackground runs work until stop ends its context and waits for it.
+func inBackground(ctx context.Context, work func(context.Context)) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
-	var drawing sync.WaitGroup
-	drawing.Go(func() { drawProgress(ctx, c.stderr, describe) })
+	var running sync.WaitGroup
+	running.Go(func() { work(ctx) })
 	return func() {
 		cancel()
-		drawing.Wait()
+		running.Wait()
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/edgepost/edgepost/app/internal/client"
 	"github.com/edgepost/edgepost/app/internal/rowfile"
 	"github.com/edgepost/edgepost/app/internal/units"
+	"github.com/edgepost/edgepost/internal/backoff"
 	"github.com/edgepost/edgepost/outbox"
 )
 
@@ -120,8 +121,8 @@ func (cmd *flushCmd) Run(ctx context.Context, c *call, node *client.Client) erro
 	return c.say("Nothing is pending.")
 }
 
-// explainWait tells whoever has waited a while why: all along on a terminal,
-// and otherwise once.
+// explainWait tells the user what a flush is waiting for: all along on a terminal,
+// and otherwise once, if something still holds messages up after two seconds.
 func explainWait(ctx context.Context, c *call, node *client.Client) (stop func()) {
 	describe := func(ctx context.Context) (line string, held bool) {
 		ctx, cancel := context.WithTimeout(ctx, time.Second)
@@ -130,7 +131,8 @@ func explainWait(ctx context.Context, c *call, node *client.Client) (stop func()
 		if err != nil {
 			return "Waiting", false
 		}
-		if line = "Waiting for " + count(s.Outbox.Pending, "message"); s.Outbox.Stalled == "" {
+		line = "Waiting for " + count(s.Outbox.Pending, "message")
+		if s.Outbox.Stalled == "" {
 			return line, false
 		}
 		return line + ": " + s.Outbox.Stalled, true
@@ -141,16 +143,12 @@ func explainWait(ctx context.Context, c *call, node *client.Client) (stop func()
 			return line
 		})
 	}
-	explained := make(chan struct{})
-	explain := time.AfterFunc(2*time.Second, func() {
-		defer close(explained)
+	return inBackground(ctx, func(ctx context.Context) {
+		if !backoff.Sleep(ctx, 2*time.Second) {
+			return
+		}
 		if line, held := describe(ctx); held {
 			fmt.Fprintln(c.stderr, visible(line))
 		}
 	})
-	return func() {
-		if !explain.Stop() {
-			<-explained
-		}
-	}
 }

@@ -98,11 +98,12 @@ func readLines(ctx context.Context, rows rowfile.Rows) <-chan readLine {
 	return lines
 }
 
+// A batch is the lines for one request.
 type batch struct {
 	lines []rowfile.Row
 	bytes int
-	// last holds the error, if reading failed after the lines.
-	last readLine
+	// failed holds the error, if reading failed after the lines.
+	failed readLine
 }
 
 // gather hands over whatever has been read each time that it is asked, so a
@@ -113,18 +114,22 @@ func gather(ctx context.Context, lines <-chan readLine) <-chan batch {
 		defer close(batches)
 		for b := (batch{}); ; {
 			in, out := lines, batches
-			if len(b.lines) == 0 && b.last.err == nil {
-				if out = nil; in == nil {
-					return
-				}
-			} else if len(b.lines) >= batchLines || b.bytes >= batchBytes {
+			switch empty := len(b.lines) == 0 && b.failed.err == nil; {
+			case empty && lines == nil:
+				return
+			case empty:
+				out = nil
+			case len(b.lines) >= batchLines || b.bytes >= batchBytes:
 				in = nil
 			}
 			select {
 			case line, ok := <-in:
-				if !ok {
+				switch {
+				case !ok:
 					lines = nil
-				} else if b.last = line; line.err == nil {
+				case line.err != nil:
+					b.failed = line
+				default:
 					b.lines, b.bytes = append(b.lines, line.Row), b.bytes+len(line.Text)
 				}
 			case out <- b:
@@ -137,6 +142,7 @@ func gather(ctx context.Context, lines <-chan readLine) <-chan batch {
 	return batches
 }
 
+// A linePublisher commits a copy of its template for each line, and counts them.
 type linePublisher struct {
 	node      *client.Client
 	template  outbox.Message
@@ -167,8 +173,8 @@ func (p *linePublisher) commitAll(ctx context.Context, rows rowfile.Rows) error 
 		if err := p.commit(context.WithoutCancel(ctx), b.lines); err != nil {
 			return err
 		}
-		if b.last.err != nil {
-			return p.stoppedAt(b.last.Number, b.last.err)
+		if b.failed.err != nil {
+			return p.stoppedAt(b.failed.Number, b.failed.err)
 		}
 	}
 	if ctx.Err() != nil {

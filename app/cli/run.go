@@ -40,7 +40,7 @@ func (*hubCmd) Help() string { return new(runCmd).Help() }
 
 func (*hubCmd) Run(ctx context.Context, c *call) error { return c.serve(ctx, daemon.Hub()) }
 
-// fitFlagsToRoles leaves out of the help of run and hub what is the other's.
+// fitFlagsToRoles hides a hub's flags from the help of run, and a node's from that of hub.
 func fitFlagsToRoles(k *kong.Kong) error {
 	hubHelp := map[string]string{
 		"data":        "Folder for the hub's files (default: edgepost-hub).",
@@ -65,11 +65,7 @@ func (c *call) serve(ctx context.Context, role daemon.Role) error {
 	if err != nil {
 		return err
 	}
-	log, err := newLogger(s, c.stderr)
-	if err != nil {
-		return err
-	}
-	err = daemon.Run(ctx, s, role, log)
+	err = daemon.Run(ctx, s, role, newLogger(s, c.stderr))
 	// A port that is taken may be free at the next try.
 	blamed := errors.As(err, new(settings.Fault)) && !errors.As(err, new(*net.OpError))
 	if blamed || errors.Is(err, store.ErrInvalid) {
@@ -90,16 +86,14 @@ func (c *call) checkedSettings(role daemon.Role) (*settings.Settings, error) {
 	return s, nil
 }
 
-func newLogger(s *settings.Settings, w io.Writer) (*slog.Logger, error) {
+func newLogger(s *settings.Settings, w io.Writer) *slog.Logger {
 	var level slog.Level
-	if err := level.UnmarshalText([]byte(s.LogLevel)); err != nil {
-		return nil, err
-	}
+	_ = level.UnmarshalText([]byte(s.LogLevel)) // the setting's rule admits only the names of levels
 	opts := &slog.HandlerOptions{Level: level}
 	if s.LogFormat == "json" {
-		return slog.New(slog.NewJSONHandler(w, opts)), nil
+		return slog.New(slog.NewJSONHandler(w, opts))
 	}
-	return slog.New(slog.NewTextHandler(w, opts)), nil
+	return slog.New(slog.NewTextHandler(w, opts))
 }
 
 type configCmd struct {

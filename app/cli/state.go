@@ -70,10 +70,7 @@ func (cmd *stateSetCmd) Run(ctx context.Context, c *call, node *client.Client) (
 	}
 	key := cmd.Change.Key
 	done, err := cmd.Change.commit(ctx, node, api.Tx{Set: []api.Set{{Key: key, Value: json.RawMessage(value)}}})
-	if err != nil {
-		return err
-	}
-	return c.say("Set %s, now at version %d.", key, done.Versions[key])
+	return c.confirm(err, "Set %s, now at version %d.", key, done.Versions[key])
 }
 
 type stateRmCmd struct {
@@ -81,10 +78,8 @@ type stateRmCmd struct {
 }
 
 func (cmd *stateRmCmd) Run(ctx context.Context, c *call, node *client.Client) error {
-	if _, err := cmd.Change.commit(ctx, node, api.Tx{Delete: []string{cmd.Change.Key}}); err != nil {
-		return err
-	}
-	return c.say("There is no key %s now.", cmd.Change.Key)
+	_, err := cmd.Change.commit(ctx, node, api.Tx{Delete: []string{cmd.Change.Key}})
+	return c.confirm(err, "There is no key %s now.", cmd.Change.Key)
 }
 
 type stateLsCmd struct {

@@ -8,11 +8,13 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/edgepost/edgepost/app"
 	"github.com/edgepost/edgepost/app/internal/api"
 	"github.com/edgepost/edgepost/app/internal/client"
 	"github.com/edgepost/edgepost/inbox"
+	"github.com/edgepost/edgepost/internal/backoff"
 	"github.com/edgepost/edgepost/outbox"
 )
 
@@ -141,7 +143,7 @@ func (t *statusText) route(name string, r inbox.RouteStatus) {
 	t.sentence(r.WithoutField > 0, "Route %s could not guard %s: %s", name, count(r.WithoutField, "message"), r.MissingField)
 	t.sentence(r.Removed > 0, "Route %s may have missed up to %s, which the stream removed before it could see whose they were", name, count(r.Removed, "message"))
 	t.sentence(r.Damaged > 0, "Route %s has met %s: run \"edgepost check\"", name, count(r.Damaged, "damaged record"))
-	t.sentence(!r.RemembersAfter.IsZero(), "Route %s remembers what it has seen since %s", name, clock(r.RemembersAfter))
+	t.sentence(!r.RemembersAfter.IsZero(), "Route %s remembers what it has seen since %s", name, timestamp(r.RemembersAfter))
 	for _, o := range r.Overrunning {
 		t.sentence(true, "Route %s has been handling %s for %s, which is past its timeout", name, o.ID, age(o.Seconds))
 	}
@@ -152,4 +154,48 @@ func (t *statusText) route(name string, r inbox.RouteStatus) {
 		}
 		t.sentence(true, "Route %s waits for version %d of key %s%s: see \"edgepost inbox step-over\"", name, m.Version, m.Key, sender)
 	}
+}
+
+const (
+	watchEvery  = time.Second
+	clearScreen = "\x1b[H\x1b[J"
+)
+
+// watch prints the status each time that it changes, until ctx ends. Once the
+// node has answered, it is waited for through a restart.
+func (cmd *statusCmd) watch(ctx context.Context, c *call, node *client.Client) error {
+	for shown := ""; ; {
+		text, err := cmd.describe(ctx, node)
+		switch {
+		case ctx.Err() != nil:
+			return nil //nolint:nilerr // being interrupted is how a watch ends
+		case err != nil && shown == "":
+			return err
+		}
+		out := c.stdout
+		if err != nil {
+			out, text = c.stderr, "No status: "+visible(err.Error())+"\n"
+		}
+		if text != shown {
+			if _, err := io.WriteString(out, cmd.separator(out, shown == "")+text); err != nil {
+				return err
+			}
+			shown = text
+		}
+		if !backoff.Sleep(ctx, watchEvery) {
+			return nil
+		}
+	}
+}
+
+func (cmd *statusCmd) separator(out io.Writer, first bool) string {
+	switch {
+	case cmd.JSON:
+		return ""
+	case isTerminal(out):
+		return clearScreen
+	case first:
+		return ""
+	}
+	return "\n"
 }

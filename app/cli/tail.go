@@ -28,9 +28,10 @@ func (cmd *tailCmd) Run(ctx context.Context, c *call, node *client.Client) error
 		case cmd.JSON:
 			err = c.sayJSON(m)
 		default:
-			err = c.say("%s  %s  %s", clock(m.Time), m.Subject, m.Bytes())
+			err = c.say("%s  %s  %s", timestamp(m.Time), m.Subject, m.Bytes())
 		}
-		if printed++; err != nil || printed == cmd.Count {
+		printed++
+		if err != nil || printed == cmd.Count {
 			return err
 		}
 	}

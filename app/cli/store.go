@@ -15,14 +15,14 @@ type engineFlag struct {
 	Engine string `group:"Which node" placeholder:"sqlite|bolt" help:"The store's engine, if damage hides it."`
 }
 
-// keeper is a running node, or the file of one that is not.
-type keeper interface {
+// A storeAccess backs a store up or checks it: through its running node, or in its file.
+type storeAccess interface {
 	Backup(ctx context.Context, path string) (size int64, err error)
 	Check(ctx context.Context) (store.Report, error)
 }
 
-// keeper goes to the file only if no node is running on it.
-func (f *nodeFlags) keeper(c *call) (keeper, error) {
+// access goes to the file only if no node is running on it.
+func (f *nodeFlags) access(c *call) (storeAccess, error) {
 	s, err := c.settings()
 	if err != nil {
 		return nil, err
@@ -49,7 +49,7 @@ func existingStore(s *settings.Settings) (storefile.File, error) {
 	return file, err
 }
 
-// stoppedStore returns the store for care that a running node rules out.
+// stoppedStore returns the store for a command that cannot work beside a running node.
 func stoppedStore(c *call) (storefile.File, error) {
 	s, err := c.settings()
 	if err != nil {
@@ -68,17 +68,14 @@ type backupCmd struct {
 }
 
 func (cmd *backupCmd) Run(ctx context.Context, c *call) error {
-	k, err := cmd.Node.keeper(c)
+	source, err := cmd.Node.access(c)
 	if err != nil {
 		return err
 	}
 	stop := c.working(ctx, "Copying the store to "+cmd.File)
-	n, err := k.Backup(ctx, cmd.File)
+	n, err := source.Backup(ctx, cmd.File)
 	stop()
-	if err != nil {
-		return err
-	}
-	return c.say("Saved %s to %s.", size(n), cmd.File)
+	return c.confirm(err, "Saved %s to %s.", size(n), cmd.File)
 }
 
 type checkCmd struct {
@@ -88,11 +85,11 @@ type checkCmd struct {
 }
 
 func (cmd *checkCmd) Run(ctx context.Context, c *call) error {
-	k, err := cmd.Node.keeper(c)
+	source, err := cmd.Node.access(c)
 	if err != nil {
 		return err
 	}
-	report, err := k.Check(ctx)
+	report, err := source.Check(ctx)
 	switch {
 	case err != nil && len(report.Damage) == 0:
 		return err
@@ -131,10 +128,7 @@ func (*compactCmd) Run(ctx context.Context, c *call) error {
 	stop := c.working(ctx, "Compacting "+file.Path)
 	sizes, err := file.Compact(ctx)
 	stop()
-	if err != nil {
-		return err
-	}
-	return c.say("Compacted %s from %s to %s.", file.Path, size(sizes.Before), size(sizes.After))
+	return c.confirm(err, "Compacted %s from %s to %s.", file.Path, size(sizes.Before), size(sizes.After))
 }
 
 type salvageCmd struct {
