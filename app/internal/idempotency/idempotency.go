@@ -1,6 +1,7 @@
 // Package idempotency remembers the first answer to a request under the key
 // that its sender chose. It works inside the caller's transaction, so an
-// answer is remembered if and only if its request took effect.
+// answer is remembered if and only if its request took effect. It knows no route,
+// and nothing of what an answer says.
 //
 // Old answers are pruned a few at a time as new ones are added. Nothing runs
 // in the background, and so an idle node writes nothing.
@@ -15,6 +16,7 @@ import (
 	"time"
 
 	"github.com/edgepost/edgepost/internal/clock"
+	"github.com/edgepost/edgepost/internal/intx"
 	"github.com/edgepost/edgepost/internal/layout"
 	"github.com/edgepost/edgepost/internal/record"
 	"github.com/edgepost/edgepost/store"
@@ -26,21 +28,21 @@ var ErrReused = errors.New("was used for a different request")
 // pruneStep is how many answers one addition removes, beyond making its own room.
 const pruneStep = 8
 
-// The places: an answer by its key, the keys by age, and the totals.
+// The store holds each answer by its key, a queue of the keys by age, and the totals.
 var (
-	answers     = []byte{layout.Idempotency, 'a'}
-	queue       = []byte{layout.Idempotency, 'q'}
-	totalsPlace = []byte{layout.Idempotency, 't'}
+	answers   = []byte{layout.Idempotency, 'a'}
+	queue     = []byte{layout.Idempotency, 'q'}
+	totalsKey = []byte{layout.Idempotency, 't'}
 )
 
-func answerPlace(key string) []byte { return append(bytes.Clone(answers), key...) }
+func answerKey(key string) []byte { return append(bytes.Clone(answers), key...) }
 
-func queuePlace(at time.Duration, key string) []byte {
+func queueKey(at time.Duration, key string) []byte {
 	return append(binary.BigEndian.AppendUint64(bytes.Clone(queue), uint64(at)), key...)
 }
 
-func splitQueuePlace(place []byte) (at time.Duration, key string) {
-	rest := place[len(queue):]
+func splitQueueKey(queued []byte) (at time.Duration, key string) {
+	rest := queued[len(queue):]
 	if len(rest) < 8 {
 		return 0, ""
 	}
@@ -74,13 +76,13 @@ func Open(keys store.Keys, age time.Duration, size int64) (*Memory, error) {
 
 // Knows reports whether there is an answer under key.
 func (m *Memory) Knows(keys store.Keys, key string) bool {
-	_, err := keys.Get(answerPlace(key))
+	_, err := keys.Get(answerKey(key))
 	return !errors.Is(err, store.ErrNotFound) // Recall reports any other error
 }
 
 // Recall returns the first answer to r, or nil if its key is not known.
 func (m *Memory) Recall(keys store.Keys, r Request) ([]byte, error) {
-	stored, err := keys.Get(answerPlace(r.Key))
+	stored, err := keys.Get(answerKey(r.Key))
 	if errors.Is(err, store.ErrNotFound) {
 		return nil, nil
 	}
@@ -114,38 +116,38 @@ func (m *Memory) Keep(keys store.Keys, r Request, answer []byte) (early bool, er
 		return false, err
 	}
 	t.bytes += need
-	if err := keys.Put(answerPlace(r.Key), w); err != nil {
+	if err := keys.Put(answerKey(r.Key), w); err != nil {
 		return false, err
 	}
-	if err := keys.Put(queuePlace(t.clock, r.Key), []byte{}); err != nil {
+	if err := keys.Put(queueKey(t.clock, r.Key), []byte{}); err != nil {
 		return false, err
 	}
 	return early, t.put(keys)
 }
 
-// prune removes the oldest answers that are due or in the way. After a cut in
-// the size limit, it gets there over many calls.
+// prune removes the oldest answers that have reached their age, or whose room is
+// needed. After the size limit was lowered, it takes many calls to get below it.
 func (m *Memory) prune(keys store.Keys, t *totals, need int64) (early bool, err error) {
 	for freed, steps := int64(0), 0; steps < pruneStep; {
-		place, err := oldest(keys)
+		queued, err := oldest(keys)
 		if err != nil {
 			return false, err
 		}
-		if place == nil {
+		if queued == nil {
 			t.bytes = 0 // whatever damaged answers left behind in the count
 			break
 		}
-		at, key := splitQueuePlace(place)
+		at, key := splitQueueKey(queued)
 		due := t.clock-at >= m.age
 		if !due && t.bytes+need <= m.size {
 			break
 		}
-		stored, err := keys.Get(answerPlace(key))
-		if err != nil && !errors.Is(err, store.ErrNotFound) && !errors.Is(err, store.ErrCorrupt) {
+		stored, err := intx.Optional(keys, answerKey(key))
+		if err != nil {
 			return false, err
 		}
 		size := cost(key, stored)
-		if err := errors.Join(keys.Delete(answerPlace(key)), keys.Delete(place)); err != nil {
+		if err := errors.Join(keys.Delete(answerKey(key)), keys.Delete(queued)); err != nil {
 			return false, err
 		}
 		if freed >= need {
@@ -161,4 +163,47 @@ func oldest(keys store.Keys) ([]byte, error) {
 		return bytes.Clone(e.Key), err
 	}
 	return nil, nil
+}
+
+// totals sum up the answers that are stored.
+type totals struct {
+	bytes int64
+	clock time.Duration // the running time of the latest answer
+}
+
+// readTotals counts afresh if the record is absent or damaged.
+func readTotals(keys store.Keys) (totals, error) {
+	stored, err := intx.Optional(keys, totalsKey)
+	if err != nil {
+		return totals{}, err
+	}
+	r := record.Read(stored)
+	t := totals{bytes: r.Int(), clock: time.Duration(r.Int())}
+	if stored != nil && r.Err() == nil {
+		return t, nil
+	}
+
+	t = totals{}
+	for e, err := range keys.Scan(answers, layout.End(answers)) {
+		if err != nil {
+			return t, err
+		}
+		t.bytes += cost(string(e.Key[len(answers):]), e.Value)
+	}
+	for e, err := range keys.Scan(queue, layout.End(queue)) {
+		if err != nil {
+			return t, err
+		}
+		if !e.Damaged {
+			t.clock, _ = splitQueueKey(e.Key)
+		}
+	}
+	return t, nil
+}
+
+func (t totals) put(keys store.Keys) error {
+	var w record.Writer
+	w.Int(t.bytes)
+	w.Int(int64(t.clock))
+	return keys.Put(totalsKey, w)
 }

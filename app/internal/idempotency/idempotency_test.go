@@ -59,7 +59,8 @@ func (f *fixture) add(n, size int) (early bool) {
 func (f *fixture) known() (n int) {
 	for ; n < f.added; n++ {
 		answer, err := f.Recall(f.keys, request(f.added-1-n))
-		if must(f.t, err); answer == nil {
+		must(f.t, err)
+		if answer == nil {
 			break
 		}
 	}
@@ -78,14 +79,16 @@ func TestAnswersAreKeptTheirTimeAndThenGoAFewAtATime(t *testing.T) {
 	inMemory(t, 1<<20, func(f *fixture) {
 		f.add(50, 10)
 		f.clock += time.Hour - time.Second
-		if f.add(1, 10); f.known() != 51 {
+		f.add(1, 10)
+		if f.known() != 51 {
 			t.Errorf("%d of 51 are known before their time is up", f.known())
 		}
 		f.clock += time.Second
 		if early := f.add(1, 10); early || f.known() != 52-1-pruneStep {
 			t.Errorf("one step left %d (early: %v)", f.known(), early)
 		}
-		if f.add(10, 10); f.known() != 12 {
+		f.add(10, 10)
+		if f.known() != 12 {
 			t.Errorf("%d are known, want the 12 young ones", f.known())
 		}
 	})
@@ -97,7 +100,7 @@ func TestTheOldestMakeRoomAlsoAfterDamageToTheTotals(t *testing.T) {
 		if f.add(50, 10) {
 			t.Error("an answer went while there was room")
 		}
-		must(t, f.keys.Put(totalsPlace, []byte{0x80}))
+		must(t, f.keys.Put(totalsKey, []byte{0x80}))
 		for _, answer := range []int{9000, 10, 500} {
 			if early := f.add(1, answer) || f.add(100, answer); !early || f.stored() > size || f.known() == 0 {
 				t.Errorf("with answers of %d bytes, %d take %d bytes (early: %v)", answer, f.known(), f.stored(), early)
@@ -111,7 +114,8 @@ func TestRunningTimeGoesOnAfterARestart(t *testing.T) {
 		f.clock = 100 * time.Hour
 		f.add(1, 10)
 		m, err := Open(f.keys, time.Hour, 1<<20)
-		if must(t, err); m.now().Truncate(time.Hour) != 100*time.Hour {
+		must(t, err)
+		if m.now().Truncate(time.Hour) != 100*time.Hour {
 			t.Errorf("the clock resumed at %v", m.now())
 		}
 	})

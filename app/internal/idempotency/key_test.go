@@ -19,7 +19,8 @@ func FuzzSpellings(f *testing.F) {
 		slices.Sort(want)
 		for _, other := range want {
 			got, err := Spellings(other)
-			if slices.Sort(got); err != nil || !slices.Equal(got, want) {
+			slices.Sort(got)
+			if err != nil || !slices.Equal(got, want) {
 				t.Errorf("%q is spelled %q, and %q is spelled %q (%v)", header, want, other, got, err)
 			}
 		}

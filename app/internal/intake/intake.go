@@ -8,14 +8,25 @@ import (
 	"fmt"
 	"maps"
 	"strconv"
+	"time"
 
 	"github.com/edgepost/edgepost/app"
+	"github.com/edgepost/edgepost/internal/backoff"
 	"github.com/edgepost/edgepost/outbox"
 	"github.com/edgepost/edgepost/store"
 )
 
 // excerpt is what is kept of a payload that the quota could never hold.
 const excerpt = 256
+
+// WorthLogging is the number of failures in a row at which a source logs that it is
+// stalled. A full outbox that is draining fails a few times between any two commits.
+const WorthLogging = 6
+
+// RetryDelay returns how long a source waits after so many failures in a row.
+func RetryDelay(failures int) time.Duration {
+	return backoff.Delay(failures, 20*time.Millisecond, time.Second)
+}
 
 // Enqueue adds m to tx, as a dead letter if the outbox can never take it. It
 // returns the reason for that as refusal. After an error, roll tx back.

@@ -2,6 +2,10 @@
 // least once and in order. It owns the session at the broker, the rule that
 // turns topics into subjects, and the memory of retained messages. It knows no
 // engine, and nothing of the link.
+//
+// A [Bridge] makes one connection after another. Each reads ahead on a goroutine of
+// its own, commits batches to the sink, and only then acknowledges them. The report
+// is the only state that other goroutines read, and has its own lock.
 package mqtt
 
 import (
@@ -33,20 +37,10 @@ type Bridge struct {
 	// config lacks its TLS settings, which a reload replaces.
 	config client.Config
 	tls    atomic.Pointer[tls.Config]
-	sink   sink
 	log    *slog.Logger
 	report *report
-
-	// These outlast a connection, and belong to Run.
-	subscriptions *subscriptions
-	sequence      sequence
-	twins         twins
-	// refresh asks for the retained messages, as their changes may have been dropped.
-	refresh bool
-	// retained counts those at QoS 1 that the latest subscription has brought.
-	retained int
-	// forgetful says that the broker does not keep the session for even a moment.
-	forgetful bool
+	// session belongs to Run.
+	session session
 }
 
 // New checks opts, and does not connect. db must be the database of node.
@@ -67,13 +61,12 @@ func New[Tx any](db store.DB[Tx], node *app.Node[Tx], opts Options) (*Bridge, er
 			Address: broker.address, ClientID: cmp.Or(opts.ClientID, "edgepost-"+status.Node),
 			Username: broker.username, Password: broker.password, MaxPayload: max(maxSize, keptWhole),
 		},
-		sink:  nodeSink[Tx]{db: db, node: node, prefix: opts.Prefix, maxSize: maxSize},
-		log:   cmp.Or(opts.Logger, slog.Default()).With("broker", broker.String()),
-		twins: newTwins(filters),
+		log: cmp.Or(opts.Logger, slog.Default()).With("broker", broker.String()),
 	}
 	b.tls.Store(broker.tls)
 	b.report = newReport(broker.String(), b.log)
-	b.subscriptions = &subscriptions{filters: filters, ids: b.twins.ids, sink: b.sink, report: b.report}
+	b.session = session{sink: nodeSink[Tx]{db: db, node: node, prefix: opts.Prefix, maxSize: maxSize}, twins: newTwins(filters)}
+	b.session.subscriptions = subscriptions{filters: filters, ids: b.session.twins.ids, sink: b.session.sink, report: b.report}
 	return b, nil
 }
 
@@ -116,7 +109,7 @@ func (b *Bridge) Run(ctx context.Context) error {
 
 // serve takes messages in until the broker is lost, and returns the cause.
 func (b *Bridge) serve(ctx context.Context) error {
-	b.subscriptions.renew()
+	b.session.subscriptions.renew()
 	for redelivery := false; ; redelivery = true {
 		config := b.config
 		config.TLS = b.tls.Load()
@@ -124,10 +117,10 @@ func (b *Bridge) serve(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		session := conn.Session()
-		b.forgetful = b.forgetful || session.Fleeting || redelivery && !session.Resumed
-		b.sequence.reconnected(redelivery && session.Resumed)
-		err = newConnection(b, conn).run(ctx)
+		granted := conn.Session()
+		b.session.forgetful = b.session.forgetful || granted.Fleeting || redelivery && !granted.Resumed
+		b.session.sequence.reconnected(redelivery && granted.Resumed)
+		err = newConnection(conn, &b.session, b.report).run(ctx)
 		if !errors.Is(err, errRedeliver) {
 			return err
 		}

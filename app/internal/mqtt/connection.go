@@ -6,14 +6,15 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/edgepost/edgepost/app/internal/intake"
 	"github.com/edgepost/edgepost/app/internal/mqtt/client"
 	"github.com/edgepost/edgepost/internal/backoff"
 	"github.com/edgepost/edgepost/store"
 )
 
 const (
-	// A lull ends a burst of messages: the bridge has caught up. What waits for
-	// one is done after longestWait all the same.
+	// A lull ends a burst of messages: the bridge has caught up. Work that waits
+	// for a lull is done after longestWait even if none comes.
 	lull        = 250 * time.Millisecond
 	longestWait = 3 * time.Second
 	// farewell is how long the last acknowledgements get to reach the broker.
@@ -35,6 +36,20 @@ var (
 	// their messages as sent. Only a new connection makes it send them.
 	errRedeliver = errors.New("messages may be waiting for a new connection")
 )
+
+// A session is what the bridge knows of its MQTT session, which outlasts connections.
+type session struct {
+	sink          sink
+	subscriptions subscriptions
+	sequence      sequence
+	twins         twins
+	// refresh asks for the retained messages, as their changes may have been dropped.
+	refresh bool
+	// retained counts the retained messages at QoS 1 since the latest subscription.
+	retained int
+	// forgetful says that the broker does not keep the session for even a moment.
+	forgetful bool
+}
 
 // An arrival is a message on its way to the outbox.
 type arrival struct {
@@ -58,9 +73,10 @@ type burst struct {
 // A connection commits and acknowledges what one client.Conn delivers. An
 // acknowledgement never reaches a later one, where its ID may mean another message.
 type connection struct {
-	bridge *Bridge
-	conn   *client.Conn
-	ahead  *readAhead
+	session *session
+	report  *report
+	conn    *client.Conn
+	ahead   *readAhead
 
 	burst burst
 	// backlog says that the burst is what the session held.
@@ -71,14 +87,14 @@ type connection struct {
 	// dropping says that the broker has just been found to drop messages for
 	// good, so that further gaps are not worth a new connection each.
 	dropping bool
-	// doubt goes to the next arrival.
+	// doubt is passed on to the next arrival, which records it in the store.
 	doubt bool
 	// subscribed is not nil while a goroutine subscribes, and gets its result.
 	subscribed chan error
 }
 
-func newConnection(b *Bridge, conn *client.Conn) *connection {
-	return &connection{bridge: b, conn: conn, ahead: startReading(conn), backlog: conn.Session().Resumed}
+func newConnection(conn *client.Conn, s *session, r *report) *connection {
+	return &connection{session: s, report: r, conn: conn, ahead: startReading(conn), backlog: conn.Session().Resumed}
 }
 
 // run returns why the connection ended.
@@ -93,10 +109,10 @@ func (c *connection) run(ctx context.Context) error {
 		if c.subscribed != nil {
 			<-c.subscribed //nolint:errcheck // a subscription that was cut short stays due
 		}
-		c.bridge.report.setStalled("")
+		c.report.setStalled("")
 	}()
 
-	urgent, err := c.bridge.subscriptions.prepare(ctx, c.conn.Session())
+	urgent, err := c.session.subscriptions.prepare(ctx, c.conn.Session())
 	if err != nil {
 		return fmt.Errorf("record the subscription: %w", err)
 	}
@@ -154,7 +170,7 @@ func (c *connection) sift(batch []*client.Message) []arrival {
 		}
 		a.content = contentOf(m)
 		a.doubt, c.doubt = a.doubt || c.doubt, false
-		a.twin = c.bridge.twins.repeats(a)
+		a.twin = c.session.twins.repeats(a)
 		arrivals = append(arrivals, a)
 	}
 	return arrivals
@@ -162,21 +178,21 @@ func (c *connection) sift(batch []*client.Message) []arrival {
 
 // admit reports false for a message that may have overtaken others.
 func (c *connection) admit(a *arrival) bool {
-	m, sequence := a.message, &c.bridge.sequence
+	m, sequence := a.message, &c.session.sequence
 	if gap := sequence.gapBefore(m); gap > 0 {
 		if c.canRedeliver() && !sequence.redelivering && !c.dropping {
 			return false
 		}
-		c.bridge.report.dropped(gap)
+		c.report.dropped(gap)
 		c.dropping = true
 		// Next to a retained message, the gap was there before the last
 		// subscription or was made by it, so another would bring nothing.
-		c.bridge.refresh = c.bridge.refresh || !m.Retained && !sequence.lastRetained
+		c.session.refresh = c.session.refresh || !m.Retained && !sequence.lastRetained
 	}
 	a.doubt = !sequence.advance(m)
 	c.burst.atQoS1++
 	if m.Retained {
-		c.bridge.retained++
+		c.session.retained++
 	} else {
 		c.burst.live++
 		a.doubt = a.doubt || c.burst.live%smallQueue == 0
@@ -187,7 +203,7 @@ func (c *connection) admit(a *arrival) bool {
 // canRedeliver reports whether a new connection could bring more, and lose
 // nothing. Only the wide window of MQTT 5 lets packets pile up at the broker.
 func (c *connection) canRedeliver() bool {
-	return c.conn.Session().Version == client.V5 && !c.bridge.forgetful
+	return c.conn.Session().Version == client.V5 && !c.session.forgetful
 }
 
 // endBurst deals with what may be missing at the end of a burst, where no later
@@ -198,17 +214,17 @@ func (c *connection) endBurst(ctx context.Context) error {
 		window = client.Window
 	}
 	// Some releases of Mosquitto grant a new session its window twice.
-	inFlight := c.bridge.retained - usualQueue
+	inFlight := c.session.retained - usualQueue
 	switch {
-	case c.dropping, c.holding: // A gap tells more.
+	case c.dropping, c.holding: // A gap was seen, which is better evidence than a count.
 	case c.backlog && b.live == usualQueue:
-		c.bridge.report.queueFull(b.live)
+		c.report.queueFull(b.live)
 	case b.atQoS1 > b.live && (inFlight == window || inFlight == 2*window):
-		c.bridge.report.queueFull(c.bridge.retained)
+		c.report.queueFull(c.session.retained)
 	}
 	filled := c.ahead.filled.Swap(false)
 	if filled && b.atQoS0 >= usualQueue {
-		c.bridge.report.outrun()
+		c.report.outrun()
 	}
 	if c.canRedeliver() && b.lagged && b.atQoS1 >= usualQueue {
 		return errRedeliver
@@ -225,9 +241,9 @@ func (c *connection) catchUp(ctx context.Context) error {
 	case c.dropping:
 		c.dropping = false
 	case c.subscribed == nil:
-		if c.bridge.refresh {
-			c.bridge.subscriptions.renew()
-			c.bridge.refresh = false
+		if c.session.refresh {
+			c.session.subscriptions.renew()
+			c.session.refresh = false
 		}
 		c.subscribe(ctx)
 	}
@@ -236,40 +252,38 @@ func (c *connection) catchUp(ctx context.Context) error {
 
 // subscribe does not wait, since the answer comes behind the broker's backlog.
 func (c *connection) subscribe(ctx context.Context) {
-	if !c.bridge.subscriptions.due {
+	if !c.session.subscriptions.due {
 		return
 	}
 	result := make(chan error, 1)
-	c.subscribed, c.bridge.retained = result, 0
-	go func() { result <- c.bridge.subscriptions.apply(ctx, c.conn) }()
+	c.subscribed, c.session.retained = result, 0
+	go func() { result <- c.session.subscriptions.apply(ctx, c.conn) }()
 }
 
 // takeIn acknowledges each message once it is on disk, and waits while the
 // outbox is full. It goes on after the connection is lost, as long as it need
 // not wait, because the broker may have lost these messages too.
 func (c *connection) takeIn(ctx context.Context, batch []arrival) error {
-	// A full outbox that is draining fails a few times between any two commits.
-	const worthLogging = 6
-	report := c.bridge.report
 	for failures := 0; len(batch) > 0; {
-		t, err := c.bridge.sink.commit(ctx, batch)
+		t, err := c.session.sink.commit(ctx, batch)
 		switch {
 		case err == nil:
 			c.acknowledge(batch[:t.taken])
 			batch, failures = batch[t.taken:], 0
-			report.setStalled("")
-			report.count(t)
+			c.report.setStalled("")
+			c.report.count(t)
 		case ctx.Err() != nil, errors.Is(err, store.ErrClosed):
 			return err
 		case c.conn.Closed():
 			return fmt.Errorf("%w while messages waited: %w", errLost, err)
 		default:
 			cause := fmt.Sprintf("%v. The broker holds the messages, up to its limit (in Mosquitto, %s)", err, queueSettings)
-			report.setStalled(cause)
-			if failures++; failures == worthLogging {
-				c.bridge.log.Warn("MQTT messages wait at the broker", "error", cause)
+			c.report.setStalled(cause)
+			failures++
+			if failures == intake.WorthLogging {
+				c.report.log.Warn("MQTT messages wait at the broker", "error", cause)
 			}
-			backoff.Sleep(ctx, backoff.Delay(failures, 20*time.Millisecond, time.Second))
+			backoff.Sleep(ctx, intake.RetryDelay(failures))
 		}
 	}
 	return nil

@@ -288,7 +288,8 @@ func (s *site) records(state outbox.State) (all []outbox.Record) {
 	for query := (outbox.Query{State: state, Limit: 1000}); ; {
 		page := must(s.outbox.List(s.Context(), query))
 		all = append(all, page.Records...)
-		if query.After = page.Next; page.Next == "" {
+		query.After = page.Next
+		if page.Next == "" {
 			return all
 		}
 	}

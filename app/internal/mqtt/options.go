@@ -72,7 +72,8 @@ func (o Options) broker() (b broker, err error) {
 	switch u.Scheme {
 	case "mqtts", "ssl", "tls":
 		port = "8883"
-		if b.tls, err = o.tlsConfig(u.Hostname()); err != nil {
+		b.tls, err = o.tlsConfig(u.Hostname())
+		if err != nil {
 			return b, err
 		}
 	case "mqtt", "tcp":
@@ -106,7 +107,8 @@ func (o Options) tlsConfig(host string) (*tls.Config, error) {
 		if err != nil {
 			return nil, fmt.Errorf("CA file: %w", err)
 		}
-		if cfg.RootCAs = x509.NewCertPool(); !cfg.RootCAs.AppendCertsFromPEM(pem) {
+		cfg.RootCAs = x509.NewCertPool()
+		if !cfg.RootCAs.AppendCertsFromPEM(pem) {
 			return nil, fmt.Errorf("CA file %s holds no PEM certificate", o.CAFile)
 		}
 	}

@@ -75,7 +75,8 @@ func TestCredentialsAndMutualTLSWorkAndNoSecretShows(t *testing.T) {
 		s.broker.publish("a", 1, false, "safe")
 		s.expect("safe")
 		s.stop()
-		if shown += s.logs.String(); strings.Contains(shown, "hunter2") || !strings.Contains(shown, "subscribed") {
+		shown += s.logs.String()
+		if strings.Contains(shown, "hunter2") || !strings.Contains(shown, "subscribed") {
 			s.Errorf("the status and logs are %s", shown)
 		}
 	})

@@ -4,11 +4,11 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/edgepost/edgepost/app/internal/mqtt/client"
+	"github.com/edgepost/edgepost/internal/intx"
 	"github.com/edgepost/edgepost/internal/layout"
 	"github.com/edgepost/edgepost/store"
 )
@@ -30,14 +30,14 @@ const (
 	epochKey = keyPrefix + "e"
 )
 
-// A memo holds digests: of a topic, of its latest content, and of the latest
-// that came flagged as retained. The last has its epoch added, so it matches
-// nothing in a later one.
+// A topicEntry holds three digests: of a topic, of its latest content, and of the
+// latest content that came flagged as retained. The last has its epoch added, so
+// it matches nothing in a later epoch.
 //
 // Within an epoch, a topic that said A and B, and whose retained message is A,
 // had B published as not retained. Across epochs it may have changed back
 // unheard, and a repeat is better than a loss.
-type memo struct{ Topic, Latest, Retained uint64 }
+type topicEntry struct{ Topic, Latest, Retained uint64 }
 
 func digest(b []byte) uint64 {
 	sum := sha256.Sum256(b)
@@ -54,9 +54,9 @@ func contentOf(m *client.Message) uint64 {
 	return digest(fmt.Appendf(nil, "%x %x %q %q", payload, m.RestSum, m.ContentType, m.Properties))
 }
 
-// loadEpoch never gives 0, which is the epoch of memos that were stored with none.
+// loadEpoch never gives 0, which is the epoch of entries that were stored with none.
 func loadEpoch(keys store.Keys) (uint64, error) {
-	value, err := load(keys, []byte(epochKey))
+	value, err := intx.Optional(keys, []byte(epochKey))
 	epoch, _ := binary.Uvarint(value)
 	return max(epoch, 1), err
 }
@@ -73,18 +73,18 @@ func nextEpoch(keys store.Keys) (uint64, error) {
 func remember(keys store.Keys, a arrival, epoch uint64) (repeat bool, err error) {
 	topic := digest([]byte(a.message.Topic))
 	key := binary.BigEndian.AppendUint16([]byte(bucketKey), uint16(topic%buckets))
-	stored, err := load(keys, key)
+	stored, err := intx.Optional(keys, key)
 	if err != nil {
 		return false, err
 	}
-	memos := make([]memo, len(stored)/binary.Size(memo{}))
-	if _, err := binary.Decode(stored, binary.BigEndian, memos); err != nil {
+	entries := make([]topicEntry, len(stored)/binary.Size(topicEntry{}))
+	if _, err := binary.Decode(stored, binary.BigEndian, entries); err != nil {
 		return false, err
 	}
-	own := memo{Topic: topic}
-	if i := slices.IndexFunc(memos, func(m memo) bool { return m.Topic == topic }); i >= 0 {
-		own = memos[i]
-		memos = slices.Delete(memos, i, i+1)
+	own := topicEntry{Topic: topic}
+	if i := slices.IndexFunc(entries, func(m topicEntry) bool { return m.Topic == topic }); i >= 0 {
+		own = entries[i]
+		entries = slices.Delete(entries, i, i+1)
 	}
 	if a.message.Retained {
 		// A session does not queue what is published at QoS 0.
@@ -95,20 +95,10 @@ func remember(keys store.Keys, a arrival, epoch uint64) (repeat bool, err error)
 	if !repeat {
 		own.Latest = a.content
 	}
-	memos = slices.Insert(memos[:min(len(memos), bucketSize-1)], 0, own)
-	value, err := binary.Append(nil, binary.BigEndian, memos)
+	entries = slices.Insert(entries[:min(len(entries), bucketSize-1)], 0, own)
+	value, err := binary.Append(nil, binary.BigEndian, entries)
 	if err != nil || bytes.Equal(value, stored) {
 		return repeat, err
 	}
 	return repeat, keys.Put(key, value)
-}
-
-// load takes a damaged value for a missing one, as all that is stored here can
-// be done without.
-func load(keys store.Keys, key []byte) ([]byte, error) {
-	value, err := keys.Get(key)
-	if errors.Is(err, store.ErrNotFound) || errors.Is(err, store.ErrCorrupt) {
-		return nil, nil
-	}
-	return value, err
 }

@@ -128,7 +128,7 @@ func (s nodeSink[Tx]) doubt(ctx context.Context) error {
 
 func (s nodeSink[Tx]) filters(ctx context.Context) (filters []string, err error) {
 	err = s.db.View(ctx, intx.Keys(s.db, func(keys store.Keys) error {
-		value, err := load(keys, []byte(filtersKey))
+		value, err := intx.Optional(keys, []byte(filtersKey))
 		filters = slices.DeleteFunc(strings.Split(string(value), "\n"), func(f string) bool { return f == "" })
 		return err
 	}))

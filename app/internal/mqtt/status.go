@@ -179,7 +179,7 @@ func (r *report) rival(clientID string) {
 	r.note("rival", "The MQTT broker cut the connection as it does when another client has the ID %q. That client takes messages meant for this node: give each its own --mqtt-client-id", clientID)
 }
 
-// note needs the lock.
+// note records an incident, and logs it if its kind is due. The caller holds mu.
 func (r *report) note(kind, format string, args ...any) {
 	i := r.incidents[kind]
 	i.text, i.at = fmt.Sprintf(format, args...), time.Now()

@@ -39,7 +39,8 @@ func TestEveryTopicGivesAValidSubjectThatLeadsBack(t *testing.T) {
 			t.Fatalf("%q: %v", parts, err)
 		}
 		for i, part := range parts {
-			if parts[i] = ""; part != "%" {
+			parts[i] = ""
+			if part != "%" {
 				parts[i] = must(url.PathUnescape(part))
 			}
 		}

@@ -6,10 +6,10 @@ import (
 	"github.com/edgepost/edgepost/app/internal/mqtt/client"
 )
 
-// In MQTT 5, Mosquitto and others send a message once for each filter that it
-// matches, one copy right after the other. Filters that overlap get
-// subscription IDs, which tell such twins from a message that was published
-// twice: that comes twice with the same ID.
+// twins finds the copies that a broker makes of one message. In MQTT 5, Mosquitto
+// and others send a message once for each filter that it matches, one copy right
+// after the other. Filters that overlap get subscription IDs, which tell such twins
+// from a message that was published twice: that comes twice with the same ID.
 type twins struct {
 	// ids has the filters that overlap. An ID depends on its filter alone, as
 	// the session may hold messages from a time with other filters.

@@ -4,18 +4,32 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"log/slog"
 	"slices"
 	"time"
 
 	"github.com/edgepost/edgepost/inbox"
 	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/store"
+	"github.com/edgepost/edgepost/store/sqlite"
 )
 
+// expiry keeps the column expires_at true, and removes the rows that have expired.
+//
 // The application can only compare expires_at with this machine's clock, while
 // a message's age is read from the broker's. So expires_at is the local time
 // plus the time that is left, and is written again when the local clock jumps.
 // While the time left is unknown it is 0, which every clock has passed.
+type expiry struct {
+	db    *sqlite.DB
+	inbox *inbox.Inbox[*sql.Tx]
+	log   *slog.Logger
+	task  task
+	// now is the clock that the application reads, which may be wrong.
+	now func() time.Time
+	// stamped is signalled when a row that can expire was committed.
+	stamped chan struct{}
+}
 
 // distrustExpiry runs at a start, since the clock may have been reset.
 const distrustExpiry = `UPDATE edgepost_receive SET expires_at = 0 WHERE expires_at <> 0`
@@ -28,17 +42,17 @@ const (
 )
 
 // stamp rounds down, so that a row never looks fresher than it is.
-func (t *Tables) stamp(h inbox.Handed) int64 {
+func (x *expiry) stamp(h inbox.Handed) int64 {
 	if !h.Known || h.Left <= 0 {
 		return 0
 	}
-	return t.now().Add(h.Left).Unix()
+	return x.now().Add(h.Left).Unix()
 }
 
 // A stamper gives the new rows of one route their expires_at.
 type stamper struct {
-	*Tables
-	route inbox.Route
+	expiry *expiry
+	route  inbox.Route
 
 	// Asking the inbox costs a scan, so one answer serves a transaction. At
 	// the moment asked, the broker's clock read brokerTime.
@@ -52,14 +66,14 @@ func (s *stamper) expiresAt(tx *sql.Tx, m inbox.Message) (at sql.NullInt64, err 
 	}
 	if tx == s.tx {
 		left := m.Expires.Sub(s.brokerTime) - time.Since(s.asked)
-		return sql.NullInt64{Int64: s.stamp(inbox.Handed{Known: true, Left: left}), Valid: true}, nil
+		return sql.NullInt64{Int64: s.expiry.stamp(inbox.Handed{Known: true, Left: left}), Valid: true}, nil
 	}
-	data, err := s.db.Data(tx)
+	data, err := s.expiry.db.Data(tx)
 	if err != nil {
 		return at, err
 	}
-	data.Notify(s.stamped)
-	handed, err := s.node.Inbox().Handed(tx, s.route.Name)
+	data.Notify(s.expiry.stamped)
+	handed, err := s.expiry.inbox.Handed(tx, s.route.Name)
 	if err != nil {
 		return at, err
 	}
@@ -72,16 +86,16 @@ func (s *stamper) expiresAt(tx *sql.Tx, m inbox.Message) (at sql.NullInt64, err 
 	if h.Known && !m.Expires.IsZero() {
 		s.tx, s.asked, s.brokerTime = tx, time.Now(), m.Expires.Add(-h.Left)
 	}
-	return sql.NullInt64{Int64: s.stamp(h), Valid: true}, nil
+	return sql.NullInt64{Int64: s.expiry.stamp(h), Valid: true}, nil
 }
 
-// watchExpiry removes expired rows, and keeps expires_at true for the others.
-func (t *Tables) watchExpiry(ctx context.Context) error {
+// run reviews the rows whenever they may need a change, until ctx ends.
+func (x *expiry) run(ctx context.Context) error {
 	for ctx.Err() == nil {
 		next := review{rows: true, due: clockCheck} // if this one fails
-		start, date := time.Now(), t.now().Round(0)
-		err := t.expiring.try(ctx, t.log, func(ctx context.Context) error {
-			r, err := t.expire(ctx)
+		start, date := time.Now(), x.now().Round(0)
+		err := x.task.try(ctx, true, func(ctx context.Context) error {
+			r, err := x.expire(ctx)
 			if err == nil {
 				next = r
 			}
@@ -90,14 +104,14 @@ func (t *Tables) watchExpiry(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		t.awaitReview(ctx, next, start, date)
+		x.awaitReview(ctx, next, start, date)
 	}
 	return nil
 }
 
 // awaitReview returns when the rows may need a change. The last review began
 // at start, when the local clock read date.
-func (t *Tables) awaitReview(ctx context.Context, last review, start, date time.Time) {
+func (x *expiry) awaitReview(ctx context.Context, last review, start, date time.Time) {
 	for {
 		var tick <-chan time.Time
 		if last.rows {
@@ -106,12 +120,12 @@ func (t *Tables) awaitReview(ctx context.Context, last review, start, date time.
 		select {
 		case <-ctx.Done():
 			return
-		case <-t.stamped:
+		case <-x.stamped:
 			return
 		case <-tick:
 		}
 		passed := time.Since(start)
-		if jump := t.now().Round(0).Sub(date) - passed; passed >= last.due || jump.Abs() > time.Second {
+		if jump := x.now().Round(0).Sub(date) - passed; passed >= last.due || jump.Abs() > time.Second {
 			return
 		}
 	}
@@ -126,9 +140,9 @@ type review struct {
 }
 
 // expire takes the write lock only if there is something to change.
-func (t *Tables) expire(ctx context.Context) (r review, err error) {
-	err = t.db.View(ctx, func(tx *sql.Tx) (err error) {
-		r, err = t.review(tx)
+func (x *expiry) expire(ctx context.Context) (r review, err error) {
+	err = x.db.View(ctx, func(tx *sql.Tx) (err error) {
+		r, err = x.review(tx)
 		return err
 	})
 	if err != nil || len(r.expired)+len(r.stamps) == 0 {
@@ -136,7 +150,7 @@ func (t *Tables) expire(ctx context.Context) (r review, err error) {
 	}
 	// The stamps commit by themselves, because settling may need room in the
 	// outbox, and an expired row must not look fresh while it waits for that.
-	err = t.db.Update(ctx, func(tx *sql.Tx) error {
+	err = x.db.Update(ctx, func(tx *sql.Tx) error {
 		for seq, at := range r.stamps {
 			if _, err := tx.Exec(`UPDATE edgepost_receive SET expires_at = ? WHERE seq = ?`, at, seq); err != nil {
 				return err
@@ -147,9 +161,9 @@ func (t *Tables) expire(ctx context.Context) (r review, err error) {
 	if err != nil {
 		return r, err
 	}
-	return r, t.db.Update(ctx, func(tx *sql.Tx) error {
+	return r, x.db.Update(ctx, func(tx *sql.Tx) error {
 		for _, e := range r.expired {
-			if err := t.takeBack(ctx, tx, e); err != nil {
+			if err := x.takeBack(ctx, tx, e); err != nil {
 				return err
 			}
 		}
@@ -158,7 +172,7 @@ func (t *Tables) expire(ctx context.Context) (r review, err error) {
 }
 
 // takeBack removes an expired row, unless the application got to it first.
-func (t *Tables) takeBack(ctx context.Context, tx *sql.Tx, e ending) error {
+func (x *expiry) takeBack(ctx context.Context, tx *sql.Tx, e ending) error {
 	err := tx.QueryRow(`DELETE FROM edgepost_leases WHERE seq = ?1 AND EXISTS (SELECT 1 FROM edgepost_receive WHERE seq = ?1)
 		RETURNING lease`, e.seq).Scan(&e.lease)
 	if errors.Is(err, sql.ErrNoRows) {
@@ -170,10 +184,10 @@ func (t *Tables) takeBack(ctx context.Context, tx *sql.Tx, e ending) error {
 	if err != nil {
 		return err
 	}
-	return t.end(ctx, tx, e)
+	return end(ctx, x.inbox, x.log, tx, e)
 }
 
-func (t *Tables) review(tx *sql.Tx) (review, error) {
+func (x *expiry) review(tx *sql.Tx) (review, error) {
 	r := review{due: longestReview, stamps: map[int64]int64{}}
 	rows, err := expiringRows(tx)
 	if err != nil {
@@ -183,7 +197,7 @@ func (t *Tables) review(tx *sql.Tx) (review, error) {
 	for _, row := range rows {
 		if !asked[row.route] {
 			asked[row.route] = true
-			all, err := t.node.Inbox().Handed(tx, row.route)
+			all, err := x.inbox.Handed(tx, row.route)
 			if err != nil && !errors.Is(err, store.ErrNotFound) {
 				return r, err
 			}
@@ -193,10 +207,11 @@ func (t *Tables) review(tx *sql.Tx) (review, error) {
 		}
 		h := handed[row.lease]
 		// A difference of 1 may be only the rounding.
-		if at := t.stamp(h); at < row.at-1 || at > row.at+1 {
+		if at := x.stamp(h); at < row.at-1 || at > row.at+1 {
 			r.stamps[row.seq] = at
 		}
-		switch r.rows = true; {
+		r.rows = true
+		switch {
 		case !h.Known:
 			r.due = min(r.due, clockCheck)
 		case h.Left > 0:

@@ -58,7 +58,7 @@ func (s *site) start() {
 	link := must(jetstream.Dial(s.server.URL(), jetstream.Options{}))
 	node := must(app.New(db, link, s.cfg))
 	tables := must(New(s.Context(), db, node, s.opts))
-	tables.now = func() time.Time { return time.Now().Add(time.Duration(s.skew.Load())) }
+	tables.expiry.now = func() time.Time { return time.Now().Add(time.Duration(s.skew.Load())) }
 	if err := tables.Receive(s.route); err != nil {
 		s.Fatal(err)
 	}

@@ -28,7 +28,7 @@ func TestAnIdleNodeCommitsNothing(t *testing.T) {
 	commits := s.commits()
 	before := commits()
 	// A review comes once a minute, so the test asks for one.
-	must(s.tables.expire(t.Context()))
+	must(s.tables.expiry.expire(t.Context()))
 	time.Sleep(2*clockCheck + idlePause)
 	if commits() != before {
 		t.Error("the node committed")

@@ -7,6 +7,7 @@ import (
 	"database/sql"
 	"encoding/json"
 	"errors"
+	"log/slog"
 	"unicode/utf8"
 
 	"github.com/edgepost/edgepost/app/internal/intake"
@@ -27,7 +28,7 @@ const settleVanished = `
 
 // Receive adds a route that delivers to edgepost_receive. Call it before Run.
 func (t *Tables) Receive(route inbox.Route) error {
-	stamps := &stamper{Tables: t, route: route}
+	stamps := &stamper{expiry: &t.expiry, route: route}
 	return t.node.Inbox().HandOver(route, func(_ context.Context, tx *sql.Tx, m inbox.Message) error {
 		expiresAt, err := stamps.expiresAt(tx, m)
 		if err != nil {
@@ -74,7 +75,7 @@ func (t *Tables) settle(ctx context.Context) error {
 			return 0, err
 		}
 		for i, e := range endings {
-			if err := t.end(ctx, tx, e); err != nil {
+			if err := end(ctx, t.node.Inbox(), t.log, tx, e); err != nil {
 				return i, err
 			}
 		}
@@ -108,14 +109,15 @@ func settledRows(tx *sql.Tx, limit int) ([]ending, error) {
 	return all, rows.Err()
 }
 
-// end passes over a lease that the inbox does not know, as after a salvage.
-func (t *Tables) end(ctx context.Context, tx *sql.Tx, e ending) error {
+// end settles the message of a row. It passes over a lease that the inbox does not
+// know, as after a salvage.
+func end(ctx context.Context, in *inbox.Inbox[*sql.Tx], log *slog.Logger, tx *sql.Tx, e ending) error {
 	if e.lease == "" {
 		return nil
 	}
-	err := t.node.Inbox().Settle(ctx, tx, e.lease, e.outcome, e.cause)
+	err := in.Settle(ctx, tx, e.lease, e.outcome, e.cause)
 	if errors.Is(err, store.ErrConflict) {
-		t.log.Warn("the inbox no longer holds the message of a row of edgepost_receive", "seq", e.seq)
+		log.Warn("the inbox no longer holds the message of a row of edgepost_receive", "seq", e.seq)
 		return nil
 	}
 	return err

@@ -126,7 +126,8 @@ func (r row) message() (outbox.Message, error) {
 		faults = append(faults, fmt.Errorf("edgepost_send.key %s has lost digits, so its version may be another key's", m.Key))
 	}
 	if r.version.Valid {
-		if m.Version, err = strconv.ParseUint(r.version.String, 10, 64); err != nil {
+		m.Version, err = strconv.ParseUint(r.version.String, 10, 64)
+		if err != nil {
 			faults = append(faults, fmt.Errorf("edgepost_send.version %q is not a whole number from 0 up", r.version.String))
 		}
 		m.VersionZero = err == nil && m.Version == 0
@@ -135,7 +136,8 @@ func (r row) message() (outbox.Message, error) {
 		faults = append(faults, fmt.Errorf("edgepost_send.headers %q is not a JSON object of strings", r.headers.String))
 	}
 	if r.ttl.Valid {
-		if m.TTL, err = parseTTL(r.ttl.String); err != nil {
+		m.TTL, err = parseTTL(r.ttl.String)
+		if err != nil {
 			faults = append(faults, fmt.Errorf("edgepost_send.ttl: %w", err))
 		}
 	}

@@ -1,6 +1,9 @@
 // Package sqltables lets a program in any language send and receive with plain
 // SQL. It owns the tables edgepost_send and edgepost_receive, and moves rows
 // between them and a node. It knows nothing of the link or of settings.
+//
+// Run has two goroutines. One sends and settles what the application has committed,
+// when the watcher says to look. The other belongs to the expiry of rows.
 package sqltables
 
 import (
@@ -14,7 +17,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/oklog/run"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/edgepost/edgepost/app"
 	"github.com/edgepost/edgepost/store"
@@ -52,12 +55,9 @@ type Tables struct {
 	node *app.Node[*sql.Tx]
 	log  *slog.Logger
 	path string
-	// now is the clock that the application reads, which may be wrong.
-	now func() time.Time
 
-	sending, settling, expiring task
-	// stamped is signalled when a row that can expire was committed.
-	stamped chan struct{}
+	sending, settling task
+	expiry            expiry
 }
 
 // New creates the tables in db, which must be the database of node.
@@ -65,12 +65,15 @@ func New(ctx context.Context, db *sqlite.DB, node *app.Node[*sql.Tx], opts Optio
 	if min(opts.MaxWaiting, opts.MaxWaitingBytes, opts.MaxMessageSize) < 0 {
 		return nil, fmt.Errorf("%w: a limit of edgepost_send is negative", store.ErrInvalid)
 	}
+	log := cmp.Or(opts.Logger, slog.Default())
 	t := &Tables{
-		db: db, node: node, log: cmp.Or(opts.Logger, slog.Default()), now: time.Now,
-		sending:  task{name: "take rows from edgepost_send"},
-		settling: task{name: "settle rows of edgepost_receive"},
-		expiring: task{name: "expire rows of edgepost_receive"},
-		stamped:  make(chan struct{}, 1),
+		db: db, node: node, log: log,
+		sending:  task{name: "take rows from edgepost_send", log: log},
+		settling: task{name: "settle rows of edgepost_receive", log: log},
+		expiry: expiry{
+			db: db, inbox: node.Inbox(), log: log, now: time.Now, stamped: make(chan struct{}, 1),
+			task: task{name: "expire rows of edgepost_receive", log: log},
+		},
 	}
 	if err := db.Update(ctx, func(tx *sql.Tx) error { return t.prepare(tx, opts) }); err != nil {
 		return nil, err
@@ -103,13 +106,10 @@ const probeColumns = `
 // Run serves the tables until ctx ends, and then returns nil. It ends early
 // only if the database is closed.
 func (t *Tables) Run(ctx context.Context) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	var g run.Group
-	for _, part := range []func(context.Context) error{t.serve, t.watchExpiry} {
-		g.Add(func() error { return part(ctx) }, func(error) { cancel() })
-	}
-	return g.Run()
+	g, ctx := errgroup.WithContext(ctx)
+	g.Go(func() error { return t.serve(ctx) })
+	g.Go(func() error { return t.expiry.run(ctx) })
+	return g.Wait()
 }
 
 // serve acts on what the application has committed.
@@ -117,26 +117,16 @@ func (t *Tables) serve(ctx context.Context) error {
 	w := watch(t.path + "-wal")
 	defer w.close()
 	for {
-		toSend, toSettle := t.look()
-		var err error
-		if toSend {
-			err = t.sending.try(ctx, t.log, t.send)
-		} else {
-			t.sending.report(t.log, nil)
-		}
-		if toSettle {
-			err = errors.Join(err, t.settling.try(ctx, t.log, t.settle))
-		} else {
-			t.settling.report(t.log, nil)
-		}
+		toSend, toSettle := t.findWork()
+		err := errors.Join(t.sending.try(ctx, toSend, t.send), t.settling.try(ctx, toSettle, t.settle))
 		if err != nil || !w.wait(ctx, toSend || toSettle) {
 			return err
 		}
 	}
 }
 
-// look says where there may be work, and takes no lock that a writer needs.
-func (t *Tables) look() (toSend, toSettle bool) {
+// findWork says where there may be work, and takes no lock that a writer needs.
+func (t *Tables) findWork() (toSend, toSettle bool) {
 	const query = `SELECT EXISTS (SELECT 1 FROM edgepost_send), EXISTS (SELECT 1 FROM edgepost_settled)`
 	if t.db.SQL().QueryRow(query).Scan(&toSend, &toSettle) != nil {
 		return true, true // The tasks will meet the error, and report it.
@@ -147,7 +137,7 @@ func (t *Tables) look() (toSend, toSettle bool) {
 // Status writes nothing.
 func (t *Tables) Status(ctx context.Context) (Status, error) {
 	var causes []string
-	for _, k := range []*task{&t.sending, &t.settling, &t.expiring} {
+	for _, k := range []*task{&t.sending, &t.settling, &t.expiry.task} {
 		if cause := k.stalled.Load(); cause != nil {
 			causes = append(causes, *cause)
 		}

@@ -8,21 +8,26 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/edgepost/edgepost/internal/backoff"
+	"github.com/edgepost/edgepost/app/internal/intake"
 	"github.com/edgepost/edgepost/store"
 )
 
 // A task is work that is retried until it succeeds, and holds up no other.
 type task struct {
 	name     string
+	log      *slog.Logger
 	failures int
 	retryAt  time.Time
 	stalled  atomic.Pointer[string]
 }
 
-// try runs step unless it failed a moment ago. It returns only an error that
-// no retry can mend.
-func (k *task) try(ctx context.Context, log *slog.Logger, step func(context.Context) error) error {
+// try runs step if there is work due, unless step failed a moment ago. It returns
+// only an error that no retry can mend.
+func (k *task) try(ctx context.Context, due bool, step func(context.Context) error) error {
+	if !due {
+		k.report(nil)
+		return nil
+	}
 	if time.Now().Before(k.retryAt) {
 		return nil
 	}
@@ -31,25 +36,24 @@ func (k *task) try(ctx context.Context, log *slog.Logger, step func(context.Cont
 	case errors.Is(err, store.ErrClosed):
 		return fmt.Errorf("%s: %w", k.name, err)
 	default:
-		k.report(log, err)
+		k.report(err)
 	}
 	return nil
 }
 
-func (k *task) report(log *slog.Logger, err error) {
-	// A full outbox that is draining fails a few times between any two batches.
-	const worthLogging = 6
+func (k *task) report(err error) {
 	if err == nil {
-		if k.failures >= worthLogging {
-			log.Info("can " + k.name + " again")
+		if k.failures >= intake.WorthLogging {
+			k.log.Info("can " + k.name + " again")
 		}
 		k.failures, k.retryAt = 0, time.Time{}
 		k.stalled.Store(nil)
 		return
 	}
-	if k.failures++; k.failures == worthLogging {
-		log.Warn("cannot "+k.name+" for now", "error", err)
+	k.failures++
+	if k.failures == intake.WorthLogging {
+		k.log.Warn("cannot "+k.name+" for now", "error", err)
 	}
-	k.retryAt = time.Now().Add(backoff.Delay(k.failures, 20*time.Millisecond, time.Second))
+	k.retryAt = time.Now().Add(intake.RetryDelay(k.failures))
 	k.stalled.Store(new(k.name + ": " + err.Error()))
 }

@@ -74,7 +74,8 @@ func (w *watcher) wait(ctx context.Context, busy bool) bool {
 	defer timer.Stop()
 	select {
 	case _, ok := <-w.written:
-		if w.lastWrite = time.Now(); !ok {
+		w.lastWrite = time.Now()
+		if !ok {
 			w.written = nil
 		}
 		return backoff.Sleep(ctx, shortestPause)

@@ -3,6 +3,7 @@ package client
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -13,6 +14,8 @@ import (
 
 	v5 "github.com/eclipse/paho.golang/packets"
 	v3 "github.com/eclipse/paho.mqtt.golang/packets"
+
+	"github.com/edgepost/edgepost/internal/backoff"
 )
 
 var (
@@ -32,8 +35,9 @@ type Conn struct {
 	keepAlive          time.Duration
 	hasSubscriptionIDs bool
 
-	closed  chan struct{}
-	closing sync.Once
+	// open ends when the connection is closed.
+	open    context.Context
+	end     context.CancelFunc
 	writing sync.Mutex
 
 	mu sync.Mutex
@@ -107,21 +111,12 @@ func (c *Conn) Disconnect() error { return c.send(v3.NewControlPacket(v3.Disconn
 
 // Close ends the connection at once, and with it each call that waits.
 func (c *Conn) Close() {
-	c.closing.Do(func() {
-		close(c.closed)
-		_ = c.socket.Close()
-	})
+	c.end()
+	_ = c.socket.Close()
 }
 
 // Closed reports whether Close was called, or a write has failed.
-func (c *Conn) Closed() bool {
-	select {
-	case <-c.closed:
-		return true
-	default:
-		return false
-	}
-}
+func (c *Conn) Closed() bool { return c.open.Err() != nil }
 
 // A packet writes itself.
 type packet func(io.Writer) error
@@ -171,14 +166,7 @@ func (c *Conn) read(p []byte) (int, error) {
 }
 
 func (c *Conn) ping() {
-	ticker := time.NewTicker(c.keepAlive * 3 / 4)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ticker.C:
-			_ = c.send(v3.NewControlPacket(v3.Pingreq).Write)
-		case <-c.closed:
-			return
-		}
+	for backoff.Sleep(c.open, c.keepAlive*3/4) {
+		_ = c.send(v3.NewControlPacket(v3.Pingreq).Write) // a failure closes the connection
 	}
 }

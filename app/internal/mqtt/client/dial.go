@@ -120,8 +120,9 @@ func dial(ctx context.Context, cfg Config, version Version) (*Conn, error) {
 func connect(ctx context.Context, socket net.Conn, cfg Config, version Version) (*Conn, error) {
 	c := &Conn{
 		socket: socket, session: Session{Version: version}, maxPayload: cfg.MaxPayload, keepAlive: keepAlive,
-		requests: map[uint16]chan<- []byte{}, closed: make(chan struct{}),
+		requests: map[uint16]chan<- []byte{},
 	}
+	c.open, c.end = context.WithCancel(context.Background())
 	c.in = bufio.NewReaderSize(readFunc(c.read), 32<<10)
 
 	spare := context.AfterFunc(ctx, func() { _ = socket.Close() })

@@ -126,7 +126,8 @@ func (f *fields) ReadByte() (b byte, err error) {
 }
 
 func (f *fields) uint16() uint16 {
-	if b := f.bytes(2); f.err == nil {
+	b := f.bytes(2)
+	if f.err == nil {
 		return binary.BigEndian.Uint16(b)
 	}
 	return 0

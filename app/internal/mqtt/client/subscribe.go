@@ -120,7 +120,7 @@ func (c *Conn) await(ctx context.Context, answer <-chan []byte) ([]byte, error) 
 			rest.Next(length)
 		}
 		return rest.Bytes(), nil
-	case <-c.closed:
+	case <-c.open.Done():
 		return nil, ErrClosed
 	case <-ctx.Done():
 		return nil, ctx.Err()
