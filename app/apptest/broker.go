@@ -7,7 +7,6 @@ import (
 	"sync"
 
 	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/edgepost/edgepost/transport"
 	"github.com/edgepost/edgepost/transport/embedded"
@@ -99,23 +98,19 @@ func (b *broker) messagesAfter(ctx context.Context, seq uint64) (messages []tran
 		return nil, err
 	}
 	defer conn.Close()
-	js, err := jetstream.New(conn)
-	if err != nil {
-		return nil, err
-	}
-	s, err := js.Stream(ctx, stream)
-	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		return nil, nil // it comes with the first subject
-	} else if err != nil {
-		return nil, err
-	}
 	// This client asks the leader. In a direct get, nats.go would take a message's
 	// own Status header for the server's.
 	leader, err := conn.JetStream()
 	if err != nil {
 		return nil, err
 	}
-	for ; seq < s.CachedInfo().State.LastSeq; seq++ {
+	info, err := leader.StreamInfo(stream, nats.Context(ctx))
+	if errors.Is(err, nats.ErrStreamNotFound) {
+		return nil, nil // the server makes the stream when the first subject is used
+	} else if err != nil {
+		return nil, err
+	}
+	for ; seq < info.State.LastSeq; seq++ {
 		raw, err := leader.GetMsg(stream, seq+1, nats.Context(ctx))
 		if err != nil {
 			return nil, err
@@ -127,4 +122,47 @@ func (b *broker) messagesAfter(ctx context.Context, seq uint64) (messages []tran
 		messages = append(messages, m)
 	}
 	return messages, nil
+}
+
+// A session tells of its server's end as an outage. The server's own link
+// says that it is closed for good, after which a node would not try again.
+type session struct{ transport.Session }
+
+// during runs a call, and cuts it short when the session ends.
+func during[T any](ctx context.Context, s session, call func(context.Context) (T, error)) (T, error) {
+	bound, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go func() {
+		select {
+		case <-s.Done():
+			cancel()
+		case <-bound.Done():
+		}
+	}()
+	result, err := call(bound)
+	if errors.Is(err, transport.ErrClosed) || errors.Is(err, context.Canceled) && ctx.Err() == nil && bound.Err() != nil {
+		err = transport.ErrDown
+	}
+	return result, err
+}
+
+func (s session) Stream(ctx context.Context, subject string) (transport.Stream, error) {
+	return during(ctx, s, func(ctx context.Context) (transport.Stream, error) { return s.Session.Stream(ctx, subject) })
+}
+
+func (s session) Send(ctx context.Context, stream string, src transport.Source) (uint64, error) {
+	return during(ctx, s, func(ctx context.Context) (uint64, error) { return s.Session.Send(ctx, stream, src) })
+}
+
+func (s session) Anchor(ctx context.Context, stream string, seq uint64) (transport.Anchor, error) {
+	return during(ctx, s, func(ctx context.Context) (transport.Anchor, error) { return s.Session.Anchor(ctx, stream, seq) })
+}
+
+func (s session) Holds(ctx context.Context, a transport.Anchor) (bool, error) {
+	return during(ctx, s, func(ctx context.Context) (bool, error) { return s.Session.Holds(ctx, a) })
+}
+
+func (s session) Read(ctx context.Context, q transport.Query, accept func(transport.Batch) error) error {
+	_, err := during(ctx, s, func(ctx context.Context) (struct{}, error) { return struct{}{}, s.Session.Read(ctx, q, accept) })
+	return err
 }

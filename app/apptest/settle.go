@@ -27,13 +27,14 @@ func (r *Rig[Tx]) Settle() {
 	r.await(r.unsettled)
 }
 
-// await asks until nothing is left.
+// await calls ask until it names nothing that is left, and fails the test after a minute.
 func (r *Rig[Tx]) await(ask func(context.Context) (left string, err error)) {
 	r.t.Helper()
 	ctx := r.t.Context()
 	for deadline := time.Now().Add(patience); ; {
 		left, err := ask(ctx)
-		if r.must(err); left == "" {
+		r.must(err)
+		if left == "" {
 			return
 		}
 		if time.Now().After(deadline) || !backoff.Sleep(ctx, 2*time.Millisecond) {

@@ -32,16 +32,17 @@ func Run(ctx context.Context, engine string, out io.Writer) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
 	if engine == "bolt" {
-		return tell(ctx, boltBooks(), dir, out)
+		return tell(ctx, boltOrders(), dir, out)
 	}
-	return tell(ctx, sqliteBooks(), dir, out)
+	return tell(ctx, sqliteOrders(), dir, out)
 }
 
+// A story is one run of the demo. Its stops are called at the end, the last first.
 type story[Tx any] struct {
-	books books[Tx]
-	dir   string
-	out   io.Writer
-	hub   *hub
+	orders orderStore[Tx]
+	dir    string
+	out    io.Writer
+	hub    *hub
 
 	shopDB        store.DB[Tx]
 	shop, service *app.Node[Tx]
@@ -53,8 +54,8 @@ type story[Tx any] struct {
 	texts []string // the buyers who got an SMS, in order
 }
 
-func tell[Tx any](ctx context.Context, b books[Tx], dir string, out io.Writer) (err error) {
-	s := &story[Tx]{books: b, dir: dir, out: out, hub: &hub{dir: filepath.Join(dir, "hub")}, ids: map[string]string{}}
+func tell[Tx any](ctx context.Context, b orderStore[Tx], dir string, out io.Writer) (err error) {
+	s := &story[Tx]{orders: b, dir: dir, out: out, hub: &hub{dir: filepath.Join(dir, "hub")}, ids: map[string]string{}}
 	s.stops = append(s.stops, s.hub.stop)
 	defer func() {
 		for _, stop := range slices.Backward(s.stops) {
@@ -76,14 +77,16 @@ func (s *story[Tx]) say(format string, args ...any) {
 }
 
 func (s *story[Tx]) begin(ctx context.Context) (err error) {
-	s.say("A shop and an SMS service each keep a %s store. Between them is a NATS hub.", s.books.name)
+	s.say("A shop and an SMS service each keep a %s store. Between them is a NATS hub.", s.orders.name)
 	if err := s.hub.start(); err != nil {
 		return err
 	}
-	if s.shopDB, s.shop, err = s.startNode(ctx, "shop"); err != nil {
+	s.shopDB, s.shop, err = s.startNode(ctx, "shop")
+	if err != nil {
 		return err
 	}
-	if _, s.service, err = s.startNode(ctx, "sms"); err != nil {
+	_, s.service, err = s.startNode(ctx, "sms")
+	if err != nil {
 		return err
 	}
 	route := inbox.Route{Name: "sms", Subject: "orders.created", Ordered: true}
@@ -97,7 +100,7 @@ func (s *story[Tx]) begin(ctx context.Context) (err error) {
 }
 
 func (s *story[Tx]) startNode(ctx context.Context, name string) (store.DB[Tx], *app.Node[Tx], error) {
-	db, closeDB, err := s.books.open(filepath.Join(s.dir, name+".db"))
+	db, closeDB, err := s.orders.open(filepath.Join(s.dir, name+".db"))
 	if err != nil {
 		return nil, nil, err
 	}
@@ -124,10 +127,11 @@ var errDeclined = errors.New("the card was declined")
 // failed payment then undoes.
 func (s *story[Tx]) order(ctx context.Context, buyer string, payment error) error {
 	return s.shopDB.Update(ctx, func(tx Tx) (err error) {
-		if err := s.books.add(ctx, tx, buyer); err != nil {
+		if err := s.orders.add(ctx, tx, buyer); err != nil {
 			return err
 		}
-		if s.ids[buyer], err = s.shop.Enqueue(ctx, tx, outbox.Message{Subject: "orders.created", Data: []byte(buyer)}); err != nil {
+		s.ids[buyer], err = s.shop.Enqueue(ctx, tx, outbox.Message{Subject: "orders.created", Data: []byte(buyer)})
+		if err != nil {
 			return err
 		}
 		return payment
@@ -205,7 +209,7 @@ func (s *story[Tx]) check(ctx context.Context) error {
 	e := ending{texts: slices.Clone(s.texts), duplicates: status.Inbox["sms"].Duplicates}
 	s.mu.Unlock()
 	err = s.shopDB.View(ctx, func(tx Tx) (err error) {
-		e.orders, err = s.books.list(ctx, tx)
+		e.orders, err = s.orders.list(ctx, tx)
 		return err
 	})
 	if err == nil {

@@ -1,5 +1,5 @@
 // Package liveness decides whether a node's process is worth leaving alone, for
-// /healthz and for systemd's watchdog alike.
+// /healthz and for systemd's watchdog alike. It knows neither of the two.
 package liveness
 
 import (

@@ -36,7 +36,8 @@ func TestOnlyWhatARestartHealsFailsTheCheck(t *testing.T) {
 			t.Errorf("with %+v: got %v", health, err)
 		}
 	}
-	if db.Close(); Check(t.Context(), node) == nil {
+	db.Close()
+	if Check(t.Context(), node) == nil {
 		t.Error("a closed store passes")
 	}
 }

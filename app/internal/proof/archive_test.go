@@ -144,7 +144,8 @@ func (s *site[Tx]) boot(link transport.Link, history time.Duration) {
 	must(s, s.node.Handle(steps, func(context.Context, Tx, inbox.Message) error { return nil }))
 	must(s, s.node.Inbox().Register(named("jobs")))
 	must(s, s.node.Inbox().HandOver(named("handed"), func(context.Context, Tx, inbox.Message) error { return nil }))
-	if s.sql, _ = any(s.db).(*sqlite.DB); s.sql != nil {
+	s.sql, _ = any(s.db).(*sqlite.DB)
+	if s.sql != nil {
 		s.tables = get(sqltables.New(s.Context(), s.sql, any(s.node).(*app.Node[*sql.Tx]), sqltables.Options{Logger: quiet}))
 		must(s, s.tables.Receive(named("rows")))
 	}

@@ -108,7 +108,8 @@ func (n *fleetNode) comeBack(ctx context.Context, packed bool, commanded func())
 	if packed {
 		opts.Pack = n.Packing(n.Node)
 	}
-	if n.link, err = jetstream.Dial(n.URLs[0], opts); err != nil {
+	n.link, err = jetstream.Dial(n.URLs[0], opts)
+	if err != nil {
 		return err
 	}
 	cfg := app.Config{Name: n.Node, Role: app.RoleNode, Logger: quiet, Inbox: inbox.Config{Floor: n.Position()}}

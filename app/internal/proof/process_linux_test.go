@@ -43,7 +43,8 @@ func newProcess(t *testing.T, s spec) *process {
 	p := &process{spec: s, t: t, hear: func(event) {}, logPath: filepath.Join(t.TempDir(), "log")}
 	t.Cleanup(func() {
 		p.kill()
-		if log, _ := os.ReadFile(p.logPath); t.Failed() {
+		log, _ := os.ReadFile(p.logPath)
+		if t.Failed() {
 			t.Logf("the log of %s %s ends:\n%s", p.Part, p.Name, log[max(0, len(log)-3000):])
 		}
 	})

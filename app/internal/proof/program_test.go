@@ -102,7 +102,8 @@ func openProgram(engine, path string, noSync bool) (program, error) {
 }
 
 func (p *programOn[Tx]) join(link transport.Link, cfg app.Config, replies func(string) bool) (err error) {
-	if p.Node, err = app.New(p.database, link, cfg); err != nil {
+	p.Node, err = app.New(p.database, link, cfg)
+	if err != nil {
 		return err
 	}
 	return p.Handle(inbox.Route{Name: route, Subject: ">"}, func(ctx context.Context, tx Tx, m inbox.Message) error {
@@ -135,7 +136,8 @@ func (p *programOn[Tx]) write(ctx context.Context, w write) (id string, err erro
 
 func (p *programOn[Tx]) take(ctx context.Context) (rows tables, err error) {
 	err = p.Update(ctx, func(tx Tx) error {
-		if rows.State, err = p.takeRows(tx, stateTable); err == nil {
+		rows.State, err = p.takeRows(tx, stateTable)
+		if err == nil {
 			rows.Effects, err = p.takeRows(tx, effectTable)
 		}
 		return err

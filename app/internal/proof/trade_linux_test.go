@@ -55,7 +55,8 @@ func (tr *trade) record(e event) {
 		return
 	}
 	w := &tr.writes[tr.place[e.Name]]
-	if w.Outcome, w.ID = history.Acknowledged, e.ID; e.Kind == "undone" {
+	w.Outcome, w.ID = history.Acknowledged, e.ID
+	if e.Kind == "undone" {
 		w.Outcome = history.RolledBack
 	}
 }

@@ -41,6 +41,7 @@ func csvRows(lines Rows, separator rune) Rows {
 	}
 }
 
+// A table reads the header of a CSV file, and then its rows.
 type table struct {
 	feed    *csvFeed
 	reader  *csv.Reader
@@ -182,7 +183,8 @@ func (f *csvFeed) advance() error {
 		return io.EOF
 	}
 	f.line, f.rest = line, append(append(f.rest, line.Text...), '\n')
-	if f.taken += len(line.Text) + 1; err == nil && f.taken > maxRow {
+	f.taken += len(line.Text) + 1
+	if err == nil && f.taken > maxRow {
 		return errLargeRow
 	}
 	return err

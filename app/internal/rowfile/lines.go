@@ -11,8 +11,8 @@ import (
 // separators are those that tables usually have.
 const separators = ",;\t|"
 
-// lineRows yields the lines that are not blank, once j, if any, has passed them.
-func lineRows(lines Rows, j *judge) Rows {
+// lineRows yields the lines that are not blank. If j is not nil, it checks each first.
+func lineRows(lines Rows, j *lineChecker) Rows {
 	return func(yield func(Row, error) bool) {
 		for line, err := range lines {
 			if err == nil && line.Blank() {
@@ -31,7 +31,8 @@ func lineRows(lines Rows, j *judge) Rows {
 	}
 }
 
-func doubt(what, remedy string) error {
+// misread words the error for a file that would be misread as one message a line.
+func misread(what, remedy string) error {
 	return fmt.Errorf("%s\n%s; --format lines takes each line as it is", what, remedy)
 }
 
@@ -42,15 +43,15 @@ const (
 )
 
 var (
-	errArray     = doubt("it is a JSON array, which may be meant as many messages or as one", useJSON)
-	errOpenJSON  = doubt("its JSON does not end on this line, so the file is indented or the line is cut off", useJSON)
-	errCutJSON   = doubt("its JSON is cut off", mendIt)
-	errJoined    = doubt("its JSON is followed by a comma or by more JSON", useJSON)
-	errOpenQuote = doubt("a quoted field does not end on this line, so it holds a line break or is cut off", "--format csv publishes each row as a JSON object")
-	errCutRow    = doubt("it has no line end, and fewer fields than the lines before it, so it seems cut off", mendIt)
-	errMarkup    = doubt("it starts an XML or HTML document, whose lines mean nothing apart", useWhole)
-	errPasted    = doubt("it is the fence of a Markdown block, and no data", "Remove it, and the one at the end")
-	errComment   = doubt("it is JSON, and the line above it is a comment that would become a message", "Remove the comment")
+	errArray     = misread("it is a JSON array, which may be meant as many messages or as one", useJSON)
+	errOpenJSON  = misread("its JSON does not end on this line, so the file is indented or the line is cut off", useJSON)
+	errCutJSON   = misread("its JSON is cut off", mendIt)
+	errJoined    = misread("its JSON is followed by a comma or by more JSON", useJSON)
+	errOpenQuote = misread("a quoted field does not end on this line, so it holds a line break or is cut off", "--format csv publishes each row as a JSON object")
+	errCutRow    = misread("it has no line end, and fewer fields than the lines before it, so it seems cut off", mendIt)
+	errMarkup    = misread("it starts an XML or HTML document, whose lines mean nothing apart", useWhole)
+	errPasted    = misread("it is the fence of a Markdown block, and no data", "Remove it, and the one at the end")
+	errComment   = misread("it is JSON, and the line above it is a comment that would become a message", "Remove the comment")
 	errGrowing   = errors.New("it has no line end, and the file is still being written\n" +
 		`Wait until that is done, or follow the file with "tail -n +1 -F FILE | edgepost publish SUBJECT --file -"`)
 )
@@ -62,9 +63,9 @@ var (
 	markup     = regexp.MustCompile(`(?i)^(<\?xml[^>]*>|<!doctype[^>]*>|<html[^>]*>)$`)
 )
 
-// A judge looks for signs that a line is not a whole record. It asks less than
+// A lineChecker looks for signs that a line is not a whole record. It asks less than
 // a parser would, since a payload need not be valid as anything.
-type judge struct {
+type lineChecker struct {
 	// whole is set for a file, and not for a pipe.
 	whole bool
 	// count is that of the lines so far.
@@ -77,7 +78,7 @@ type judge struct {
 	fields [len(separators)]int
 }
 
-func (j *judge) line(line Row) error {
+func (j *lineChecker) line(line Row) error {
 	text := bytes.TrimSpace(line.Text)
 	j.count++
 	if startsJSON(text) {
@@ -99,7 +100,7 @@ func startsJSON(text []byte) bool {
 	return bytes.HasPrefix(text, []byte(`{"`)) || (text[0] == '{' || text[0] == '[') && jsonStart.Match(text)
 }
 
-func (j *judge) jsonLine(line Row, text []byte) error {
+func (j *lineChecker) jsonLine(line Row, text []byte) error {
 	j.json = j.json || j.count == 1
 	// A log that is followed must not stop for good at some JSON that it quotes.
 	if !j.json && !j.whole && !line.Unended {
@@ -138,7 +139,8 @@ func afterBrackets(text []byte) (rest []byte, closed bool) {
 		case c == '{' || c == '[':
 			depth++
 		case c == '}' || c == ']':
-			if depth--; depth == 0 {
+			depth--
+			if depth == 0 {
 				return text[i+1:], true
 			}
 		}
@@ -167,7 +169,7 @@ func endsInQuotedField(text []byte) bool {
 }
 
 // tableLine refuses a last line that is short of the fields that all others have.
-func (j *judge) tableLine(line Row) error {
+func (j *lineChecker) tableLine(line Row) error {
 	for i := range j.fields {
 		if j.count > 1 && j.fields[i] == 0 {
 			continue

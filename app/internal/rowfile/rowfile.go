@@ -43,7 +43,8 @@ type Options struct {
 // ParseOptions reads the values of the flags, each of which may be empty.
 func ParseOptions(format, encoding, separator string) (o Options, err error) {
 	o.format = strings.ToLower(format)
-	if o.encoding, err = textfile.ParseEncoding(cmp.Or(encoding, string(textfile.UTF8))); err != nil {
+	o.encoding, err = textfile.ParseEncoding(cmp.Or(encoding, string(textfile.UTF8)))
+	if err != nil {
 		return o, fmt.Errorf("--encoding: %w", err)
 	}
 	if separator == `\t` || separator == "tab" {
@@ -85,14 +86,15 @@ func (o Options) rows(r io.Reader, whole bool) Rows {
 		case formatLines:
 			rows = lineRows(o.lines(start), nil)
 		default:
-			rows = lineRows(o.lines(start), &judge{whole: whole})
+			rows = lineRows(o.lines(start), &lineChecker{whole: whole})
 		}
 		first := true
 		for row, err := range rows {
 			if first || err != nil {
 				err = cmp.Or(start.notText(), withRemedy(err))
 			}
-			if first = false; !yield(row, err) || err != nil {
+			first = false
+			if !yield(row, err) || err != nil {
 				return
 			}
 		}

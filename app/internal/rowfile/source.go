@@ -52,7 +52,8 @@ func Open(ctx context.Context, r io.Reader, opts Options) (*Source, error) {
 		return &Source{opts: opts, pipe: r}, nil
 	}
 	s := &Source{opts: opts, file: file, info: info}
-	if s.text, err = textOf(file, info.Size()); err != nil {
+	s.text, err = textOf(file, info.Size())
+	if err != nil {
 		return nil, err
 	}
 	return s, s.check(ctx)
@@ -77,7 +78,8 @@ func (s *Source) check(ctx context.Context) error {
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
-		if last = row; len(row.Text) > len(s.longest.Text) {
+		last = row
+		if len(row.Text) > len(s.longest.Text) {
 			s.longest = row
 		}
 	}
@@ -121,7 +123,8 @@ func (s *Source) Grown() bool {
 	return err == nil && now.Size() > s.info.Size()
 }
 
-// unshrunk fails if text ends early, where it would else seem to have a last line.
+// unshrunk fails if a file has become shorter since it was checked. Otherwise the
+// line at which it was cut would pass for a whole last line.
 type unshrunk struct {
 	text io.Reader
 	left int64
@@ -129,7 +132,8 @@ type unshrunk struct {
 
 func (u *unshrunk) Read(p []byte) (int, error) {
 	n, err := u.text.Read(p)
-	if u.left -= int64(n); errors.Is(err, io.EOF) && u.left > 0 {
+	u.left -= int64(n)
+	if errors.Is(err, io.EOF) && u.left > 0 {
 		err = errors.New("the file was cut short while it was read")
 	}
 	return n, err

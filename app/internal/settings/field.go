@@ -67,30 +67,23 @@ func (f field) set(text string) error {
 	return nil
 }
 
-// check holds a value that was given against the field's rule.
+// check holds a value that was given, or each item of a list, against the field's rule.
 func (f field) check() error {
-	rule := f.tag.Get("rule")
-	if rule == "" {
-		return nil
-	}
-	values := []reflect.Value{f.value}
 	if f.isList() {
-		values = nil
 		for _, item := range f.value.Seq2() {
-			values = append(values, item)
-		}
-	}
-	for _, v := range values {
-		if check := rules[rule]; check != nil {
-			if err := check(v); err != nil {
+			if err := (field{f.name, f.tag, item}).check(); err != nil {
 				return err
 			}
-		} else if choices, text := strings.Split(rule, "|"), fmt.Sprint(v); !slices.Contains(choices, text) {
-			last := len(choices) - 1
-			return fmt.Errorf("%q is not %s or %s", text, strings.Join(choices[:last], ", "), choices[last])
 		}
+		return nil
 	}
-	return nil
+	rule := f.tag.Get("rule")
+	if check := rules[rule]; check != nil {
+		return check(f.value)
+	}
+	choices, text := strings.Split(rule, "|"), fmt.Sprint(f.value)
+	last := len(choices) - 1
+	return unless(rule == "" || slices.Contains(choices, text), "%q is not %s or %s", text, strings.Join(choices[:last], ", "), choices[last])
 }
 
 // maxMessageSize is the most that a NATS server can be set to take.

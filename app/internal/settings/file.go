@@ -54,12 +54,12 @@ func syntaxError(path string, text []byte, err error) error {
 		return fmt.Errorf("%s: %w", path, err)
 	}
 	number, _ := decode.Position()
-	place, why := fmt.Sprintf("%s:%d", path, number), strings.TrimPrefix(decode.Error(), "toml: ")
+	origin, why := fmt.Sprintf("%s:%d", path, number), strings.TrimPrefix(decode.Error(), "toml: ")
 	lines := bytes.Split(text, []byte("\n"))
 	line := lines[min(max(number, 1), len(lines))-1]
 	key, value, found := strings.Cut(string(line), "=")
 	if key, value = strings.TrimSpace(key), strings.TrimSpace(value); !found || !isKey(key) {
-		return fmt.Errorf("%s: %s", place, why)
+		return fmt.Errorf("%s: %s", origin, why)
 	}
 	switch {
 	case strings.Contains(why, "already"):
@@ -70,7 +70,7 @@ func syntaxError(path string, text []byte, err error) error {
 	case !strings.HasPrefix(value, `"`) && !strings.HasPrefix(value, `'`) && !strings.HasPrefix(value, `[`):
 		why = `the value is not TOML: text, sizes and durations go in "plain quotes"`
 	}
-	return fmt.Errorf("%s: %s: %s", place, key, why)
+	return fmt.Errorf("%s: %s: %s", origin, key, why)
 }
 
 func isKey(key string) bool {
@@ -91,37 +91,37 @@ type file struct {
 // table is the part of the file that the walk is in.
 type table struct {
 	// kind is "lane", "route", or empty at the top.
-	kind, place string
-	fields      []field
-	// places says where each key stands.
-	places map[string]string
-	check  func() (key string, err error)
+	kind, origin string
+	fields       []field
+	// origins says where each key stands.
+	origins map[string]string
+	check   func() (key string, err error)
 }
 
 func (f *file) walk() error {
 	top := slices.DeleteFunc(fieldsOf(f.settings), func(f field) bool { return f.name == "config" })
-	t := &table{fields: top, places: f.settings.origins}
+	t := &table{fields: top, origins: f.settings.origins}
 	for f.parser.NextExpression() {
 		node := f.parser.Expression()
-		key, place := f.key(node)
+		key, origin := f.key(node)
 		if node.Kind == unstable.KeyValue {
-			if err := f.assign(t, key, place, node.Value()); err != nil {
-				return fmt.Errorf("%s: %w", place, err)
+			if err := f.assign(t, key, origin, node.Value()); err != nil {
+				return fmt.Errorf("%s: %w", origin, err)
 			}
 			continue
 		}
 		if err := t.finish(); err != nil {
 			return err
 		}
-		if t = f.open(key, place); t == nil || node.Kind != unstable.ArrayTable {
-			return fmt.Errorf("%s: unknown table: the only ones are [[lane]] and [[route]], and other settings stand above them", place)
+		if t = f.open(key, origin); t == nil || node.Kind != unstable.ArrayTable {
+			return fmt.Errorf("%s: unknown table: the only ones are [[lane]] and [[route]], and other settings stand above them", origin)
 		}
 	}
 	return errors.Join(f.parser.Error(), t.finish())
 }
 
-// key returns a node's key, and its place as "file:line: key".
-func (f *file) key(node *unstable.Node) (key, place string) {
+// key returns a node's key, and its origin as "file:line: key".
+func (f *file) key(node *unstable.Node) (key, origin string) {
 	var parts []string
 	var line int
 	for it := node.Key(); it.Next(); {
@@ -136,8 +136,8 @@ func (f *file) key(node *unstable.Node) (key, place string) {
 }
 
 // open starts a table of the given kind, or returns nil if there is none such.
-func (f *file) open(kind, place string) *table {
-	s, t := f.settings, &table{kind: kind, place: place, places: map[string]string{}}
+func (f *file) open(kind, origin string) *table {
+	s, t := f.settings, &table{kind: kind, origin: origin, origins: map[string]string{}}
 	switch kind {
 	case "lane":
 		s.Lanes = append(s.Lanes, Lane{})
@@ -159,21 +159,21 @@ func (t *table) finish() error {
 	switch {
 	case err == nil:
 		return nil
-	case t.places[key] == "":
-		return fmt.Errorf("%s: %w", t.place, err)
+	case t.origins[key] == "":
+		return fmt.Errorf("%s: %w", t.origin, err)
 	}
-	return fmt.Errorf("%s: %w", t.places[key], err)
+	return fmt.Errorf("%s: %w", t.origins[key], err)
 }
 
-func (f *file) assign(t *table, key, place string, value *unstable.Node) error {
+func (f *file) assign(t *table, key, origin string, value *unstable.Node) error {
 	i := slices.IndexFunc(t.fields, func(f field) bool { return f.name == key })
 	switch {
 	case i < 0:
 		return t.unknown(key)
-	case t.places[key] != "":
+	case t.origins[key] != "":
 		return errors.New("the key is given twice")
 	}
-	t.places[key] = place
+	t.origins[key] = origin
 	target := t.fields[i]
 	if err := setFromTOML(target, value); err != nil {
 		return err
@@ -213,7 +213,8 @@ func setFromTOML(f field, value *unstable.Node) error {
 		*f.value.Addr().Interface().(*[]string) = items
 		return nil
 	}
-	switch text := string(value.Data); value.Kind {
+	text := string(value.Data)
+	switch value.Kind {
 	case unstable.String, unstable.Bool:
 		if value.Kind == unstable.Bool && f.value.Kind() == reflect.String {
 			return errors.New("it takes text in quotes, not true or false")

@@ -12,7 +12,7 @@ import (
 // which beats the file, and an empty variable counts as unset. flags holds the
 // values that the command line gave, by name; other names in it are ignored.
 //
-// An error starts with the place of the value that is at fault.
+// An error starts with the origin of the value that is at fault.
 func Load(flags map[string]reflect.Value, getenv func(string) string) (*Settings, error) {
 	s := &Settings{origins: map[string]string{}}
 	for _, f := range fieldsOf(s) {
@@ -53,7 +53,7 @@ func Load(flags map[string]reflect.Value, getenv func(string) string) (*Settings
 // default.
 func (s *Settings) Given(name string) bool { return s.origins[name] != "" }
 
-// Blame starts err with the place where the named setting was given.
+// Blame starts err with the origin of the named setting: a flag, a variable or a line of the file.
 func (s *Settings) Blame(name string, err error) error {
 	return Fault{fmt.Errorf("%s: %w", cmp.Or(s.origins[name], "--"+name), err)}
 }

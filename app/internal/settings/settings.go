@@ -4,6 +4,8 @@
 package settings
 
 import (
+	"strings"
+
 	"github.com/edgepost/edgepost/app/internal/units"
 )
 
@@ -133,8 +135,37 @@ type Route struct {
 	KeyRetention      units.Duration `name:"key-retention" rule:"positive"`
 }
 
-// None is the address of a hub or an embedded server that there is not to be.
+// None stands in place of an address, to say that there is no hub or no embedded server.
 const None = "none"
 
 // SQL is the way of receiving that delivers to the table edgepost_receive.
 const SQL = "sql"
+
+const hidden = "(hidden)"
+
+// Path names a file or a folder. In the TOML file, a relative one starts at
+// that file's folder.
+type Path string
+
+// Secret does not show when it is printed or logged. Convert it to use it.
+type Secret string
+
+func (Secret) String() string { return hidden }
+
+// MarshalText hides the secret from encoders too.
+func (Secret) MarshalText() ([]byte, error) { return []byte(hidden), nil }
+
+// URLs is a list with commas between, which prints without its credentials.
+type URLs string
+
+func (u URLs) String() string {
+	// A malformed URL may have a password anywhere before its last @.
+	at := strings.LastIndex(string(u), "@")
+	if at < 0 {
+		return string(u)
+	}
+	return hidden + string(u[at:])
+}
+
+// MarshalText hides the credentials from encoders too.
+func (u URLs) MarshalText() ([]byte, error) { return []byte(u.String()), nil }

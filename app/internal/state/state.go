@@ -42,7 +42,7 @@ type State struct{ keys store.Keys }
 // In returns the state in a transaction's data.
 func In(data store.Data) State { return State{data.Keys()} }
 
-func place(key string) []byte { return append([]byte{layout.State, 'v'}, key...) }
+func valueKey(key string) []byte { return append([]byte{layout.State, 'v'}, key...) }
 
 func checkKey(key string) error {
 	var fault string
@@ -80,7 +80,7 @@ func (s State) find(key string) (Entry, error) {
 	if err := checkKey(key); err != nil {
 		return Entry{}, err
 	}
-	switch stored, err := s.keys.Get(place(key)); {
+	switch stored, err := s.keys.Get(valueKey(key)); {
 	case errors.Is(err, store.ErrNotFound):
 		return Entry{}, nil
 	case errors.Is(err, store.ErrCorrupt):
@@ -132,14 +132,14 @@ func (s State) Set(key string, value []byte) (uint64, error) {
 	}
 	if version > m.highest {
 		m.highest = version
-		if err := s.putMarks(m); err != nil {
+		if err := s.putWatermarks(m); err != nil {
 			return 0, err
 		}
 	}
 	var w record.Writer
 	w.Uint(version)
 	w.Bytes(value)
-	return version, s.keys.Put(place(key), w)
+	return version, s.keys.Put(valueKey(key), w)
 }
 
 // Delete does nothing if the key is absent.
@@ -150,17 +150,17 @@ func (s State) Delete(key string) error {
 	}
 	if old > m.deleted {
 		m.deleted = old
-		if err := s.putMarks(m); err != nil {
+		if err := s.putWatermarks(m); err != nil {
 			return err
 		}
 	}
-	return s.keys.Delete(place(key))
+	return s.keys.Delete(valueKey(key))
 }
 
 // before returns what a change of key starts from. A damaged value may have
 // had any version so far.
-func (s State) before(key string) (version uint64, m marks, err error) {
-	if m, err = s.marks(); err != nil {
+func (s State) before(key string) (version uint64, m watermarks, err error) {
+	if m, err = s.watermarks(); err != nil {
 		return 0, m, err
 	}
 	e, err := s.find(key)
@@ -173,11 +173,11 @@ func (s State) before(key string) (version uint64, m marks, err error) {
 // List returns up to limit entries, in byte order, whose keys start with
 // prefix and come after the key after. It also reports whether more follow.
 func (s State) List(prefix, after string, limit int) (page []Entry, more bool, err error) {
-	from, to := place(max(prefix, after+"\x00")), layout.End(place(prefix))
+	from, to := valueKey(max(prefix, after+"\x00")), layout.End(valueKey(prefix))
 	if bytes.Compare(from, to) >= 0 {
 		return nil, false, nil
 	}
-	size, skip := 0, len(place(""))
+	size, skip := 0, len(valueKey(""))
 	for stored, err := range s.keys.Scan(from, to) {
 		if err != nil {
 			return nil, false, err
@@ -193,4 +193,48 @@ func (s State) List(prefix, after string, limit int) (page []Entry, more bool, e
 		page, size = append(page, e), size+len(e.Value)
 	}
 	return page, false, nil
+}
+
+var watermarksKey = []byte{layout.State, 'm'}
+
+// The watermarks keep a key from ever having the same version twice.
+type watermarks struct {
+	highest uint64 // of all versions ever given
+	deleted uint64 // the highest that a key had when it was deleted
+}
+
+func (s State) watermarks() (watermarks, error) {
+	stored, err := s.keys.Get(watermarksKey)
+	if errors.Is(err, store.ErrNotFound) {
+		return watermarks{}, nil
+	}
+	r := record.Read(stored)
+	m := watermarks{highest: r.Uint(), deleted: r.Uint()}
+	if errors.Is(err, store.ErrCorrupt) || err == nil && r.Err() != nil {
+		return s.rebuildWatermarks()
+	}
+	return m, err
+}
+
+// rebuildWatermarks cannot know what was deleted, so it leaps past any likely version.
+func (s State) rebuildWatermarks() (watermarks, error) {
+	const leap = 1 << 32
+	var highest uint64
+	for stored, err := range s.keys.Scan(valueKey(""), layout.End(valueKey(""))) {
+		if err != nil {
+			return watermarks{}, err
+		}
+		if !stored.Damaged {
+			highest = max(highest, record.Read(stored.Value).Uint())
+		}
+	}
+	m := watermarks{highest: highest + leap, deleted: highest + leap}
+	return m, s.putWatermarks(m)
+}
+
+func (s State) putWatermarks(m watermarks) error {
+	var w record.Writer
+	w.Uint(m.highest)
+	w.Uint(m.deleted)
+	return s.keys.Put(watermarksKey, w)
 }

@@ -38,7 +38,8 @@ func TestVersionsRiseThroughDeletionAndDamage(t *testing.T) {
 		set := func(after string) {
 			t.Helper()
 			version, err := s.Set("k", []byte("1"))
-			if must(t, err); version <= last {
+			must(t, err)
+			if version <= last {
 				t.Errorf("after %s, version %d follows %d", after, version, last)
 			}
 			last = version
@@ -48,7 +49,7 @@ func TestVersionsRiseThroughDeletionAndDamage(t *testing.T) {
 		must(t, s.Delete("k"))
 		set("a delete")
 
-		must(t, s.keys.Put(place("k"), []byte{0x80}))
+		must(t, s.keys.Put(valueKey("k"), []byte{0x80}))
 		_, errGet := s.Get("k")
 		_, _, errList := s.List("", "", 1)
 		for _, err := range []error{errGet, errList, s.Check("k", 0)} {
@@ -59,8 +60,8 @@ func TestVersionsRiseThroughDeletionAndDamage(t *testing.T) {
 		set("damage to the value")
 
 		must(t, s.Delete("k"))
-		must(t, s.keys.Put(marksPlace, []byte{0x80}))
-		set("damage to the marks")
+		must(t, s.keys.Put(watermarksKey, []byte{0x80}))
+		set("damage to the watermarks")
 	})
 }
 

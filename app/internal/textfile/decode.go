@@ -25,11 +25,11 @@ var (
 	ErrBroken  = errors.New("a character is broken, cut off or not of the text's encoding")
 )
 
-// Encoding names that of a file which has no byte-order mark.
+// Encoding is the encoding of a file that has no byte-order mark.
 type Encoding string
 
 const (
-	// UTF8 is the usual one.
+	// UTF8 is the default.
 	UTF8 Encoding = "utf-8"
 	// Raw takes any bytes for text.
 	Raw Encoding = "raw"
@@ -81,8 +81,8 @@ func (e Encoding) Check(text []byte) error {
 	return nil
 }
 
-// exact fails where its decoder would put U+FFFD in the place of what it cannot
-// read. It cannot tell that from a U+FFFD that was converted, and fails there too.
+// exact is a decoder that fails at bytes which it cannot read, instead of writing
+// U+FFFD for them. It also fails at a real U+FFFD in converted text, which looks the same.
 type exact struct {
 	decoder transform.Transformer
 	// wide is set if a line feed takes more than one byte.

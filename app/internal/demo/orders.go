@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"encoding/binary"
+	"strings"
 
 	"go.etcd.io/bbolt"
 
@@ -12,16 +13,16 @@ import (
 	"github.com/edgepost/edgepost/store/sqlite"
 )
 
-// books is the shop's own code for keeping orders, in one engine's terms.
-type books[Tx any] struct {
+// orderStore is the shop's own code for keeping orders, in one engine's terms.
+type orderStore[Tx any] struct {
 	name string
 	open func(path string) (db store.DB[Tx], closeDB func() error, err error)
 	add  func(ctx context.Context, tx Tx, buyer string) error
 	list func(ctx context.Context, tx Tx) (buyers []string, err error)
 }
 
-func sqliteBooks() books[*sql.Tx] {
-	return books[*sql.Tx]{
+func sqliteOrders() orderStore[*sql.Tx] {
+	return orderStore[*sql.Tx]{
 		name: "SQLite",
 		open: func(path string) (store.DB[*sql.Tx], func() error, error) {
 			db, err := sqlite.Open(path, sqlite.Options{})
@@ -35,26 +36,16 @@ func sqliteBooks() books[*sql.Tx] {
 			return err
 		},
 		list: func(ctx context.Context, tx *sql.Tx) (buyers []string, err error) {
-			rows, err := tx.QueryContext(ctx, `SELECT buyer FROM orders ORDER BY id`)
-			if err != nil {
-				return nil, err
-			}
-			defer rows.Close()
-			for rows.Next() {
-				var buyer string
-				if err := rows.Scan(&buyer); err != nil {
-					return nil, err
-				}
-				buyers = append(buyers, buyer)
-			}
-			return buyers, rows.Err()
+			var all string
+			err = tx.QueryRowContext(ctx, `SELECT coalesce(group_concat(buyer, ' ' ORDER BY id), '') FROM orders`).Scan(&all)
+			return strings.Fields(all), err
 		},
 	}
 }
 
-func boltBooks() books[*bbolt.Tx] {
+func boltOrders() orderStore[*bbolt.Tx] {
 	name := []byte("orders")
-	return books[*bbolt.Tx]{
+	return orderStore[*bbolt.Tx]{
 		name: "bbolt",
 		open: func(path string) (store.DB[*bbolt.Tx], func() error, error) {
 			db, err := bolt.Open(path, bolt.Options{})
