@@ -1,6 +1,6 @@
 // Package unpack is the hub's side of packing: it stores the messages of nodes'
 // packs in their own stream. It uses one session of a link, and must not know
-// how that connects or sends. docs/packing.md has the streams and formats.
+// how that connects or sends. docs/reference/packing.md has the streams and formats.
 //
 // Nodes with packs wait in a queue. One goroutine takes a batch of nodes from
 // it and runs a job for each, so that no node's backlog stands before another's.
