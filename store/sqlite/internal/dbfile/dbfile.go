@@ -21,8 +21,11 @@ import (
 	"github.com/edgepost/edgepost/store"
 )
 
-// WALSuffix and SHMSuffix end the names of the WAL and of its index.
-const WALSuffix, SHMSuffix = "-wal", "-shm"
+// These end the names of the WAL and of its index.
+const (
+	WALSuffix = "-wal"
+	SHMSuffix = "-shm"
+)
 
 // MinPageSize is the size below which SQLite takes a file for a new one.
 const MinPageSize = 512
