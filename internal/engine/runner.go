@@ -172,6 +172,9 @@ func (r *Runner[Tx]) Failed() error {
 	return nil
 }
 
+// WriteHealth returns the part of [Runner.Health] that the runner knows by itself.
+func (r *Runner[Tx]) WriteHealth() store.Health { return r.times.health(r.Failed()) }
+
 // Health puts together an engine's [store.Health]. Verify calls [Runner.Fail]
 // if the store has lost its file, and retained measures what readers hold back.
 func (r *Runner[Tx]) Health(verify func() error, reserve *Reserve, retained func() int64) store.Health {
@@ -180,8 +183,8 @@ func (r *Runner[Tx]) Health(verify func() error, reserve *Reserve, retained func
 	}
 	defer r.Leave()
 	_ = verify() // a failure shows below
-	h := r.times.health()
-	h.Failed, h.Retained = r.Failed(), retained()
+	h := r.WriteHealth()
+	h.Retained = retained()
 	h.DiskFull = h.DiskFull || reserve.DiskFull()
 	return h
 }
@@ -232,10 +235,10 @@ func (w *writeTimes) end(err error) {
 	w.diskFull = errors.Is(err, ErrDiskFull) || w.diskFull && err != nil
 }
 
-func (w *writeTimes) health() store.Health {
+func (w *writeTimes) health(failed error) store.Health {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	h := store.Health{DiskFull: w.diskFull}
+	h := store.Health{Failed: failed, DiskFull: w.diskFull}
 	switch {
 	case !w.writing.IsZero():
 		h.Writing = time.Since(w.writing)

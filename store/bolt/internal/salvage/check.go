@@ -31,7 +31,7 @@ func Check(ctx context.Context, path string, found *damage.Findings) error {
 
 // CheckTx is [Check] for the snapshot that tx holds of an open file.
 func CheckTx(ctx context.Context, tx *bbolt.Tx, file io.ReaderAt, pageSize int64, found *damage.Findings) error {
-	s := source{found: found, walker: walker{ctx: ctx, found: found, snap: snapshot{
+	s := source{walker: walker{ctx: ctx, found: found, snap: snapshot{
 		file: file, size: tx.Size(), pageSize: pageSize, pages: uint64(tx.Size() / pageSize),
 		root: uint64(tx.Cursor().Bucket().Root()), freelist: noFreelist,
 	}}}
@@ -41,7 +41,6 @@ func CheckTx(ctx context.Context, tx *bbolt.Tx, file io.ReaderAt, pageSize int64
 // A source is a file that is read page by page.
 type source struct {
 	walker walker
-	found  *damage.Findings
 	file   *os.File
 	info   fs.FileInfo
 	// skipKeys leaves damaged keys to be found by whoever reads them.
@@ -62,7 +61,7 @@ func inspect(ctx context.Context, path string, found *damage.Findings, fn func(*
 	if errors.Is(err, store.ErrLocked) {
 		return err
 	}
-	s := source{found: found, walker: walker{ctx: ctx, found: found}}
+	s := source{walker: walker{ctx: ctx, found: found}}
 	s.release = func() {
 		_ = s.file.Close()
 		if lock != nil {
@@ -122,18 +121,18 @@ func (s *source) read(visit func(in bucketPath, e element, intact bool) error) e
 			isStore = isStore || isLog || hasKeys || name.is(dbfile.MetaBucket)
 			intact = isLog || !strings.HasPrefix(name[0], dbfile.LogPrefix)
 			if !intact {
-				s.found.Fault(name.String(), "its name is damaged")
+				s.walker.found.Fault(name.String(), "its name is damaged")
 			}
 		case in.is(dbfile.MetaBucket) && string(e.key) == dbfile.FormatKey:
 			format, _ = strconv.ParseInt(string(e.value), 10, 64) // 0 is refused
 			intact = format > 0
 		case in.is(dbfile.KeysBucket):
-			intact = s.skipKeys || s.found.Key(e.key, e.value)
+			intact = s.skipKeys || s.walker.found.Key(e.key, e.value)
 		case isLog:
 			seq, err := dbfile.ParseSeq(e.key)
-			intact = err == nil && s.found.Record(log, seq, e.value)
+			intact = err == nil && s.walker.found.Record(log, seq, e.value)
 			if err != nil {
-				s.found.Fault(in.String(), "a record has lost its number")
+				s.walker.found.Fault(in.String(), "a record has lost its number")
 			}
 		default:
 			intact = !strings.HasPrefix(in[0], dbfile.LogPrefix)
@@ -144,11 +143,11 @@ func (s *source) read(visit func(in bucketPath, e element, intact bool) error) e
 		return err
 	}
 	if format > layout.Format {
-		*s.found = damage.Findings{} // they were judged by the wrong rules
+		*s.walker.found = damage.Findings{} // they were judged by the wrong rules
 		return engine.CheckFormat(format)
 	}
 	if isStore && (format < 1 || !hasKeys) {
-		s.found.Fault("file", "the format version or the keys are missing")
+		s.walker.found.Fault("file", "the format version or the keys are missing")
 	}
 	return nil
 }
@@ -165,7 +164,7 @@ func (s *source) trueName(in bucketPath, e element) bucketPath {
 	if !found || in.is(string(dbfile.LogName(log))) {
 		return nil
 	}
-	s.found.Fault(in.String(), "it is log %d under a damaged name", log)
+	s.walker.found.Fault(in.String(), "it is log %d under a damaged name", log)
 	return bucketPath{string(dbfile.LogName(log))}
 }
 

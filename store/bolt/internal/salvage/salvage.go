@@ -40,12 +40,12 @@ func copyIntact(s *source, dst string) error {
 			}
 			err := c.add(in, e)
 			if errors.Is(err, errMisfit) {
-				s.found.Fault(in.String(), "key %.80q is damaged", e.key)
+				s.walker.found.Fault(in.String(), "key %.80q is damaged", e.key)
 				return nil
 			}
 			return err
 		})
-		if err != nil || s.found.Severe == nil {
+		if err != nil || s.walker.found.Severe == nil {
 			return err
 		}
 		return rescueStrays(s, c)
@@ -62,14 +62,14 @@ func rescueStrays(s *source, c *copier) error {
 			in := bucketPath{"lost_and_found", fmt.Sprint("page ", id)}
 			if _, isKey := engine.OpenKey(e.key, e.value); isKey {
 				in = bucketPath{dbfile.KeysBucket}
-				s.found.Report.Keys++
+				s.walker.found.Report.Keys++
 				ours++
 			} else if seq, err := dbfile.ParseSeq(e.key); err == nil {
 				var isRecord bool
 				log, isRecord = engine.FindLog(log, seq, e.value)
 				if isRecord {
 					in = bucketPath{string(dbfile.LogName(log))}
-					s.found.Report.Records++
+					s.walker.found.Report.Records++
 					ours++
 				}
 			}
@@ -81,7 +81,7 @@ func rescueStrays(s *source, c *copier) error {
 		return nil
 	})
 	if all > 0 {
-		s.found.Note("file", "from pages that were cut off, %d records and keys were put back, and %d other values are in bucket lost_and_found", ours, all-ours)
+		s.walker.found.Note("file", "from pages that were cut off, %d records and keys were put back, and %d other values are in bucket lost_and_found", ours, all-ours)
 	}
 	return err
 }

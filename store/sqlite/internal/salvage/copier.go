@@ -144,10 +144,8 @@ func (c *copier) copyObject(o object) error {
 }
 
 // skip claims the pages of a tree that is rebuilt, so that they are not strays.
+// An object with no tree has root 0, which counts as a lost page and is ignored.
 func (c *copier) skip(o object) error {
-	if o.root == 0 {
-		return nil
-	}
 	return c.walker.tree(o.root, visitor{row: func(rawRow) error { return nil }, lost: func(uint32) {}}, 0)
 }
 
