@@ -35,7 +35,7 @@ func (b *Builder) Size() int { return b.size }
 
 // Len returns their bytes before compression. A message adds at most its [Size].
 func (b *Builder) Len() int {
-	return len(b.subjects.Writer) + len(b.ids.Writer) + len(b.headers.Writer) + len(b.lengths) + len(b.payloads)
+	return len(b.subjects.w) + len(b.ids.w) + len(b.headers.w) + len(b.lengths) + len(b.payloads)
 }
 
 // Add copies m into the pack.
@@ -52,7 +52,7 @@ func (b *Builder) Add(m transport.Message) {
 		}
 	}
 	slices.Sort(b.names)
-	b.headers.Uint(uint64(len(b.names))<<1 | hasID)
+	b.headers.w.Uint(uint64(len(b.names))<<1 | hasID)
 	for _, name := range b.names {
 		b.headers.put(name)
 		b.headers.put(m.Headers[name])
@@ -75,7 +75,7 @@ func (b *Builder) Finish(h Head) (_ []byte, err error) {
 		}
 	}
 	var columns record.Writer
-	for _, column := range [][]byte{b.subjects.Writer, b.ids.Writer, b.headers.Writer, b.lengths} {
+	for _, column := range [][]byte{b.subjects.w, b.ids.w, b.headers.w, b.lengths} {
 		columns.Bytes(column)
 	}
 	var lead record.Writer

@@ -30,9 +30,9 @@ func split(text string) (stem string, number int64, ok bool) {
 }
 
 type columnWriter struct {
-	record.Writer
+	w     record.Writer
 	stems map[string]int // numbered from 1
-	last  []int64        // by stem
+	last  []int64        // the latest number of each stem
 }
 
 func (c *columnWriter) put(text string) {
@@ -42,38 +42,39 @@ func (c *columnWriter) put(text string) {
 	if numbered {
 		code |= 1
 	}
-	if c.Uint(code); ref == 0 {
+	c.w.Uint(code)
+	if ref == 0 {
 		if c.stems == nil {
 			c.stems = map[string]int{}
 		}
-		c.Text(stem)
+		c.w.Text(stem)
 		c.last = append(c.last, 0)
 		ref = len(c.last)
 		c.stems[stem] = ref
 	}
 	if numbered {
-		c.Int(number - c.last[ref-1])
+		c.w.Int(number - c.last[ref-1])
 		c.last[ref-1] = number
 	}
 }
 
 func (c *columnWriter) reset() {
 	clear(c.stems)
-	c.Writer, c.last = c.Writer[:0], c.last[:0]
+	c.w, c.last = c.w[:0], c.last[:0]
 }
 
 type columnReader struct {
-	*record.Reader
+	r     *record.Reader
 	stems []string
 	last  []int64
-	bad   bool
+	bad   bool // a text named a stem that does not exist
 }
 
 func (c *columnReader) next() string {
-	code := c.Uint()
+	code := c.r.Uint()
 	ref := code >> 1
 	if ref == 0 {
-		c.stems, c.last = append(c.stems, c.Text()), append(c.last, 0)
+		c.stems, c.last = append(c.stems, c.r.Text()), append(c.last, 0)
 		ref = uint64(len(c.stems))
 	}
 	if ref > uint64(len(c.stems)) {
@@ -83,10 +84,10 @@ func (c *columnReader) next() string {
 	if code&1 == 0 {
 		return c.stems[ref-1]
 	}
-	c.last[ref-1] += c.Int()
+	c.last[ref-1] += c.r.Int()
 	var scratch [64]byte
 	return string(strconv.AppendInt(append(scratch[:0], c.stems[ref-1]...), c.last[ref-1], 10))
 }
 
 // spent reports whether the column was read to its end without a fault.
-func (c *columnReader) spent() bool { return !c.bad && c.Err() == nil && !c.More() }
+func (c *columnReader) spent() bool { return !c.bad && c.r.Err() == nil && !c.r.More() }

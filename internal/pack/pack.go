@@ -9,7 +9,10 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"time"
+
+	"github.com/klauspost/compress/zstd"
 
 	"github.com/edgepost/edgepost/internal/record"
 	"github.com/edgepost/edgepost/internal/subject"
@@ -33,7 +36,7 @@ const (
 	window = 256 << 10
 )
 
-// Point is a pack's place in a run. A run is a series of packs, numbered from
+// Point is a pack's position in a run. A run is a series of packs, numbered from
 // 1, that are unpacked in order and up to the first that is missing.
 type Point struct{ Run, N uint64 }
 
@@ -87,7 +90,8 @@ func Open(id string, data []byte) (Pack, error) {
 	}
 	var p Pack
 	r := record.Read(rest[1:])
-	if p.Point = (Point{Run: r.Uint(), N: r.Uint()}); p.N == 1 {
+	p.Point = Point{Run: r.Uint(), N: r.Uint()}
+	if p.N == 1 {
 		p.After, p.Base = Point{Run: r.Uint(), N: r.Uint()}, readAnchor(r)
 	}
 	count, size := r.Uint(), r.Uint()
@@ -164,4 +168,79 @@ func readAnchor(r *record.Reader) transport.Anchor {
 		}
 	}
 	return a
+}
+
+var decoder = sync.OnceValues(func() (*zstd.Decoder, error) {
+	return zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecodeAllCapLimit(true), zstd.WithDecoderMaxMemory(2*MaxSize))
+})
+
+var errOutgrown = fmt.Errorf("%w: the pack unpacks to more than its head says", store.ErrTooLarge)
+
+// Messages unpacks p for the node whose subjects start with prefix. It returns
+// all or nothing, in memory that is proportional to p.Size.
+func (p *Pack) Messages(prefix string) ([]transport.Message, error) {
+	d, err := decoder()
+	if err != nil {
+		return nil, err
+	}
+	body, err := d.DecodeAll(p.frame, make([]byte, 0, p.Size+Overhead))
+	if errors.Is(err, zstd.ErrDecoderSizeExceeded) {
+		return nil, errOutgrown
+	} else if err != nil {
+		return nil, damaged(err.Error())
+	}
+	messages, err := p.decode(body)
+	if err != nil {
+		return nil, err
+	}
+	for i, m := range messages {
+		if err := Check(m, prefix); err != nil {
+			return nil, fmt.Errorf("%w pack: message %d: %w", store.ErrInvalid, i+1, err)
+		}
+	}
+	return messages, nil
+}
+
+func (p *Pack) decode(body []byte) ([]transport.Message, error) {
+	whole := record.Read(body)
+	columns, payloads := record.Read(whole.Bytes()), whole.Bytes()
+	column := func() *columnReader { return &columnReader{r: record.Read(columns.Bytes())} }
+	subjects, ids, headers, lengths := column(), column(), column(), column()
+
+	messages := make([]transport.Message, p.Count)
+	left := p.Size
+	for i := range messages {
+		m := &messages[i]
+		m.Subject = subjects.next()
+		length := lengths.r.Uint()
+		if length > uint64(len(payloads)) {
+			return nil, damaged("its payloads are cut short")
+		}
+		m.Data, payloads = payloads[:length:length], payloads[length:]
+		left -= Size(*m)
+
+		shape := headers.r.Uint()
+		if shape != 0 {
+			m.Headers = map[string]string{}
+		}
+		set := func(name, value string) {
+			m.Headers[name] = value
+			left -= len(name) + len(value) + 4*textCost
+		}
+		if shape&1 != 0 {
+			set(wire.ID, ids.next())
+		}
+		// A few bytes can repeat a long stem, so each header is counted.
+		for n := shape >> 1; n > 0 && left >= 0; n-- {
+			set(headers.next(), headers.next())
+		}
+		if left < 0 {
+			return nil, errOutgrown
+		}
+	}
+	if whole.Err() != nil || whole.More() || columns.Err() != nil || columns.More() || len(payloads) > 0 || left > 0 ||
+		!subjects.spent() || !ids.spent() || !headers.spent() || !lengths.spent() {
+		return nil, damaged("its columns do not add up")
+	}
+	return messages, nil
 }

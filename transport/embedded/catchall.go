@@ -21,7 +21,7 @@ import (
 // is just one, so that it has one limit and any filter can read all of it.
 const catchAllName = "EDGEPOST"
 
-// catchAll keeps that stream, and widens it as subjects come up.
+// catchAll keeps the stream EDGEPOST, and widens it as subjects come up.
 type catchAll struct {
 	link atomic.Pointer[jetstream.Options] // how to log in, which a reload changes
 
@@ -39,18 +39,6 @@ func newCatchAll(link jetstream.Options, maxBytes int64, discardOld bool) *catch
 	return c
 }
 
-func (c *catchAll) connect() (natsjs.JetStream, error) {
-	client, err := c.link.Load().ClientOptions()
-	if err != nil {
-		return nil, err
-	}
-	nc, err := client.Connect()
-	if err != nil {
-		return nil, err
-	}
-	return natsjs.New(nc, natsjs.WithDefaultTimeout(time.Minute))
-}
-
 // provide makes the stream store what filter selects.
 func (c *catchAll) provide(ctx context.Context, filter string) (string, error) {
 	return catchAllName, c.change(ctx, func(js natsjs.JetStream, cfg *natsjs.StreamConfig, _ bool) (bool, error) {
@@ -64,35 +52,33 @@ func (c *catchAll) provide(ctx context.Context, filter string) (string, error) {
 		if err := streams.Err(); err != nil {
 			return false, err
 		}
-		claims, err := claim(filter, taken)
-		for _, claimed := range claims {
-			if !subject.MatchAny(cfg.Subjects, claimed) {
-				narrower := func(s string) bool { return subject.Match(claimed, s) }
-				cfg.Subjects = append(slices.DeleteFunc(cfg.Subjects, narrower), claimed)
-			}
+		claimed, err := claim(filter, taken)
+		if claimed != "" && !subject.MatchAny(cfg.Subjects, claimed) {
+			narrower := func(s string) bool { return subject.Match(claimed, s) }
+			cfg.Subjects = append(slices.DeleteFunc(cfg.Subjects, narrower), claimed)
 		}
 		return err == nil, err
 	})
 }
 
-// claim returns the widest subjects that cover filter and overlap none that is
+// claim returns the widest subject that covers filter and overlaps none that is
 // taken: for a.b.c that is a.>, or else a.b.>, or else a.b.c itself.
-func claim(filter string, taken []string) ([]string, error) {
+func claim(filter string, taken []string) (string, error) {
 	tokens := strings.Split(filter, ".")
 	switch first := tokens[0]; {
 	case first == "*" || first == ">":
-		// It reads whatever the stream comes to hold.
-		return nil, nil
+		// Such a filter reads whatever the stream comes to hold, and claims nothing.
+		return "", nil
 	case strings.HasPrefix(first, "$") || strings.HasPrefix(first, "_INBOX"):
-		return nil, fmt.Errorf("subjects that start with %s belong to NATS: choose another", first)
+		return "", fmt.Errorf("subjects that start with %s belong to NATS: choose another", first)
 	}
 	for n := 1; n < len(tokens) && tokens[n-1] != "*"; n++ {
 		wide := strings.Join(tokens[:n], ".") + ".>"
 		if !slices.ContainsFunc(taken, func(s string) bool { return server.SubjectsCollide(s, wide) }) {
-			return []string{wide}, nil
+			return wide, nil
 		}
 	}
-	return []string{filter}, nil
+	return filter, nil
 }
 
 // applyLimits brings the stream, if there is one, in line with the options.
@@ -108,11 +94,19 @@ func (c *catchAll) applyLimits(ctx context.Context) error {
 func (c *catchAll) change(ctx context.Context, edit func(js natsjs.JetStream, cfg *natsjs.StreamConfig, exists bool) (bool, error)) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	js, err := c.connect()
+	client, err := c.link.Load().ClientOptions()
 	if err != nil {
 		return err
 	}
-	defer js.Conn().Close()
+	nc, err := client.Connect()
+	if err != nil {
+		return err
+	}
+	defer nc.Close()
+	js, err := natsjs.New(nc, natsjs.WithDefaultTimeout(time.Minute))
+	if err != nil {
+		return err
+	}
 	cfg := natsjs.StreamConfig{
 		Name: catchAllName, Subjects: []string{catchAllName},
 		MaxBytes: c.maxBytes, Discard: c.discard, AllowBatchPublish: true, AllowDirect: true,

@@ -3,6 +3,7 @@
 package embedded
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,13 +26,13 @@ const startTimeout = 5 * time.Minute
 
 // Server is a NATS server, and a [transport.Link] to it.
 type Server struct {
-	dir     string
-	lock    *flock.Flock
-	server  *server.Server
-	link    *jetstream.Link
-	pipes   pipes
-	catcher *catchAll
-	close   sync.Once
+	dir      string
+	lock     *flock.Flock
+	server   *server.Server
+	link     *jetstream.Link
+	pipes    pipes
+	catchAll *catchAll // nil unless the server provides streams itself
+	close    sync.Once
 }
 
 var _ transport.Link = (*Server)(nil)
@@ -60,7 +61,8 @@ func (s *Server) start(dir string, opts Options) error {
 	} else if !locked {
 		return fmt.Errorf("%w: another server uses this folder: stop it, or choose another", store.ErrLocked)
 	}
-	if s.server, err = server.NewServer(config); err != nil {
+	s.server, err = server.NewServer(config)
+	if err != nil {
 		return fmt.Errorf("%w options: %w", store.ErrInvalid, err)
 	}
 	s.pipes.server = s.server
@@ -100,10 +102,11 @@ func (s *Server) connect(opts Options, config *server.Options) (err error) {
 		link.Synced = link.Synced || config.SyncAlways
 	}
 	if local && link.Provide == nil {
-		s.catcher = newCatchAll(link, opts.streamBytes(config), opts.DiscardOld)
-		link.Provide = s.catcher.provide
+		s.catchAll = newCatchAll(link, opts.streamBytes(config), opts.DiscardOld)
+		link.Provide = s.catchAll.provide
 	}
-	if s.link, err = jetstream.Dial(nats.DefaultURL, s.pipes.route(link)); err != nil {
+	s.link, err = jetstream.Dial(nats.DefaultURL, s.pipes.route(link))
+	if err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), startTimeout)
@@ -120,10 +123,10 @@ func (s *Server) connect(opts Options, config *server.Options) (err error) {
 			}
 		}
 	}
-	if s.catcher == nil {
+	if s.catchAll == nil {
 		return nil
 	}
-	return s.catcher.applyLimits(ctx)
+	return s.catchAll.applyLimits(ctx)
 }
 
 // Session waits until the link to the server is up.
@@ -167,4 +170,39 @@ func (s *Server) Close() (err error) {
 		}
 	})
 	return err
+}
+
+// Reload gives the running server and its link the options as they are now, with
+// what ConfigFile then holds, such as new certificates. Streams are not changed.
+// It fails, and changes nothing, if a setting differs that NATS takes only at a
+// start. It also fails if the server then refuses the link.
+func (s *Server) Reload(opts Options) error {
+	config, err := opts.server(s.dir)
+	if err != nil {
+		return fmt.Errorf("%w options: %w", store.ErrInvalid, err)
+	}
+	link := s.linkOptions(opts, config)
+	if _, err := link.ClientOptions(); err != nil {
+		return err
+	}
+	// Otherwise a change to a log setting would put the server's own logger back.
+	config.NoLog = true
+	before, err := s.server.Varz(nil)
+	if err != nil {
+		return err
+	}
+	if err := s.server.ReloadOptions(config); err != nil {
+		return fmt.Errorf("%w options: %w", store.ErrInvalid, err)
+	}
+	// A client learns max_payload as it connects, and would go on rejecting by the old one.
+	if int(cmp.Or(config.MaxPayload, server.MAX_PAYLOAD_SIZE)) != before.MaxPayload {
+		defer s.pipes.cut()
+	}
+	if err := checkAdmitted(s.server, link); err != nil {
+		return fmt.Errorf("the server has the new options, but %w", err)
+	}
+	if s.catchAll != nil {
+		s.catchAll.link.Store(&link)
+	}
+	return s.link.Reload(nats.DefaultURL, s.pipes.route(link))
 }

@@ -10,11 +10,11 @@ import (
 	"time"
 )
 
-// serverLog takes the place of the server's own logger, which would end the
+// serverLog replaces the server's own logger, which would end the
 // process at a fatal error.
 type serverLog struct {
 	logger *slog.Logger
-	first  atomic.Pointer[error]
+	first  atomic.Pointer[error] // the first fatal error
 
 	mu   sync.Mutex
 	seen map[string]time.Time // when each line last came
@@ -35,11 +35,11 @@ func (l *serverLog) Fatalf(format string, v ...any) {
 }
 
 func (l *serverLog) Errorf(format string, v ...any) {
-	l.logNews(slog.LevelError, fmt.Sprintf(format, v...))
+	l.logUnlessRepeated(slog.LevelError, fmt.Sprintf(format, v...))
 }
 
 func (l *serverLog) Warnf(format string, v ...any) {
-	l.logNews(slog.LevelWarn, fmt.Sprintf(format, v...))
+	l.logUnlessRepeated(slog.LevelWarn, fmt.Sprintf(format, v...))
 }
 
 func (l *serverLog) Noticef(format string, v ...any) {
@@ -51,7 +51,7 @@ func (l *serverLog) Debugf(string, ...any) {}
 func (l *serverLog) Tracef(string, ...any) {}
 
 const (
-	// A line is news again once it has stayed away for quietTime.
+	// A line is logged at its own level again once it has not come for quietTime.
 	quietTime = time.Hour
 	maxSeen   = 4096
 )
@@ -60,9 +60,9 @@ const (
 // of connections, and counts of attempts.
 var perTry = regexp.MustCompile(`(:|attempt )\d+`)
 
-// logNews logs a repeat only for debugging, since a client that is refused, or
-// a leaf node in an outage, tries again for weeks.
-func (l *serverLog) logNews(level slog.Level, line string) {
+// logUnlessRepeated logs a repeat only for debugging, since a refused client or
+// a leaf node in an outage tries again for weeks.
+func (l *serverLog) logUnlessRepeated(level slog.Level, line string) {
 	key, now := perTry.ReplaceAllString(line, ""), time.Now()
 	l.mu.Lock()
 	if last, ok := l.seen[key]; ok && now.Sub(last) < quietTime {

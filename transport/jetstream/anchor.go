@@ -25,12 +25,7 @@ type anchors struct {
 	leaf    *leafPath
 	names   *namePool
 
-	failedGets lockedMap[streamSeq, int] // how often a get through a leaf node went unanswered
-}
-
-type streamSeq struct {
-	stream string
-	seq    uint64
+	failedGets lockedMap[transport.Position, int] // how often a get through a leaf node went unanswered
 }
 
 // take reads back the message at seq, or else this node's last one.
@@ -105,7 +100,7 @@ func (an *anchors) readBack(ctx context.Context, info *jsapi.StreamInfo, seq uin
 	if !an.leaf.leadsTo(info) || an.leaf.small.get(info.Config.Name) == seq {
 		return an.readByGet(ctx, info, seq)
 	}
-	at := streamSeq{info.Config.Name, seq}
+	at := transport.Position{Stream: info.Config.Name, Seq: seq}
 	found, err := retryLagging(ctx, info, seq, func() (jsapi.Message, error) {
 		if !an.isConfined() {
 			return an.getByConsumer(ctx, info, jsapi.GetRequest{Seq: seq, HeadersOnly: true})
@@ -171,7 +166,7 @@ func retryLagging(ctx context.Context, info *jsapi.StreamInfo, seq uint64, read 
 func (an *anchors) lastOwn(info *jsapi.StreamInfo, read func(own string) (jsapi.Message, error)) (last jsapi.Message, err error) {
 	err = errUnreadable
 	for _, own := range an.opts.OwnSubjects {
-		if !info.Overlaps(own) {
+		if !jsapi.Overlaps(info.Config.Subjects, own) {
 			continue
 		}
 		var found jsapi.Message
@@ -216,17 +211,13 @@ func (an *anchors) getByConsumer(ctx context.Context, stream *jsapi.StreamInfo, 
 	defer an.names.giveBack(granted)
 	c := &consumers{api: an.api, leaf: an.leaf, filter: filter, stream: stream, granted: granted}
 	cfg := c.ephemeral(max(request.Seq, 1) - 1)
+	cfg.HeadersOnly = request.HeadersOnly
 	if request.LastOn != "" {
 		cfg.Deliver, cfg.StartSeq = "last", 0
 	}
 	var d delivery
 	err = an.api.UnlessDenied("CONSUMER.CREATE."+stream.Config.Name+".*."+filter, func() (err error) {
-		if request.HeadersOnly {
-			cfg.HeadersOnly = true
-			d, err = c.fetch(ctx, cfg, 0)
-		} else {
-			d, err = c.fetchLarge(ctx, cfg)
-		}
+		d, err = c.fetchLarge(ctx, cfg)
 		return err
 	})
 	switch {

@@ -88,7 +88,11 @@ func (l *Link) dialAny() (s *session, failures error) {
 	}
 	for _, u := range to.servers {
 		s := newSession(l, display(u))
-		if !l.beginDial(s.conn, to) {
+		l.mu.Lock()
+		l.dialed = s.conn // from here on, Reload ends it
+		outdated := l.target != to
+		l.mu.Unlock()
+		if outdated {
 			s.conn.End(errReloaded)
 			return nil, errReloaded
 		}
@@ -109,14 +113,6 @@ func (l *Link) dialAny() (s *session, failures error) {
 		}
 	}
 	return nil, failures
-}
-
-// beginDial puts c where Reload can end it, unless the target has changed.
-func (l *Link) beginDial(c *conn.Conn, to *target) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.dialed = c
-	return l.target == to
 }
 
 // target is where a dialled link connects, and with which options.

@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/edgepost/edgepost/transport"
 	"github.com/edgepost/edgepost/transport/jetstream/internal/conn"
 )
@@ -295,9 +297,29 @@ func (p *puller) takeHeartbeat(reply conn.Reply) {
 	p.cursor.pending = 0
 }
 
-// acknowledge lets the stream remove the batch that was accepted.
+// acknowledge lets the stream remove the batch that was accepted. It does so
+// also if ctx has just ended, though without waiting.
 func (p *puller) acknowledge(ctx context.Context) error {
 	acks := p.acks
 	p.acks = nil
-	return p.consumers.acknowledge(ctx, acks)
+	if len(acks) == 0 {
+		return nil
+	}
+	done := make(chan error, 1)
+	go func() {
+		done <- p.conn.Do(p.conn.Ctx, func() error {
+			for _, ack := range acks {
+				if err := p.conn.NATS.PublishMsg(&nats.Msg{Subject: ack}); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }

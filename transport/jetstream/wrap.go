@@ -27,51 +27,41 @@ func Wrap(nc *nats.Conn, opts Options) (*Link, error) {
 		return nil, invalid(err)
 	}
 	opts.InboxPrefix = cmp.Or(opts.InboxPrefix, nc.Opts.InboxPrefix)
-	w := &wrapper{link: newLink(opts, "a wrapped connection"), nc: nc}
+	var latest atomic.Pointer[conn.Router]
 	previous := nc.ErrorHandler()
 	nc.SetErrorHandler(func(nc *nats.Conn, sub *nats.Subscription, err error) {
-		if router := w.latest.Load(); router != nil {
+		if router := latest.Load(); router != nil {
 			router.HandleError(err)
 		}
 		if previous != nil {
 			previous(nc, sub, err)
 		}
 	})
-	go w.link.run(w.connect)
-	return w.link, nil
+	l := newLink(opts, "a wrapped connection")
+	go l.run(func() (*session, error) {
+		s, ready := newSession(l, ""), make(chan struct{})
+		// Any call on nc may wait behind a blocked write, and Close must not.
+		go follow(l, nc, s, ready)
+		select {
+		case <-ready:
+			latest.Store(s.api.Router)
+			return s, nil
+		case <-s.Done():
+			return nil, errConnecting
+		}
+	})
+	return l, nil
 }
 
-// wrapper divides the life of a user's connection into sessions.
-type wrapper struct {
-	link   *Link
-	nc     *nats.Conn
-	latest atomic.Pointer[conn.Router] // of the latest session
-}
-
-// connect leaves all calls on the connection to a goroutine, since any of
-// them may wait behind a blocked write.
-func (w *wrapper) connect() (*session, error) {
-	s := newSession(w.link, "")
-	ready := make(chan struct{})
-	go w.follow(s, ready)
-	select {
-	case <-ready:
-		w.latest.Store(s.api.Router)
-		return s, nil
-	case <-s.Done():
-		return nil, errConnecting
-	}
-}
-
-// follow starts s once the connection is up, and ends it at the next change.
-func (w *wrapper) follow(s *session, ready chan<- struct{}) {
-	changes := w.nc.StatusChanged()
-	defer w.nc.RemoveStatusListener(changes)
-	for len(changes) > 0 || !w.nc.IsConnected() {
-		if w.nc.IsClosed() {
-			w.link.cancel()
-		} else if err := conn.CloseReason(w.nc); err != nil {
-			w.link.set(nil, fmt.Errorf("the wrapped connection is down: %w", err))
+// follow starts s once nc is up, and ends s when the status of nc next changes.
+func follow(l *Link, nc *nats.Conn, s *session, ready chan<- struct{}) {
+	changes := nc.StatusChanged()
+	defer nc.RemoveStatusListener(changes)
+	for len(changes) > 0 || !nc.IsConnected() {
+		if nc.IsClosed() {
+			l.cancel()
+		} else if err := conn.CloseReason(nc); err != nil {
+			l.set(nil, fmt.Errorf("the wrapped connection is down: %w", err))
 		}
 		select {
 		case <-changes:
@@ -79,9 +69,9 @@ func (w *wrapper) follow(s *session, ready chan<- struct{}) {
 			return
 		}
 	}
-	s.conn.Attach(w.nc)
+	s.conn.Attach(nc)
 	s.leaf.detect()
-	if u, err := url.Parse(w.nc.ConnectedUrl()); err == nil {
+	if u, err := url.Parse(nc.ConnectedUrl()); err == nil {
 		s.conn.Server = display(u)
 	}
 	close(ready)
@@ -90,7 +80,7 @@ func (w *wrapper) follow(s *session, ready chan<- struct{}) {
 		s.conn.End(fmt.Errorf("lost the connection to %s", s.conn.Server))
 	case <-s.Done():
 		if errors.Is(s.conn.Down(), conn.ErrStalled) {
-			_ = w.nc.ForceReconnect() // fails only if closed, which the next session sees
+			_ = nc.ForceReconnect() // fails only if closed, which the next session sees
 		}
 	}
 }

@@ -68,9 +68,6 @@ func (i *StreamInfo) TakesSize(payload int) bool {
 	return i.Config.MaxMsgSize <= 0 || int64(payload) <= i.Config.MaxMsgSize
 }
 
-// Overlaps reports whether the stream stores some subject that filter matches.
-func (i *StreamInfo) Overlaps(filter string) bool { return overlapsAny(i.Config.Subjects, filter) }
-
 // Streams finds and creates streams, and caches their info for one connection.
 // A caller whose use of a stream has failed calls Forget.
 type Streams struct {
@@ -209,12 +206,12 @@ func (s *Streams) findConfigured(ctx context.Context, filter string) (names []st
 		// A stream that exists may have other subjects than its config.
 		info, err := s.Ensure(ctx, cfg, ResizeSafely)
 		switch {
-		case err != nil && (len(cfg.Subjects) == 0 || overlapsAny(cfg.Subjects, filter)):
+		case err != nil && (len(cfg.Subjects) == 0 || Overlaps(cfg.Subjects, filter)):
 			trouble = cmp.Or(trouble, err)
 		case err != nil:
 		case subject.MatchAny(info.Config.Subjects, filter):
 			return []string{cfg.Name}, nil
-		case overlapsAny(info.Config.Subjects, filter):
+		case Overlaps(info.Config.Subjects, filter):
 			names = append(names, cfg.Name)
 		}
 	}
@@ -288,7 +285,8 @@ func (s *Streams) create(ctx context.Context, cfg natsjs.StreamConfig, resize Re
 	}
 }
 
-func overlapsAny(filters []string, filter string) bool {
+// Overlaps reports whether some subject matches filter and one of the filters.
+func Overlaps(filters []string, filter string) bool {
 	return slices.ContainsFunc(filters, func(f string) bool { return overlaps(f, filter) })
 }
 

@@ -4,15 +4,44 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
+	"sync/atomic"
 
 	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
 
 	"github.com/edgepost/edgepost/store"
 	"github.com/edgepost/edgepost/transport/jetstream"
 )
 
-// checkAdmitted tries the link's credentials. The link would wait for ever,
-// but in this process a refusal is no outage.
+// pipes makes the link's connections to the server, and can cut the latest.
+type pipes struct {
+	server *server.Server
+	latest atomic.Pointer[net.Conn]
+}
+
+// route returns options that connect through p.
+func (p *pipes) route(link jetstream.Options) jetstream.Options {
+	link.NATS = append(slices.Clip(link.NATS), nats.InProcessServer(p))
+	return link
+}
+
+func (p *pipes) InProcessConn() (net.Conn, error) {
+	conn, err := p.server.InProcessConn()
+	if err == nil {
+		p.latest.Store(&conn)
+	}
+	return conn, err
+}
+
+func (p *pipes) cut() {
+	if conn := p.latest.Load(); conn != nil {
+		_ = (*conn).Close() // closing a pipe cannot fail
+	}
+}
+
+// checkAdmitted tries the link's credentials. The link itself would take a
+// refusal for an outage and retry for ever, but within one process it is a mistake.
 func checkAdmitted(srv *server.Server, link jetstream.Options) error {
 	client, err := link.ClientOptions()
 	if err != nil {
@@ -27,8 +56,8 @@ func checkAdmitted(srv *server.Server, link jetstream.Options) error {
 	return nil
 }
 
-// readingAhead makes connections that take a refusal while the client is still
-// writing. The server's own have no buffer, so both ends would wait.
+// readingAhead makes connections that can receive a refusal while the client is
+// still writing. The server's own pipes have no buffer, so both ends would wait.
 type readingAhead struct{ server *server.Server }
 
 func (r readingAhead) InProcessConn() (net.Conn, error) {
