@@ -30,7 +30,8 @@ func build(t testing.TB, messages ...transport.Message) []byte {
 	var b Builder
 	for _, m := range messages {
 		before := b.Len()
-		if b.Add(m); b.Len()-before > Size(m) {
+		b.Add(m)
+		if b.Len()-before > Size(m) {
 			t.Fatalf("%+v takes %d bytes, and its size is %d", m, b.Len()-before, Size(m))
 		}
 	}

@@ -76,7 +76,8 @@ func putEventually(t *testing.T, link transport.Link, subject string) transport.
 	for ctx := within(t); ; time.Sleep(20 * time.Millisecond) {
 		brief, cancel := context.WithTimeout(ctx, 2*time.Second)
 		stream, err := put(brief, link, subject)
-		if cancel(); err == nil || ctx.Err() != nil {
+		cancel()
+		if err == nil || ctx.Err() != nil {
 			check(t, err)
 			return stream
 		}

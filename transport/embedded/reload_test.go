@@ -47,7 +47,8 @@ func TestAReloadOfLogSettingsKeepsTheLogger(t *testing.T) {
 	s := start(t, t.TempDir(), opts)
 	check(t, os.WriteFile(opts.ConfigFile, []byte("logtime: false"), 0o600))
 	check(t, s.Reload(opts))
-	if s.NATS().Warnf("still heard"); log.Count("still heard") != 1 {
+	s.NATS().Warnf("still heard")
+	if log.Count("still heard") != 1 {
 		t.Errorf("the server's warning is not in the log: %s", log.String())
 	}
 }

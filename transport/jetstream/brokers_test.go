@@ -97,7 +97,8 @@ func TestOrderAndAnchorsOutlastAChangeOfLeader(t *testing.T) {
 	})
 	q.After = r.last.Position
 	r = read(t, s, q)
-	if r.expect(messages[100:]); r.first.Reset {
+	r.expect(messages[100:])
+	if r.first.Reset {
 		t.Error("the reader started over")
 	}
 }
@@ -114,7 +115,8 @@ func TestItWorksWithTheInstalledServer(t *testing.T) {
 	began := time.Now()
 	q := transport.Query{Name: "r", Filter: "up.n1.a", StartLast: 5}
 	r := read(t, s, q)
-	if r.expect(numbered("up.n1.a", 296, 300)); r.first.Now.Before(began) || r.first.Now.After(time.Now()) {
+	r.expect(numbered("up.n1.a", 296, 300))
+	if r.first.Now.Before(began) || r.first.Now.After(time.Now()) {
 		t.Errorf("the broker's time is given as %v", r.first.Now)
 	}
 	q.After = r.last.Position
@@ -136,7 +138,8 @@ func TestItWorksWithTheInstalledServer(t *testing.T) {
 	for range 2 {
 		src := &source{messages: numbered("small", 1, 5)}
 		_, err := s.Send(within(t), "SMALL", src)
-		if wantError(t, err, "is full"); src.acked != 3 {
+		wantError(t, err, "is full")
+		if src.acked != 3 {
 			t.Errorf("%d were acknowledged, want 3", src.acked)
 		}
 	}

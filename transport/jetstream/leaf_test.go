@@ -45,7 +45,8 @@ func TestTheLargestMessagePassesALeafNodeBothWays(t *testing.T) {
 			r := read(t, s, transport.Query{Name: "r", Filter: "up.n1.>"})
 			for _, m := range []transport.Message{sized("up.n1.a", 800_000), sized("up.n1.a", 1<<20), sized("up.n1.a", 100)} {
 				a, err := s.Anchor(within(t), "UP", send(t, s, []transport.Message{m}))
-				if check(t, err); a.ID != m.Headers[wire.ID] || !holds(t, s, a) || !holds(t, far.connect(t, jetstream.Options{}), a) {
+				check(t, err)
+				if a.ID != m.Headers[wire.ID] || !holds(t, s, a) || !holds(t, far.connect(t, jetstream.Options{}), a) {
 					t.Fatalf("anchor %+v is another message, or does not hold", a)
 				}
 				r.expect([]transport.Message{m})
@@ -140,7 +141,8 @@ func TestARejectionBehindALeafNodeNamesItsCauseAndEndsWithIt(t *testing.T) {
 	s := far.connect(t, jetstream.Options{})
 	for i, connections := range []int{5, 7} {
 		_, err := trySend(t, s, []transport.Message{sized("up.a", 300_000+i)})
-		if wantError(t, err, "max_payload", fmt.Sprint(300_000+i)); !errors.Is(err, transport.ErrRejected) || far.uplink.Connections() > connections {
+		wantError(t, err, "max_payload", fmt.Sprint(300_000+i))
+		if !errors.Is(err, transport.ErrRejected) || far.uplink.Connections() > connections {
 			t.Fatalf("got %v after %d connections", err, far.uplink.Connections())
 		}
 	}
@@ -152,7 +154,8 @@ func TestAStreamsOwnLimitSparesTheLeafNode(t *testing.T) {
 	far := startLeaf(t, "max_payload: 256KB", "")
 	createUp(far.centre, natstest.Stream{Adjust: func(c *natsjs.StreamConfig) { c.MaxMsgSize = 256 << 10 }})
 	_, err := trySend(t, far.connect(t, jetstream.Options{}), []transport.Message{sized("up.a", 300_000)})
-	if wantError(t, err, "max_msg_size"); !errors.Is(err, transport.ErrRejected) {
+	wantError(t, err, "max_msg_size")
+	if !errors.Is(err, transport.ErrRejected) {
 		t.Errorf("got %v, want ErrRejected", err)
 	}
 	far.wantNoCut(t)

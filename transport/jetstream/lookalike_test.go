@@ -48,7 +48,8 @@ func TestAMessageThatLooksLikeAStatusCanBeAnAnchor(t *testing.T) {
 			s := connect(t, enrolledHub(t).URL(), opts)
 			for _, m := range lookalikes("up.n1.a") {
 				a, err := s.Anchor(within(t), "UP", send(t, s, []transport.Message{m}))
-				if check(t, err); a.ID != m.Headers[wire.ID] || !holds(t, s, a) {
+				check(t, err)
+				if a.ID != m.Headers[wire.ID] || !holds(t, s, a) {
 					t.Errorf("after %v, anchor %+v is another message or does not hold", m.Headers, a)
 				}
 			}

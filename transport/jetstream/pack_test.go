@@ -252,7 +252,8 @@ func TestAMessageThatTheStreamCannotTakeBecomesADeadLetter(t *testing.T) {
 		t.Run(fmt.Sprint("limit known beforehand: ", known), func(t *testing.T) {
 			srv, h, n := packedFleet(t, forgetful)
 			shrink := func(c *natsjs.StreamConfig) { c.MaxMsgSize, c.MaxMsgs = 500, -1 }
-			if limitUp(t, srv, 1); known {
+			limitUp(t, srv, 1)
+			if known {
 				changeUp(t, srv, shrink)
 			}
 			n.add(10)

@@ -39,7 +39,8 @@ func secondBatch(t *testing.T, s transport.Session, meanwhile func()) (second tr
 	t.Helper()
 	enough, batches := errors.New("enough"), 0
 	err := s.Read(within(t), quietQuery, func(b transport.Batch) error {
-		if batches++; batches == 1 {
+		batches++
+		if batches == 1 {
 			meanwhile()
 			return nil
 		}

@@ -31,7 +31,8 @@ func TestABacklogComesInLargeBatchesAndTheRestAtOnce(t *testing.T) {
 		if b.Now.Before(began) || b.Now.After(time.Now()) || b.Reset || b.Removed != 0 {
 			t.Fatalf("batch %d has Now %v, Reset %v, Removed %d", batches, b.Now, b.Reset, b.Removed)
 		}
-		if batches++; b.Position.Seq == 6000 {
+		batches++
+		if b.Position.Seq == 6000 {
 			break
 		}
 	}
@@ -120,7 +121,8 @@ func TestReadingGoesBackJustPastARollback(t *testing.T) {
 			r.expect(numbered("down.n1.a", 1, 10))
 
 			srv.Restore(snapshot)
-			if <-r.ended; r.err == nil {
+			<-r.ended
+			if r.err == nil {
 				t.Fatal("the read ended with no error")
 			}
 			later := numbered("down.n1.a", 101, 110)
@@ -144,7 +146,8 @@ func TestReadingStartsOverIfTheBrokersClockWentBackToo(t *testing.T) {
 		q.After = read(t, s, q).first.Position
 		q.After.Seq, q.After.Time = seq, time.Now().Add(time.Hour)
 		r := read(t, s, q)
-		if r.expect(numbered("up.a", 1, 5)); !r.first.Reset {
+		r.expect(numbered("up.a", 1, 5))
+		if !r.first.Reset {
 			t.Errorf("after %d, Reset is not set", seq)
 		}
 	}
@@ -166,7 +169,8 @@ func TestARecreatedStreamIsNoticedAndReadFromItsStart(t *testing.T) {
 
 	q.After = r.last.Position
 	r = read(t, s, q)
-	if r.expect(numbered("up.a", 11, 20)); !r.first.Reset {
+	r.expect(numbered("up.a", 11, 20))
+	if !r.first.Reset {
 		t.Error("Reset is not set")
 	}
 }
@@ -178,7 +182,8 @@ func TestWhatRetentionTookUnreadIsCountedOnce(t *testing.T) {
 	q := transport.Query{Name: "r", Filter: "up.>"}
 	publish(srv, numbered("up.a", 1, 8))
 	r := read(t, s, q)
-	if r.expect(numbered("up.a", 4, 8)); r.first.Removed != 0 {
+	r.expect(numbered("up.a", 4, 8))
+	if r.first.Removed != 0 {
 		t.Errorf("a new reader missed %d", r.first.Removed)
 	}
 	r.stop()
@@ -187,7 +192,8 @@ func TestWhatRetentionTookUnreadIsCountedOnce(t *testing.T) {
 	q.After = r.last.Position
 	for _, want := range []uint64{7, 0} {
 		r = read(t, s, q)
-		if r.expect(numbered("up.a", 16, 20)); r.first.Removed != want || r.first.Reset {
+		r.expect(numbered("up.a", 16, 20))
+		if r.first.Removed != want || r.first.Reset {
 			t.Errorf("Removed is %d, want %d; Reset is %v", r.first.Removed, want, r.first.Reset)
 		}
 		q.After = r.first.Position
@@ -243,7 +249,8 @@ func TestConsumingStreamsKeepWhatWasNotAccepted(t *testing.T) {
 			srv.Restart()
 			publish(srv, numbered("up.a", 11, 12))
 			r = read(t, connect(t, srv.URL(), jetstream.Options{}), q)
-			if r.expect(numbered("up.a", 6, 12)); r.first.Reset || r.first.Removed != 0 {
+			r.expect(numbered("up.a", 6, 12))
+			if r.first.Reset || r.first.Removed != 0 {
 				t.Errorf("the first batch is %+v", r.first)
 			}
 			eventually(t, "the rest is removed", func() bool { return srv.Count("UP") == 0 })

@@ -97,7 +97,8 @@ func wantStopAt(t *testing.T, srv *natstest.Server, messages []transport.Message
 	for range 2 {
 		acked, err := trySend(t, s, messages[done:])
 		wantError(t, err, cause)
-		if done += acked; done != at || errors.Is(err, transport.ErrRejected) != rejected {
+		done += acked
+		if done != at || errors.Is(err, transport.ErrRejected) != rejected {
 			t.Fatalf("stopped after %d messages, want %d, with rejected=%v: %v", done, at, rejected, err)
 		}
 	}
@@ -270,7 +271,8 @@ func TestCutsLoseNothingAndReorderNothing(t *testing.T) {
 				t.Fatalf("got %v, want ErrDown", err)
 			}
 			<-s.Done()
-			if done += acked; srv.Count("UP") < done {
+			done += acked
+			if srv.Count("UP") < done {
 				t.Fatalf("%d were acknowledged, and only %d stored", done, srv.Count("UP"))
 			}
 		}

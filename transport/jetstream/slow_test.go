@@ -26,7 +26,8 @@ func TestASilentLinkBreaksItsSession(t *testing.T) {
 				p.Blackhole()
 				if messages > 0 {
 					_, err := trySend(t, s, numbered("up.a", 1, messages))
-					if wantError(t, err, "nothing gets through"); !errors.Is(err, transport.ErrDown) {
+					wantError(t, err, "nothing gets through")
+					if !errors.Is(err, transport.ErrDown) {
 						t.Errorf("got %v, want ErrDown", err)
 					}
 				}

@@ -25,10 +25,12 @@ func TestTheWindowHoldsARoundTripAndASecond(t *testing.T) {
 		if got := converge(100<<20, 100*time.Millisecond); got != maxWindow {
 			t.Errorf("on a fast link it is %d", got)
 		}
-		if w.carried(100, 100*time.Millisecond); w.size() != maxWindow {
+		w.carried(100, 100*time.Millisecond)
+		if w.size() != maxWindow {
 			t.Errorf("a small message shrank it to %d", w.size())
 		}
-		if time.Sleep(time.Minute); w.size() != firstWindow {
+		time.Sleep(time.Minute)
+		if w.size() != firstWindow {
 			t.Errorf("after a pause it is %d", w.size())
 		}
 	})
