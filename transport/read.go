@@ -21,8 +21,8 @@ type Reader interface {
 // Query selects messages.
 type Query struct {
 	// Name is the same each time that this reader asks, and differs from
-	// that of every other reader of the broker. It is empty for a passing
-	// look, which must not take messages from anyone.
+	// that of every other reader of the broker. It is empty for a reader that
+	// only looks, and must not take messages from anyone.
 	Name string
 	// Filter is a subject, which may hold wildcards.
 	Filter string
@@ -47,7 +47,7 @@ type Query struct {
 // it: one that a publisher gave is removed.
 const OmittedHeader = "Edgepost-Omitted"
 
-// Position is a place in a stream. All times are the broker's.
+// Position is where a reader is in a stream. All times are the broker's.
 type Position struct {
 	Stream  string
 	Created time.Time // the stream's
@@ -56,14 +56,14 @@ type Position struct {
 	Seq  uint64
 	Time time.Time
 	// Scanned, if it is not zero, is a later sequence up to which the reader
-	// has nothing more to get. Those do not count in [Batch.Removed] when
-	// retention takes them. Reading still goes on from Seq. ScannedAt is when
-	// that was found, which shows up a rollback that used them again.
+	// has nothing more to get. Sequences up to there do not count in
+	// [Batch.Removed], though reading still goes on from Seq. ScannedAt is when
+	// they were scanned, and reveals a rollback that has used them again.
 	Scanned   uint64
 	ScannedAt time.Time
 }
 
-// Batch is a run of messages from one stream.
+// Batch is a sequence of messages from one stream.
 type Batch struct {
 	Messages []Delivery
 	// Position is where to go on from.

@@ -63,7 +63,7 @@ type Stream struct {
 	Synced bool
 }
 
-// Anchor pins a point in a stream's life, so that a later session can tell
+// Anchor pins a point in a stream's history, so that a later session can tell
 // whether the stream lost what led up to it. All times are the broker's.
 type Anchor struct {
 	Stream  string
@@ -80,7 +80,7 @@ type Anchor struct {
 	// is empty if they went plain.
 	Pack string
 	// Waiting is true if that pack was not yet known to be unpacked. Such an
-	// anchor has no place in the stream, holds while the pack waits, and
+	// anchor has no sequence in the stream, holds while the pack waits, and
 	// confirms nothing. See [Lander].
 	Waiting bool
 }
@@ -90,7 +90,7 @@ type Anchor struct {
 // It keeps order by the anchors that it is asked about, so a new session must
 // be asked whether the latest one holds before it sends anything.
 type Lander interface {
-	// Landed returns the anchor in the stream that takes the place of a, if a
+	// Landed returns the anchor in the stream that replaces a, if a
 	// call of Holds has seen its pack unpacked. Otherwise it returns a. It
 	// does not block.
 	Landed(a Anchor) Anchor

@@ -1,7 +1,3 @@
-// Package transport says what edgepost needs of a broker. It knows no broker
-// and no store.
-//
-// Programs get a [Link] from package jetstream or embedded.
 package transport
 
 import (
@@ -28,7 +24,7 @@ type Link interface {
 }
 
 // Session is one unbroken connection. The broker may have been restarted,
-// restored or replaced between two sessions, so what one of them learnt does
+// restored or replaced between two sessions, so what one session learnt does
 // not hold for the next.
 type Session interface {
 	Sender

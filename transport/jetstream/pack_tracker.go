@@ -31,8 +31,8 @@ const packedSeq = math.MaxUint64
 type packState struct {
 	names pack.Names
 	last  pack.Point // the pack that nothing may overtake; zero if none
-	own   bool       // this session sent it
-	open  bool       // its run can go on
+	own   bool       // this session sent that pack
+	open  bool       // the next pack can continue its run
 
 	progress pack.Progress // as last read
 	called   time.Time     // when a hub last said that it unpacks

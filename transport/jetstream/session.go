@@ -164,7 +164,7 @@ func (s *session) Listen(ctx context.Context, filters []string, fn func(transpor
 	})
 }
 
-// forUnpacking bypasses the session's own packing, if it has any.
+// forUnpacking returns calls that never pack, even on a link that does.
 func (s *session) forUnpacking() unpack.Session {
 	return unpack.Session{
 		API: s.api, Streams: s.streams, Anchor: s.anchors.take, Holds: s.anchors.holds, Get: s.anchors.get,

@@ -1,0 +1,59 @@
+// Package jetstream is the link to a NATS server or cluster. It keeps the
+// connection up, stores messages in order and reads streams without gaps. It can
+// send messages in packs, and unpack those for a hub. It must not know stores,
+// lanes or routes. Package transport states the contract.
+//
+// # States
+//
+// A [Link] starts down. It is up while it has a session, down again when that
+// ends, and closed for good by [Link.Close]. While it is down, a link from [Dial]
+// dials with a backoff, and one from [Wrap] waits for its connection to be up.
+//
+// A session is connecting, then current, then ended. It ends when its connection
+// breaks or stalls, when the link is closed or reloaded with other settings, when
+// the server refuses the subscription for replies, or when packs that a plain
+// message must follow turn out to be lost. All that it has learnt of the broker
+// ends with it, since the next session may reach a broker that was restored.
+//
+// # Invariants
+//
+//   - No message is stored ahead of an earlier one. Messages go one at a time, in
+//     a batch that the server stops at the first gap, or in numbered packs that no
+//     hub unpacks past a gap. A plain message waits for the packs before it.
+//   - An error from Send concerns the first message that was not acknowledged. A
+//     fault further on in a batch is reported as an outage, and the next call
+//     sends one message at a time until it gets there.
+//   - An anchor holds if the message at its sequence has the same time and ID. If
+//     that message may not be read, or retention may have removed it, the stream's
+//     creation time and last sequence decide. A waiting anchor also holds while
+//     packs of its node wait and the hub has not given its run up.
+//   - A reader's position belongs to the caller. Each Read makes a new consumer,
+//     and fails at a gap in the numbers of its deliveries. A message is
+//     acknowledged only after the caller has accepted its batch.
+//
+// # Goroutines and locks
+//
+// One goroutine for each link, in Link.run, makes the sessions and watches the
+// current one. Send, Read and Unpack run on the caller's goroutine, which owns
+// the state of the call. Any call on the NATS client can block behind a write, so
+// a session's calls run on short-lived goroutines, through conn.Conn.Do.
+//
+// Link.mu guards the current session and what Reload changes. A session has no
+// lock: each of its parts guards its own state, and holds no mutex while it
+// waits for the network.
+//
+// # Files
+//
+//	link.go, dial.go, wrap.go  the link, and the two ways in which it gets sessions
+//	session.go                 joins the parts below
+//	send.go, batch.go          sending one message at a time, and in batches
+//	pack_writer.go             sending in packs
+//	pack_tracker.go            following packs until they are unpacked
+//	anchor.go                  taking and checking anchors
+//	read.go, cursor.go         where a read starts, and how far it has got
+//	pull.go, consumer.go       getting messages from a consumer
+//	leaf.go, window.go         how large a message, and how many bytes, may be on their way
+//	internal/conn              one connection: socket, stall detection, replies, denials
+//	internal/jsapi             JetStream's API, and the cache of streams
+//	internal/unpack            the hub's unpacker, behind unpack.go
+package jetstream
