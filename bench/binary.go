@@ -27,7 +27,7 @@ type daemon struct {
 
 // spawn starts the binary, and keeps the user's own settings from it.
 func (t *trial) spawn(stdin io.Reader, args ...string) *exec.Cmd {
-	cmd := exec.Command(t.Settings.Binary, args...)
+	cmd := exec.Command(t.order.Settings.Binary, args...)
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "EDGEPOST_") })
 	cmd.Stdin, cmd.Stderr = stdin, os.Stderr
 	t.mu.Lock()
@@ -42,9 +42,9 @@ func (t *trial) spawn(stdin io.Reader, args ...string) *exec.Cmd {
 
 // startDaemon returns when the node answers. A trial's daemons share one store.
 func startDaemon(t *trial, engine string, flags ...string) *daemon {
-	d := &daemon{t: t, socket: filepath.Join(t.Dir, "api"), exited: make(chan error, 1)}
+	d := &daemon{t: t, socket: filepath.Join(t.order.Dir, "api"), exited: make(chan error, 1)}
 	d.cmd = t.spawn(nil, append([]string{
-		"run", "--data", filepath.Join(t.Dir, "data"), "--engine", engine, "--node", nodeName, "--listen", "unix:" + d.socket,
+		"run", "--data", filepath.Join(t.order.Dir, "data"), "--engine", engine, "--node", nodeName, "--listen", "unix:" + d.socket,
 	}, flags...)...)
 	go func() { d.exited <- d.cmd.Wait() }()
 	client := http.Client{Transport: &http.Transport{
@@ -151,7 +151,7 @@ func measureIdle(engine string) func(*trial) {
 		pid, watch := d.cmd.Process.Pid, max(t.lasting(idleWatch), time.Second)
 		written, cpu, traffic := t.procBytes(pid, "io", "write_bytes"), t.cpuTime(pid), link.Bytes()
 		if written == 0 {
-			t.Fatalf("writes to %s are not counted: give -dir a folder on a disk", t.Dir)
+			t.Fatalf("writes to %s are not counted: give -dir a folder on a disk", t.order.Dir)
 		}
 		time.Sleep(watch)
 		t.figures[watchedSeconds] = watch.Seconds()

@@ -19,7 +19,7 @@ const (
 type committer struct {
 	// commit returns once message i and the writer's state row are on disk.
 	commit func(writer, i int) error
-	// expect fails unless n commits have left their marks.
+	// expect fails unless the store holds the writes of n commits.
 	expect func(n int)
 }
 
@@ -41,7 +41,7 @@ func measureCommits(writers int, open func(t *trial, writers int) committer) fun
 			return float64(next.Load() - first)
 		}
 		t.check(c.commit(0, int(next.Add(1))-1)) // It creates and prepares things.
-		if t.SyncLog == "" {
+		if t.order.SyncLog == "" {
 			commitFor(warmUpTime)
 		}
 
@@ -53,8 +53,9 @@ func measureCommits(writers int, open func(t *trial, writers int) committer) fun
 			written = t.procBytes(os.Getpid(), "io", "wchar") - before
 		})
 		t.figures[rate], t.figures[bytesWritten] = n/seconds, written/n
-		if t.SyncLog != "" {
-			if t.figures[syncsEach] = float64(t.syncs()-syncsBefore) / n; t.figures[syncsEach] == 0 {
+		if t.order.SyncLog != "" {
+			t.figures[syncsEach] = float64(t.syncs()-syncsBefore) / n
+			if t.figures[syncsEach] == 0 {
 				t.Fatalf("%v commits made no sync, so they are not durable", n)
 			}
 		}
@@ -72,7 +73,7 @@ func (e engine[Tx]) commitEdgepost(t *trial, writers int) committer {
 	return committer{
 		commit: func(writer, i int) error { return update(t.ctx, n.write(writer, i)) },
 		expect: func(want int) {
-			t.expect("state writes", n.total(), want)
+			t.expect("state writes", n.state.total(), want)
 			t.expect("pending messages", int(n.status().Outbox.Pending), want)
 		},
 	}
@@ -90,7 +91,7 @@ func (b bare[Tx]) committer(t *trial) committer {
 	return committer{
 		commit: func(writer, i int) error { return b.update(b.write(t, writer, i)) },
 		expect: func(want int) {
-			t.expect("state writes", b.total(), want)
+			t.expect("state writes", b.state.total(), want)
 			t.expect("messages", b.messages(), want)
 		},
 	}

@@ -97,7 +97,6 @@ func (e engine[Tx]) drainPacked(t *trial, over path, n int) drainer {
 func (e engine[Tx]) drainer(hub *broker, over path, n int, opts jetstream.Options) drainer {
 	t := hub.t
 	url, link := over.open(t, hub.server.URL())
-	opts.Streams = []jetstream.StreamConfig{{Name: "UP"}} // named, as the binary does
 	node := e.node(t, dial(t, url, opts), app.RoleNode)
 	for i := 0; i < n; {
 		t.check(node.db.Update(t.ctx, func(tx Tx) (err error) {
@@ -109,7 +108,7 @@ func (e engine[Tx]) drainer(hub *broker, over path, n int, opts jetstream.Option
 	}
 	return drainer{hub: hub, link: link, drain: func() {
 		node.start()
-		t.check(node.Flush(t.ctx))
+		t.check(node.app.Flush(t.ctx))
 	}}
 }
 

@@ -31,7 +31,7 @@ type state[Tx any] struct {
 
 // bare is an engine with nothing of edgepost.
 type bare[Tx any] struct {
-	state[Tx]
+	state  state[Tx]
 	update func(func(Tx) error) error
 	// add appends a message, and messages counts them.
 	add      func(tx Tx, id string, data []byte) error

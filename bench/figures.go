@@ -72,27 +72,18 @@ type target struct {
 	limit   float64
 }
 
-type bound string
-
-const (
-	atLeast bound = "at least"
-	above   bound = "over"
-	atMost  bound = "at most"
-	under   bound = "under"
-)
-
-func (t target) met(v float64) bool {
-	switch t.bound {
-	case atLeast:
-		return v >= t.limit
-	case above:
-		return v > t.limit
-	case atMost:
-		return v <= t.limit
-	default:
-		return v < t.limit
-	}
+// A bound is the side of its limit on which a figure must lie.
+type bound struct {
+	words string
+	holds func(v, limit float64) bool
 }
+
+var (
+	atLeast = bound{"at least", func(v, limit float64) bool { return v >= limit }}
+	above   = bound{"over", func(v, limit float64) bool { return v > limit }}
+	atMost  = bound{"at most", func(v, limit float64) bool { return v <= limit }}
+	under   = bound{"under", func(v, limit float64) bool { return v < limit }}
+)
 
 // lookup gives a contender's median in one row.
 type lookup func(contender string, f figure) float64

@@ -114,14 +114,15 @@ func (b *broker) expectInAnyOrder(n int) {
 		due[string(b.t.payloads.at(i))]++
 	}
 	b.read(n, func(i int, data []byte) {
-		if due[string(data)]--; due[string(data)] < 0 {
+		due[string(data)]--
+		if due[string(data)] < 0 {
 			b.t.Fatalf("message %d is %q, which was not sent that often", i, data)
 		}
 	})
 }
 
 // expectSample is for a stream too long to read: it checks the count, and that
-// some 2,000 messages are in their places.
+// some 2,000 messages are at their positions.
 func (b *broker) expectSample(n int) {
 	b.t.expect("messages in the stream", b.stored(), n)
 	for i := n - 1; i >= 0; i -= n/2000 + 1 {

@@ -44,9 +44,9 @@ func measureLatency(open func(t *trial, hub *broker, arrived chan<- arrival) (se
 func (e engine[Tx]) latencyEdgepost(t *trial, hub *broker, arrived chan<- arrival) func(int) {
 	sender := e.node(t, dial(t, hub.server.URL(), jetstream.Options{}), app.RoleNode)
 	receiver := e.node(t, dial(t, hub.server.URL(), jetstream.Options{}), "")
-	t.check(receiver.Handle(route, func(_ context.Context, tx Tx, m inbox.Message) error {
+	t.check(receiver.app.Handle(route, func(_ context.Context, tx Tx, m inbox.Message) error {
 		arrived <- arrival{time.Now(), append([]byte(nil), m.Data...)}
-		return receiver.bump(tx, 0)
+		return receiver.state.bump(tx, 0)
 	}))
 	sender.start()
 	receiver.start()

@@ -34,10 +34,10 @@ func main() {
 
 func run() error {
 	var r runner
-	flag.StringVar(&r.Payloads, "payloads", "", "`file` with one payload a line (default: generated sensor readings)")
-	flag.Float64Var(&r.Scale, "scale", 1, "multiplies every count and duration; the targets are set for 1")
-	flag.StringVar(&r.Profiles, "cpuprofile", "", "`folder` that gets a profile of the timed part of each case")
-	flag.StringVar(&r.Binary, "binary", "", "the edgepost `file` to measure (default: build it)")
+	flag.StringVar(&r.settings.Payloads, "payloads", "", "`file` with one payload a line (default: generated sensor readings)")
+	flag.Float64Var(&r.settings.Scale, "scale", 1, "multiplies every count and duration; the targets are set for 1")
+	flag.StringVar(&r.settings.Profiles, "cpuprofile", "", "`folder` that gets a profile of the timed part of each case")
+	flag.StringVar(&r.settings.Binary, "binary", "", "the edgepost `file` to measure (default: build it)")
 	flag.StringVar(&r.dir, "dir", os.TempDir(), "`folder` on the disk to measure")
 	flag.IntVar(&r.runs, "runs", 3, "runs of each case")
 	var only, skip *regexp.Regexp
@@ -48,7 +48,7 @@ func run() error {
 	switch {
 	case flag.NArg() > 0:
 		return fmt.Errorf("unexpected argument %q: pick cases with -only", flag.Arg(0))
-	case !(r.Scale > 0) || r.runs < 1:
+	case !(r.settings.Scale > 0) || r.runs < 1:
 		return errors.New("-scale and -runs must be above zero")
 	}
 	picked := pick(rows(), func(name string) bool {

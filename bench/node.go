@@ -10,10 +10,10 @@ import (
 
 // node is edgepost as a library, with its default settings.
 type node[Tx any] struct {
-	*app.Node[Tx]
-	state[Tx]
-	t  *trial
-	db store.DB[Tx]
+	app   *app.Node[Tx]
+	state state[Tx]
+	t     *trial
+	db    store.DB[Tx]
 }
 
 func (e engine[Tx]) node(t *trial, link transport.Link, role app.Role) *node[Tx] {
@@ -24,12 +24,12 @@ func (e engine[Tx]) node(t *trial, link transport.Link, role app.Role) *node[Tx]
 		name = "receiver"
 	}
 	var err error
-	n.Node, err = app.New(n.db, link, app.Config{Name: name, Role: role, Logger: t.log})
+	n.app, err = app.New(n.db, link, app.Config{Name: name, Role: role, Logger: t.log})
 	t.check(err)
 	return n
 }
 
-// dial returns a link that is up.
+// dial returns a link that is up. It names its streams, as the binary does.
 func dial(t *trial, url string, opts jetstream.Options) *jetstream.Link {
 	opts.Streams = []jetstream.StreamConfig{{Name: "UP"}, {Name: "DOWN"}}
 	link, err := jetstream.Dial(url, opts)
@@ -39,17 +39,17 @@ func dial(t *trial, url string, opts jetstream.Options) *jetstream.Link {
 	return link
 }
 
-func (n *node[Tx]) start() { go func() { n.t.check(n.Run(n.t.ctx)) }() }
+func (n *node[Tx]) start() { go func() { n.t.check(n.app.Run(n.t.ctx)) }() }
 
 func (n *node[Tx]) enqueue(tx Tx, i int) error {
-	_, err := n.Enqueue(n.t.ctx, tx, outbox.Message{Subject: subject, Data: n.t.payloads.at(i)})
+	_, err := n.app.Enqueue(n.t.ctx, tx, outbox.Message{Subject: subject, Data: n.t.payloads.at(i)})
 	return err
 }
 
 // write is the unit of work: a state row and message number i.
 func (n *node[Tx]) write(row, i int) func(Tx) error {
 	return func(tx Tx) error {
-		if err := n.bump(tx, row); err != nil {
+		if err := n.state.bump(tx, row); err != nil {
 			return err
 		}
 		return n.enqueue(tx, i)
@@ -59,7 +59,7 @@ func (n *node[Tx]) write(row, i int) func(Tx) error {
 // write is the same two writes with no edgepost.
 func (b bare[Tx]) write(t *trial, row, i int) func(Tx) error {
 	return func(tx Tx) error {
-		if err := b.bump(tx, row); err != nil {
+		if err := b.state.bump(tx, row); err != nil {
 			return err
 		}
 		return b.add(tx, messageID(i), t.payloads.at(i))
@@ -67,7 +67,7 @@ func (b bare[Tx]) write(t *trial, row, i int) func(Tx) error {
 }
 
 func (n *node[Tx]) status() app.Status {
-	s, err := n.Status(n.t.ctx)
+	s, err := n.app.Status(n.t.ctx)
 	n.t.check(err)
 	return s
 }

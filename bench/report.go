@@ -21,7 +21,7 @@ func (r *runner) printSetting(load *payloads, took time.Duration) {
 	kB, _ := strconv.ParseFloat(strings.TrimSuffix(memory, " kB"), 64)
 	kernel, _ := os.ReadFile("/proc/sys/kernel/osrelease")
 	origin := "from a file"
-	if r.Payloads == "" {
+	if r.settings.Payloads == "" {
 		origin = "generated"
 	}
 	printHead("setting", "")
@@ -29,8 +29,8 @@ func (r *runner) printSetting(load *payloads, took time.Duration) {
 		runtime.NumCPU(), cmp.Or(cpu, runtime.GOARCH), kB/(1<<20), strings.TrimSpace(string(kernel)), fileSystem(r.dir)))
 	printCells("software", versions())
 	printCells("payloads", fmt.Sprintf("%s lines of %d bytes on average, %s", number(float64(len(load.lines))), load.meanSize(), origin))
-	printCells("run", fmt.Sprintf("`-scale %g -runs %d`, in %v", r.Scale, r.runs, took.Round(time.Second)))
-	if r.Scale != 1 || r.Profiles != "" {
+	printCells("run", fmt.Sprintf("`-scale %g -runs %d`, in %v", r.settings.Scale, r.runs, took.Round(time.Second)))
+	if r.settings.Scale != 1 || r.settings.Profiles != "" {
 		fmt.Println("\nThis run was scaled or profiled, so its verdicts are only a guide.")
 	}
 }
@@ -63,13 +63,13 @@ func printVerdicts(rows []row, found results) {
 				switch v := t.formula(found.lookup(row.name, engine)); {
 				case math.IsNaN(v):
 					return "not measured"
-				case t.met(v):
+				case t.bound.holds(v, t.limit):
 					return number(v) + ", met"
 				default:
 					return number(v) + ", **missed**"
 				}
 			}
-			printCells("`"+row.name+"`", t.what, string(t.bound)+" "+number(t.limit), verdict(onSQLite.name), verdict(onBolt.name))
+			printCells("`"+row.name+"`", t.what, t.bound.words+" "+number(t.limit), verdict(onSQLite.name), verdict(onBolt.name))
 		}
 	}
 }

@@ -18,9 +18,9 @@ import (
 // runner gives each trial a process and a folder of its own, so that none
 // inherits another's heap, goroutines or files.
 type runner struct {
-	settings
-	dir  string
-	runs int
+	settings settings
+	dir      string
+	runs     int
 
 	mu       sync.Mutex
 	results  results
@@ -29,7 +29,7 @@ type runner struct {
 
 func (r *runner) run(ctx context.Context, rows []row) error {
 	began := time.Now()
-	load, err := loadPayloads(r.Payloads)
+	load, err := loadPayloads(r.settings.Payloads)
 	if err != nil {
 		return err
 	}
@@ -72,18 +72,18 @@ func (r *runner) prepare(ctx context.Context, rows []row) (err error) {
 	if r.dir, err = filepath.Abs(r.dir); err != nil {
 		return err
 	}
-	if r.Profiles != "" {
-		if err := os.MkdirAll(r.Profiles, 0o755); err != nil {
+	if r.settings.Profiles != "" {
+		if err := os.MkdirAll(r.settings.Profiles, 0o755); err != nil {
 			return err
 		}
 	}
-	if r.Binary != "" || !slices.ContainsFunc(rows, func(r row) bool { return r.binary }) {
+	if r.settings.Binary != "" || !slices.ContainsFunc(rows, func(r row) bool { return r.binary }) {
 		return nil
 	}
-	r.Binary = filepath.Join(r.dir, "edgepost")
+	r.settings.Binary = filepath.Join(r.dir, "edgepost")
 	fmt.Fprintln(os.Stderr, "building edgepost")
 	// It is built in its own module, with the versions that are shipped.
-	build := exec.CommandContext(ctx, "go", "build", "-C", "..", "-o", r.Binary, ".")
+	build := exec.CommandContext(ctx, "go", "build", "-C", "..", "-o", r.settings.Binary, ".")
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if out, err := build.CombinedOutput(); err != nil {
 		return fmt.Errorf("build edgepost: %w; run from the folder bench, or give -binary\n%s", err, out)
@@ -97,7 +97,8 @@ func (r *runner) runRow(ctx context.Context, row row) {
 	for range row.runs(r.runs) {
 		var running sync.WaitGroup
 		for _, c := range row.contenders {
-			if running.Go(func() { r.record(ctx, row, c) }); !row.together {
+			running.Go(func() { r.record(ctx, row, c) })
+			if !row.together {
 				running.Wait()
 			}
 		}

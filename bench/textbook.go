@@ -59,11 +59,11 @@ func (e engine[Tx]) inboxTextbook(t *trial) {
 				if fresh, err := b.remember(tx, m.Headers().Get(natsjs.MsgIDHeader)); !fresh {
 					return err
 				}
-				return b.bump(tx, i)
+				return b.state.bump(tx, i)
 			}))
 			t.check(m.Ack())
 		}
 	})
-	t.expect("state writes", b.total(), n)
+	t.expect("state writes", b.state.total(), n)
 	t.figures[messages], t.figures[rate] = float64(n), float64(n)/seconds
 }

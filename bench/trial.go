@@ -37,7 +37,7 @@ type order struct {
 // It has as much of testing.TB as the project's proxy and test server use.
 type trial struct {
 	testing.TB
-	order
+	order    order
 	ctx      context.Context
 	log      *slog.Logger
 	payloads *payloads
@@ -63,11 +63,11 @@ func runTrial(text string) {
 		}
 	}()
 	var err error
-	t.payloads, err = loadPayloads(t.Settings.Payloads)
+	t.payloads, err = loadPayloads(t.order.Settings.Payloads)
 	t.check(err)
 	for _, row := range rows() {
 		for _, c := range row.contenders {
-			if caseName(row.name, c.name) == t.Case {
+			if caseName(row.name, c.name) == t.order.Case {
 				c.run(t)
 			}
 		}
@@ -79,7 +79,7 @@ func (*trial) Helper()        {}
 func (*trial) Cleanup(func()) {}
 
 func (t *trial) TempDir() string {
-	dir, err := os.MkdirTemp(t.Dir, "")
+	dir, err := os.MkdirTemp(t.order.Dir, "")
 	t.check(err)
 	return dir
 }
@@ -107,18 +107,18 @@ func (t *trial) expect(what string, got, want int) {
 }
 
 // count scales a number of messages.
-func (t *trial) count(n int) int { return max(int(float64(n)*t.Settings.Scale), min(n, 3)) }
+func (t *trial) count(n int) int { return max(int(float64(n)*t.order.Settings.Scale), min(n, 3)) }
 
 // lasting scales a duration.
 func (t *trial) lasting(d time.Duration) time.Duration {
-	return time.Duration(float64(d) * t.Settings.Scale)
+	return time.Duration(float64(d) * t.order.Settings.Scale)
 }
 
 // timed returns the seconds that work takes, and profiles it if asked to.
 func (t *trial) timed(work func()) float64 {
 	runtime.GC()
-	if dir := t.Settings.Profiles; dir != "" {
-		file, err := os.Create(filepath.Join(dir, strings.ReplaceAll(t.Case, "/", ".")+".pprof"))
+	if dir := t.order.Settings.Profiles; dir != "" {
+		file, err := os.Create(filepath.Join(dir, strings.ReplaceAll(t.order.Case, "/", ".")+".pprof"))
 		t.check(err)
 		defer file.Close()
 		t.check(pprof.StartCPUProfile(file))

@@ -1,4 +1,5 @@
-// Package backoff spaces out retries, so that a fleet does not return in step.
+// Package backoff spaces out retries, so that the nodes of a fleet do not all
+// come back at once. It knows nothing of what is retried.
 package backoff
 
 import (

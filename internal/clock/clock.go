@@ -1,5 +1,6 @@
 // Package clock counts a node's running time, which is monotonic, stands
-// still while the node is off, and owes nothing to the date.
+// still while the node is off, and does not depend on the date. It knows no
+// store: each user keeps its latest reading in a record of its own.
 package clock
 
 import "time"

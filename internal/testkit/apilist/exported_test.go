@@ -114,7 +114,8 @@ func (d *describer) signature(s *types.Signature) string {
 		return texts
 	}
 	params, results := list(s.Params()), list(s.Results())
-	if last := len(params) - 1; s.Variadic() {
+	last := len(params) - 1
+	if s.Variadic() {
 		params[last] = "..." + strings.TrimPrefix(params[last], "[]")
 	}
 	text := "(" + strings.Join(params, ", ") + ")"

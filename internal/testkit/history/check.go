@@ -1,6 +1,7 @@
 package history
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -12,7 +13,7 @@ const maxShown = 5
 
 // Check returns nil if h keeps every promise, and otherwise says what broke.
 func Check(h History) error {
-	c := &checker{History: h, byName: make(map[string]*fact, len(h.Writes)), found: map[error]int{}}
+	c := &checker{history: h, byName: make(map[string]*fact, len(h.Writes)), found: map[error]int{}}
 	c.readWrites()
 	c.checkState()
 	c.checkStreams()
@@ -27,10 +28,11 @@ func Check(h History) error {
 	return errors.Join(c.faults...)
 }
 
+// A checker gathers the faults of one history. It counts them by kind, in found.
 type checker struct {
-	History
-	facts  []fact
-	byName map[string]*fact
+	history History
+	facts   []fact
+	byName  map[string]*fact
 
 	faults []error
 	kinds  []error
@@ -40,8 +42,8 @@ type checker struct {
 // fact is a write, with what became of it.
 type fact struct {
 	*Write
-	made    int // its place in Writes, from 1
-	row     int // its place in State, from 1, or 0
+	made    int // its position in Writes, from 1
+	row     int // its position in State, from 1, or 0
 	arrived bool
 	applied bool
 }
@@ -54,7 +56,8 @@ func (f *fact) undone() bool {
 }
 
 func (c *checker) fault(kind error, format string, args ...any) {
-	if c.found[kind]++; c.found[kind] == 1 {
+	c.found[kind]++
+	if c.found[kind] == 1 {
 		c.kinds = append(c.kinds, kind)
 	}
 	if c.found[kind] <= maxShown {
@@ -63,16 +66,16 @@ func (c *checker) fault(kind error, format string, args ...any) {
 }
 
 func (c *checker) readWrites() {
-	if len(c.Writes) == 0 {
+	if len(c.history.Writes) == 0 {
 		c.fault(ErrIncoherent, "it has no writes")
 	}
-	c.facts = make([]fact, len(c.Writes))
-	for i := range c.Writes {
-		w := &c.Writes[i]
+	c.facts = make([]fact, len(c.history.Writes))
+	for i := range c.history.Writes {
+		w := &c.history.Writes[i]
 		if c.byName[w.Name] != nil {
 			c.fault(ErrIncoherent, "two writes are named %q", w.Name)
 		}
-		if _, known := c.Receivers[w.To]; w.To != "" && !known {
+		if _, known := c.history.Receivers[w.To]; w.To != "" && !known {
 			c.fault(ErrIncoherent, "%s is for receiver %q, which is not listed", w.Name, w.To)
 		}
 		c.facts[i] = fact{Write: w, made: i + 1}
@@ -81,7 +84,7 @@ func (c *checker) readWrites() {
 }
 
 func (c *checker) checkState() {
-	for i, name := range c.State {
+	for i, name := range c.history.State {
 		switch f := c.byName[name]; {
 		case f == nil:
 			c.fault(ErrState, "no writer made the state row %q", name)
@@ -116,10 +119,10 @@ func (c *checker) genuine(name, where string) *fact {
 }
 
 func (c *checker) checkStreams() {
-	for _, stream := range slices.Sorted(maps.Keys(c.Streams)) {
+	for _, stream := range slices.Sorted(maps.Keys(c.history.Streams)) {
 		where := "stream " + stream
 		var firsts []*fact
-		for _, a := range c.Streams[stream] {
+		for _, a := range c.history.Streams[stream] {
 			if f := c.genuine(a.Name, where); f != nil && !f.arrived {
 				f.arrived = true
 				firsts = append(firsts, f)
@@ -136,8 +139,8 @@ func (c *checker) checkReceivers() {
 			due[f.To] = append(due[f.To], f)
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(c.Receivers)) {
-		r, where := c.Receivers[name], "receiver "+name
+	for _, name := range slices.Sorted(maps.Keys(c.history.Receivers)) {
+		r, where := c.history.Receivers[name], "receiver "+name
 		settled := make(map[string]bool, len(r.Effects))
 		var firsts []*fact
 		for _, effect := range r.Effects {
@@ -188,9 +191,48 @@ func (c *checker) checkAbsences() {
 			c.fault(ErrLost, "no stream has %s (ID %q)", f.Name, f.ID)
 		}
 	}
-	for _, lane := range sortedLanes(slices.AppendSeq(lanes, maps.Keys(c.Dropped))) {
-		if n := c.Dropped[lane]; n < absent[lane] || n > absent[lane]+perhaps[lane] {
+	for _, lane := range sortedLanes(slices.AppendSeq(lanes, maps.Keys(c.history.Dropped))) {
+		if n := c.history.Dropped[lane]; n < absent[lane] || n > absent[lane]+perhaps[lane] {
 			c.fault(ErrDrops, "lane %v counts %d drops, and %d of its droppable messages are absent", lane, n, absent[lane])
 		}
 	}
+}
+
+// queue names a set of messages that keep their order among themselves.
+type queue struct {
+	lane        Lane
+	key, writer string
+}
+
+// checkOrder holds first arrivals, or effects, to the order of the state rows
+// and to that of each writer.
+func (c *checker) checkOrder(firsts []*fact, where string) {
+	latest := map[queue]*fact{}
+	follow := func(q queue, f *fact, rank func(*fact) int) bool {
+		if ahead := latest[q]; ahead != nil && rank(ahead) > rank(f) {
+			c.fault(ErrOrder, "%s has %s before %s, in lane %v", where, ahead.Name, f.Name, f.Lane)
+			return false
+		}
+		latest[q] = f
+		return true
+	}
+	within := func(q queue, f *fact, rank func(*fact) int) bool {
+		byKey := queue{q.lane, f.Key, q.writer}
+		return (f.Parked || follow(q, f, rank)) && (f.Key == "" || follow(byKey, f, rank))
+	}
+	for _, f := range firsts {
+		if f.Late || f.row > 0 && !within(queue{lane: f.Lane}, f, func(f *fact) int { return f.row }) {
+			continue
+		}
+		if f.Writer != "" && f.Outcome == Acknowledged {
+			within(queue{lane: f.Lane, writer: f.Writer}, f, func(f *fact) int { return f.made })
+		}
+	}
+}
+
+func sortedLanes(lanes []Lane) []Lane {
+	slices.SortFunc(lanes, func(a, b Lane) int {
+		return cmp.Or(cmp.Compare(a.Sender, b.Sender), cmp.Compare(a.Name, b.Name))
+	})
+	return slices.Compact(lanes)
 }

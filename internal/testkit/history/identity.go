@@ -35,8 +35,8 @@ func (c *checker) checkIdentity() {
 		}
 	}
 	var tellers []Arrival
-	for _, stream := range slices.Sorted(maps.Keys(c.Streams)) {
-		for _, a := range c.Streams[stream] {
+	for _, stream := range slices.Sorted(maps.Keys(c.history.Streams)) {
+		for _, a := range c.history.Streams[stream] {
 			if f := c.byName[a.Name]; f != nil && f.arrived {
 				pair(f, a.ID)
 			}

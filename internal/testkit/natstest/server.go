@@ -3,9 +3,12 @@
 package natstest
 
 import (
+	"encoding/json"
 	"errors"
+	"fmt"
 	"net/netip"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"testing"
 	"time"
@@ -14,6 +17,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/edgepost/edgepost/internal/testkit/testprog"
+	"github.com/edgepost/edgepost/internal/testkit/wait"
 )
 
 // patience is how long anything may take on a busy machine.
@@ -141,4 +145,21 @@ func (s *Server) check(err error) {
 	if err != nil {
 		s.t.Fatalf("test NATS server: %v", err)
 	}
+}
+
+// StartInstalled runs the system's nats-server, which is often years old.
+func StartInstalled(t testing.TB) (url string) {
+	t.Helper()
+	program, dir := testprog.Path(t, "nats-server"), t.TempDir()
+	cmd := exec.CommandContext(t.Context(), program, "-a", "127.0.0.1", "-p", "-1", "-js", "-sd", dir, "--ports_file_dir", dir)
+	if err := cmd.Start(); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = cmd.Wait() }) // reports the kill
+	var ports struct{ Nats []string }
+	wait.Until(t, "the server listens", func() bool {
+		text, err := os.ReadFile(filepath.Join(dir, fmt.Sprintf("nats-server_%d.ports", cmd.Process.Pid)))
+		return err == nil && json.Unmarshal(text, &ports) == nil
+	})
+	return ports.Nats[0]
 }

@@ -2,17 +2,20 @@ package proxy
 
 import (
 	"bytes"
+	"context"
 	"net"
 	"time"
+
+	"github.com/edgepost/edgepost/internal/backoff"
 )
 
 // pair is one forwarded connection.
 type pair struct {
-	proxy  *Proxy
-	closed chan struct{}
-	close  func()
-	lost   bool // silent for good; guarded by the proxy's mutex
-	up     int  // bytes that have gone to the server
+	proxy *Proxy
+	open  context.Context // ends when the connection is closed
+	close context.CancelFunc
+	lost  bool // silent for good; guarded by the proxy's mutex
+	up    int  // bytes that have gone to the server
 }
 
 // chunk is a piece of traffic on its way. One with no data is the end.
@@ -55,7 +58,7 @@ func (c *pair) take(from net.Conn, way chan<- chunk) {
 		}
 		select {
 		case way <- chunk{data: bytes.Clone(buf[:n]), due: time.Now().Add(delay)}:
-		case <-c.closed:
+		case <-c.open.Done():
 			return
 		}
 		if n == 0 && err != nil {
@@ -69,7 +72,7 @@ func (c *pair) deliver(to net.Conn, way <-chan chunk, up bool) {
 		var next chunk
 		select {
 		case next = <-way:
-		case <-c.closed:
+		case <-c.open.Done():
 			return
 		}
 		if !c.wait(next.due) {
@@ -118,13 +121,5 @@ func (c *pair) settings() (rate int, delay time.Duration, silent bool) {
 // wait reports false if the connection was closed before the time came.
 func (c *pair) wait(until time.Time) bool {
 	d := time.Until(until)
-	if d <= 0 {
-		return true
-	}
-	select {
-	case <-time.After(d):
-		return true
-	case <-c.closed:
-		return false
-	}
+	return d <= 0 || backoff.Sleep(c.open, d)
 }

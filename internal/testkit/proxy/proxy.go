@@ -3,6 +3,7 @@
 package proxy
 
 import (
+	"context"
 	"net"
 	"strings"
 	"sync"
@@ -126,8 +127,8 @@ func (p *Proxy) serve() {
 
 func (p *Proxy) forward(client net.Conn) {
 	defer client.Close()
-	c := &pair{proxy: p, closed: make(chan struct{})}
-	c.close = sync.OnceFunc(func() { close(c.closed) })
+	c := &pair{proxy: p}
+	c.open, c.close = context.WithCancel(context.Background())
 	var refuse bool
 	p.locked(func() {
 		p.accepted++
@@ -145,5 +146,5 @@ func (p *Proxy) forward(client net.Conn) {
 	defer server.Close()
 	c.carry(client, server, true)
 	c.carry(server, client, false)
-	<-c.closed
+	<-c.open.Done()
 }

@@ -11,7 +11,7 @@ import (
 const recordOverhead, deadOverhead = 40, 80
 
 func (p *process) status() (s app.Status) {
-	p.directly(func() (err error) {
+	p.world.directly(func() (err error) {
 		s, err = p.node.Status(p.ctx)
 		return err
 	})
@@ -31,14 +31,14 @@ func (p *process) audit() {
 	}
 	if s.Pending != listed[outbox.Pending] || s.Dead != listed[outbox.Dead] ||
 		s.Unconfirmed+s.History != listed[outbox.Sent]+listed[outbox.Confirmed] {
-		p.failf("%s counts %+v, and lists %v", p.name, s.Counts, listed)
+		p.world.failf("%s counts %+v, and lists %v", p.machine.name, s.Counts, listed)
 	}
-	if held := p.outboxBytes(); s.Bytes != held || s.HistoryBytes < 0 || s.HistoryBytes > held {
-		p.failf("%s counts %+v, and holds %d bytes", p.name, s.Counts, held)
+	if held := p.machine.outboxBytes(); s.Bytes != held || s.HistoryBytes < 0 || s.HistoryBytes > held {
+		p.world.failf("%s counts %+v, and holds %d bytes", p.machine.name, s.Counts, held)
 	}
 	// Setting a message aside is never refused, and takes a little more.
-	if s.Bytes > s.Quota && !p.parked {
-		p.failf("%s holds %d bytes, and its quota is %d", p.name, s.Bytes, s.Quota)
+	if s.Bytes > s.Quota && !p.machine.parked {
+		p.world.failf("%s holds %d bytes, and its quota is %d", p.machine.name, s.Bytes, s.Quota)
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/edgepost/edgepost/internal/engine"
 	"github.com/edgepost/edgepost/internal/testkit/storetest"
 	"github.com/edgepost/edgepost/store"
 )
@@ -46,14 +47,16 @@ func (noMishaps) strikes(fault) bool            { return false }
 func (noMishaps) pick(int) int                  { return 0 }
 func (noMishaps) committed(context.Context)     {}
 
-// suiteDB has the methods of care, which the suite calls in passing.
+// suiteDB adds the methods for checks, health and backups, which the suite calls in passing.
 type suiteDB struct{ *memDB }
 
 func (db suiteDB) Check(ctx context.Context) (store.Report, error) {
 	return store.Report{}, db.View(ctx, func(*tx) error { return nil })
 }
 
-func (db suiteDB) Health() store.Health { return db.WriteHealth() }
+func (db suiteDB) Health() store.Health {
+	return db.Runner.Health(func() error { return nil }, new(engine.Reserve), func() int64 { return 0 })
+}
 
 func (db suiteDB) Backup(ctx context.Context, _ string) error {
 	return db.View(ctx, func(*tx) error { return errors.ErrUnsupported })

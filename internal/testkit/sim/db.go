@@ -51,7 +51,7 @@ func (db *memDB) Close() error {
 	return nil
 }
 
-// Update yields, or writers that woke together would race for the turn.
+// Update yields, or writers that woke together would race for the write lock.
 func (db *memDB) Update(ctx context.Context, fn func(*tx) error) error {
 	db.luck.yield()
 	return db.returning(db.Runner.Update(ctx, fn))
@@ -137,7 +137,8 @@ func (db *memDB) transact(ctx context.Context, body func(engine.Step[*tx]) error
 	if !db.luck.hold("end of commit", nil) {
 		return true, engine.ErrClosed
 	}
-	if t.listeners.Signal(); len(t.listeners) > 0 {
+	t.listeners.Signal()
+	if len(t.listeners) > 0 {
 		db.luck.yield()
 	}
 	return unsure, err

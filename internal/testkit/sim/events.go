@@ -21,12 +21,13 @@ var events = []event{
 	{"everything stalls", 4, false, func(_ *world, r *rand.Rand) { time.Sleep(someTime(r)) }},
 
 	{"crash", 4, false, onAny(func(p *process, r *rand.Rand) {
-		if p.kill(); r.IntN(3) > 0 {
-			p.boot()
+		p.kill()
+		if r.IntN(3) > 0 {
+			p.machine.boot()
 		}
 	})},
 	{"clean stop", 3, false, onAny(func(p *process, _ *rand.Rand) { p.stopping = true; p.stop() })},
-	{"outage", 4, false, onAny(func(p *process, r *rand.Rand) { p.offline = r.IntN(2) == 0; p.link.cut() })},
+	{"outage", 4, false, onAny(func(p *process, r *rand.Rand) { p.machine.offline = r.IntN(2) == 0; p.link.cut() })},
 
 	{"flush", 3, false, onSender((*process).flush)},
 	{"pause", 1, false, operator((*process).pause)},
@@ -112,7 +113,8 @@ func (w *world) mend() {
 		s.absent, s.full = false, false
 	}
 	for _, m := range w.machines() {
-		if m.offline = false; m.up == nil {
+		m.offline = false
+		if m.up == nil {
 			m.boot()
 		}
 	}
@@ -138,7 +140,7 @@ func (w *world) lose(s *stream, keep int, connected bool) {
 	w.trace("stream %s goes from %d back to %d", s.name, s.last(), keep)
 	safe := s.synced(w.plan.syncWait())
 	for i := keep; i < len(s.messages); i++ {
-		if m := w.byName[nameIn(s.messages[i].Data)]; m != nil {
+		if m := w.record.byName[nameIn(s.messages[i].Data)]; m != nil {
 			// Having come late, it may lie behind what the sender takes for the
 			// last survivor, and then no report names it.
 			m.Withheld = m.Withheld || m.Late && i < safe
@@ -147,7 +149,8 @@ func (w *world) lose(s *stream, keep int, connected bool) {
 		}
 	}
 	s.messages = s.messages[:keep:keep]
-	if s.losses++; connected {
+	s.losses++
+	if connected {
 		s.backAt = time.Now().Add(restartTime)
 	}
 }

@@ -21,7 +21,8 @@ var (
 
 // link is a process's [transport.Link] to the broker.
 type link struct {
-	*process
+	world   *world
+	process *process
 	current atomic.Pointer[session] // nil while it is down
 	// redialAt is set by a session that broke, in Unix nanoseconds.
 	redialAt atomic.Int64
@@ -29,9 +30,11 @@ type link struct {
 
 // session is one connection of a link.
 type session struct {
-	*link
-	done  chan struct{}
-	known map[string]time.Time // when each stream was created
+	world   *world
+	process *process
+	link    *link
+	done    chan struct{}
+	known   map[string]time.Time // when each stream was created
 }
 
 func (l *link) State() transport.State { return transport.State{Up: l.current.Load() != nil} }
@@ -40,13 +43,13 @@ func (l *link) Session(ctx context.Context) (transport.Session, error) {
 	if wait := time.Until(time.Unix(0, l.redialAt.Load())); wait > 0 {
 		backoff.Sleep(ctx, wait)
 	}
-	if !l.hold("connect", func() bool { return !l.offline || ctx.Err() != nil }) {
+	if !l.process.hold("connect", func() bool { return !l.process.machine.offline || ctx.Err() != nil }) {
 		return nil, transport.ErrClosed
 	}
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	l.current.CompareAndSwap(nil, &session{link: l, done: make(chan struct{}), known: map[string]time.Time{}})
+	l.current.CompareAndSwap(nil, &session{world: l.world, process: l.process, link: l, done: make(chan struct{}), known: map[string]time.Time{}})
 	return l.current.Load(), nil
 }
 
@@ -60,24 +63,24 @@ func (s *session) Done() <-chan struct{} { return s.done }
 
 // trip is one way across the link, which may fail.
 func (s *session) trip(ctx context.Context, what, stream string, ready func() bool) error {
-	over := func() bool { return s.current.Load() != s || ctx.Err() != nil }
+	over := func() bool { return s.link.current.Load() != s || ctx.Err() != nil }
 	switch {
-	case !s.hold(what, func() bool { return ready == nil || over() || ready() }):
+	case !s.process.hold(what, func() bool { return ready == nil || over() || ready() }):
 		return transport.ErrDown
 	case over():
 		return cmp.Or(ctx.Err(), transport.ErrDown)
-	case s.strikes(brokenSession):
-		s.redialAt.Store(time.Now().Add(oneOf(s.dice, 0, 0, 4*time.Second)).UnixNano())
-		s.cut()
+	case s.world.strikes(brokenSession):
+		s.link.redialAt.Store(time.Now().Add(oneOf(s.world.dice, 0, 0, 4*time.Second)).UnixNano())
+		s.link.cut()
 		return transport.ErrDown
-	case s.strikes(lostAnswer), s.broker.stream(stream).away():
+	case s.world.strikes(lostAnswer), s.world.broker.stream(stream).away():
 		return errTimeout
 	}
 	return nil
 }
 
 func (s *session) Stream(ctx context.Context, subject string) (transport.Stream, error) {
-	if s.dead.Load() {
+	if s.process.dead.Load() {
 		return transport.Stream{}, transport.ErrDown
 	}
 	name := subject[:1]
@@ -85,12 +88,12 @@ func (s *session) Stream(ctx context.Context, subject string) (transport.Stream,
 		if err := s.trip(ctx, "find stream", name, nil); err != nil {
 			return transport.Stream{}, err
 		}
-		if s.broker.stream(name).absent {
+		if s.world.broker.stream(name).absent {
 			return transport.Stream{}, errNoStream
 		}
-		s.known[name] = s.broker.stream(name).created
+		s.known[name] = s.world.broker.stream(name).created
 	}
-	return transport.Stream{Name: name, Created: s.known[name], Synced: s.plan.brokerSyncs}, nil
+	return transport.Stream{Name: name, Created: s.known[name], Synced: s.world.plan.brokerSyncs}, nil
 }
 
 // Send takes, stores and acknowledges messages in lots of any size, so that a
@@ -106,15 +109,15 @@ func (s *session) Send(ctx context.Context, name string, src transport.Source) (
 		return 0, err
 	}
 	var (
-		st      = s.broker.stream(name)
+		st      = s.world.broker.stream(name)
 		losses  = st.losses
 		queue   []transport.Message
 		unacked int
 		dry     bool
 	)
 	for !dry || len(queue)+unacked > 0 {
-		if !dry && (len(queue) == 0 || s.pick(2) == 0) {
-			next := src.Next(1 << s.pick(13))
+		if !dry && (len(queue) == 0 || s.world.pick(2) == 0) {
+			next := src.Next(1 << s.world.pick(13))
 			queue, dry = append(queue, next...), len(next) == 0
 		}
 		if err := s.trip(ctx, "batch", name, nil); err != nil {
@@ -123,16 +126,16 @@ func (s *session) Send(ctx context.Context, name string, src transport.Source) (
 		if st.losses != losses {
 			return 0, errTimeout
 		}
-		for n := 1 + s.pick(8); n > 0 && len(queue) > 0; n-- {
+		for n := 1 + s.world.pick(8); n > 0 && len(queue) > 0; n-- {
 			if err := st.refusal(queue[0]); err != nil {
 				src.Acked(unacked)
 				return 0, err
 			}
-			s.noteStoring(st, queue[0])
-			seq = max(seq, s.broker.store(st, queue[0]))
+			s.world.noteStoring(st, queue[0])
+			seq = max(seq, s.world.broker.store(st, queue[0]))
 			queue, unacked = queue[1:], unacked+1
 		}
-		if n := min(unacked, s.pick(12)); n > 0 {
+		if n := min(unacked, s.world.pick(12)); n > 0 {
 			src.Acked(n)
 			unacked -= n
 		}
@@ -158,7 +161,7 @@ func (s *session) Anchor(ctx context.Context, name string, seq uint64) (transpor
 	if err := s.trip(ctx, "anchor", name, nil); err != nil {
 		return transport.Anchor{}, err
 	}
-	st := s.broker.stream(name)
+	st := s.world.broker.stream(name)
 	if st.absent {
 		return transport.Anchor{}, errNoStream
 	}
@@ -167,7 +170,7 @@ func (s *session) Anchor(ctx context.Context, name string, seq uint64) (transpor
 		m := st.messages[a.Seq-1]
 		a.Time, a.ID = m.Time, m.Headers[wire.ID]
 	}
-	s.trace("anchor %s at %d of %d: %s", name, a.Seq, st.last(), a.ID)
+	s.world.trace("anchor %s at %d of %d: %s", name, a.Seq, st.last(), a.ID)
 	return a, nil
 }
 
@@ -175,12 +178,12 @@ func (s *session) Holds(ctx context.Context, a transport.Anchor) (bool, error) {
 	if err := s.trip(ctx, "holds", a.Stream, nil); err != nil {
 		return false, err
 	}
-	st := s.broker.stream(a.Stream)
+	st := s.world.broker.stream(a.Stream)
 	holds := st.has(a.Seq, a.Time)
 	if a.Time.IsZero() {
 		holds = a.Seq <= st.last() && st.created.Equal(a.Created)
 	}
-	s.trace("stream %s holds %d: %v", a.Stream, a.Seq, holds)
+	s.world.trace("stream %s holds %d: %v", a.Stream, a.Seq, holds)
 	return holds && !st.absent, nil
 }
 
@@ -189,7 +192,7 @@ func (s *session) Read(ctx context.Context, q transport.Query, accept func(trans
 	if err := s.trip(ctx, "read", q.Filter, nil); err != nil {
 		return err
 	}
-	st := s.broker.stream(q.Filter)
+	st := s.world.broker.stream(q.Filter)
 	if st.absent {
 		return errNoStream
 	}
@@ -198,7 +201,7 @@ func (s *session) Read(ctx context.Context, q transport.Query, accept func(trans
 		b = transport.Batch{Position: transport.Position{Stream: st.name, Created: st.created}, Reset: q.After.Stream != ""}
 	}
 	for {
-		b.Now = s.broker.now()
+		b.Now = s.world.broker.now()
 		if err := accept(b); err != nil {
 			return err
 		}
@@ -210,9 +213,10 @@ func (s *session) Read(ctx context.Context, q transport.Query, accept func(trans
 		}
 		b = transport.Batch{Position: b.Position}
 		rest := st.messages[b.Position.Seq:]
-		for _, m := range rest[:1+s.pick(len(rest))] {
+		for _, m := range rest[:1+s.world.pick(len(rest))] {
 			// Other publishers' subjects are not the reader's.
-			if b.Position.Seq, b.Position.Time = m.Seq, m.Time; len(m.Data) > 0 {
+			b.Position.Seq, b.Position.Time = m.Seq, m.Time
+			if len(m.Data) > 0 {
 				b.Messages = append(b.Messages, m.Delivery)
 			}
 		}

@@ -14,7 +14,7 @@ import (
 
 // machine is a sender or a receiver, through all its restarts.
 type machine struct {
-	*world
+	world   *world
 	name    string
 	reads   string // the stream of a receiver
 	disk    *disk
@@ -30,11 +30,12 @@ type machine struct {
 
 // process is one run of a machine's program, with a real node.
 type process struct {
-	*machine
-	node *app.Node[*tx]
-	db   store.DB[*tx]
-	mem  *memDB
-	link *link
+	world   *world
+	machine *machine
+	node    *app.Node[*tx]
+	db      store.DB[*tx]
+	mem     *memDB
+	link    *link
 
 	ctx       context.Context // ends when the process does
 	end, stop context.CancelFunc
@@ -46,27 +47,29 @@ type process struct {
 }
 
 func (m *machine) boot() {
-	p := &process{machine: m}
+	p := &process{world: m.world, machine: m}
 	p.ctx, p.end = context.WithCancel(context.Background())
-	p.mem, p.link = openDB(m.disk, p), &link{process: p}
+	p.mem, p.link = openDB(m.disk, p), &link{world: m.world, process: p}
 	p.db, m.up = p.mem, p
 	var way transport.Link = p.link
-	if m.sabotage != nil {
-		p.db, way = m.sabotage(p)
+	if m.world.options.sabotage != nil {
+		p.db, way = m.world.options.sabotage(p)
 	}
 
-	cfg := app.Config{Name: m.name, Logger: slog.New(journal{p}), Outbox: m.plan.outbox, Inbox: inbox.Config{Quota: m.plan.inboxQuota}}
-	m.directly(func() (err error) {
-		if p.node, err = app.New(p.db, way, cfg); err != nil || m.reads == "" {
+	plan := &m.world.plan
+	cfg := app.Config{Name: m.name, Logger: slog.New(journal{m.world, p}), Outbox: plan.outbox, Inbox: inbox.Config{Quota: plan.inboxQuota}}
+	m.world.directly(func() (err error) {
+		p.node, err = app.New(p.db, way, cfg)
+		if err != nil || m.reads == "" {
 			return err
 		}
-		route := m.plan.route
+		route := plan.route
 		route.Subject = m.reads + ".ours"
 		return p.node.Handle(route, p.handle)
 	})
 	var running context.Context
 	running, p.stop = context.WithCancel(p.ctx)
-	m.goroutines.Go(func() {
+	m.world.goroutines.Go(func() {
 		if m.reads != "" {
 			// A receiver's outbox would only be idle.
 			p.result.Store(new(p.node.Inbox().Run(running)))
@@ -76,12 +79,12 @@ func (m *machine) boot() {
 		<-p.ctx.Done()
 		p.mem.Close()
 	})
-	m.runnable()
+	m.world.scheduler.runnable()
 }
 
 func (p *process) handle(_ context.Context, t *tx, m inbox.Message) error {
 	t.note(nameIn(m.Data))
-	if p.strikes(failedHandler) {
+	if p.world.strikes(failedHandler) {
 		return errors.New("simulated: the handler failed")
 	}
 	return nil
@@ -89,12 +92,12 @@ func (p *process) handle(_ context.Context, t *tx, m inbox.Message) error {
 
 // kill ends the process wherever it is.
 func (p *process) kill() {
-	p.runnable()
+	p.world.scheduler.runnable()
 	p.dead.Store(true)
-	p.up = nil
+	p.machine.up = nil
 	p.link.cut()
 	p.end()
-	p.release(func(c *call) bool { return c.from == p })
+	p.world.scheduler.release(func(c *call) bool { return c.from == p })
 }
 
 // reap clears away a process whose Run has returned.
@@ -104,20 +107,23 @@ func (p *process) reap() {
 		return
 	}
 	if !p.mem.failed.Load() && (*result != nil || !p.stopping) {
-		p.failf("Run of %s returned %v", p.name, *result)
+		p.world.failf("Run of %s returned %v", p.machine.name, *result)
 	}
-	p.trace("%s has exited: %v", p.name, *result)
+	p.world.trace("%s has exited: %v", p.machine.name, *result)
 	p.kill()
 }
+
+func (p *process) strikes(f fault) bool { return p.world.strikes(f) }
+func (p *process) pick(n int) int       { return p.world.pick(n) }
 
 // witness is the key of a context's function that hears when a commit made
 // under it reaches the disk, which its caller may never learn.
 type witness struct{}
 
 func (p *process) committed(ctx context.Context) {
-	p.commits++
+	p.machine.commits++
 	if tell, ok := ctx.Value(witness{}).(func()); ok {
 		tell()
 	}
-	p.noteDeadLetters()
+	p.machine.noteDeadLetters()
 }

@@ -23,7 +23,7 @@ const (
 
 var faults = []fault{failedAccess, failedCommit, doubtfulCommit, fullDisk, brokenSession, lostAnswer, failedHandler}
 
-// plan is what a seed settles before a run. Each run leaves out many kinds of
+// plan is what a seed decides before a run. Each run leaves out many kinds of
 // trouble, so that the rest reach states which a little of all would hide.
 type plan struct {
 	senders, streams int
@@ -88,4 +88,12 @@ func (p *plan) syncWait() time.Duration {
 		return 0
 	}
 	return max(0, p.outbox.SyncWait)
+}
+
+// jitter stands in for that of backoffs. It draws on the bubble's clock alone,
+// so it does not matter which goroutine asks first, or what runs in another
+// bubble.
+func jitter(limit time.Duration) time.Duration {
+	r := rand.New(rand.NewPCG(uint64(time.Now().UnixNano()), uint64(limit)))
+	return time.Duration(r.Int64N(int64(limit)))
 }

@@ -21,7 +21,7 @@ type record struct {
 	byName map[string]*message
 	gaps   []gap
 
-	notes    sync.Mutex // goroutines log and fail out of turn
+	notes    sync.Mutex // goroutines log and fail at any time, outside the scheduler
 	lines    []string
 	failures []error
 	seen     map[string]int // how often each kind of thing happened
@@ -35,7 +35,7 @@ type message struct {
 	forfeit bool
 }
 
-// gap is a stretch that a sender reported as missing for good.
+// gap is a range that a sender reported as missing for good.
 type gap struct {
 	sender string
 	outbox.Gap
@@ -51,26 +51,26 @@ func nameIn(b []byte) string {
 }
 
 func (w *world) trace(format string, args ...any) {
-	if w.tracing {
-		w.notes.Lock()
-		defer w.notes.Unlock()
-		w.lines = append(w.lines, fmt.Sprintf("%12v ", time.Since(w.began))+fmt.Sprintf(format, args...))
+	if w.options.tracing {
+		w.record.notes.Lock()
+		defer w.record.notes.Unlock()
+		w.record.lines = append(w.record.lines, fmt.Sprintf("%12v ", time.Since(w.began))+fmt.Sprintf(format, args...))
 	}
 }
 
 func (w *world) saw(what string) {
 	w.trace("* %s", what)
-	w.notes.Lock()
-	defer w.notes.Unlock()
-	w.seen[what]++
+	w.record.notes.Lock()
+	defer w.record.notes.Unlock()
+	w.record.seen[what]++
 }
 
 func (w *world) failf(format string, args ...any) {
 	err := fmt.Errorf(format, args...)
 	w.trace("FAILURE: %v", err)
-	w.notes.Lock()
-	defer w.notes.Unlock()
-	w.failures = append(w.failures, err)
+	w.record.notes.Lock()
+	defer w.record.notes.Unlock()
+	w.record.failures = append(w.record.failures, err)
 }
 
 func (r *record) err() error {
@@ -82,9 +82,9 @@ func (r *record) err() error {
 // noteDeadLetters finds them as the only messages in the outbox's key space.
 func (m *machine) noteDeadLetters() {
 	for _, c := range m.disk.Load().keys.between(string(layout.Outbox), string(layout.Outbox+1)) {
-		if msg := m.byName[nameIn(c.value)]; msg != nil && !msg.Parked {
+		if msg := m.world.record.byName[nameIn(c.value)]; msg != nil && !msg.Parked {
 			msg.Parked, m.parked = true, true
-			m.trace("%s is a dead letter", msg.Name)
+			m.world.trace("%s is a dead letter", msg.Name)
 		}
 	}
 }
@@ -94,32 +94,36 @@ func (w *world) noteStoring(s *stream, m transport.Message) {
 	name := nameIn(m.Data)
 	w.trace("stream %s of %d takes %s %v", s.name, s.last(), name, m.Headers)
 	if isReplay(m) && !slices.ContainsFunc(s.messages, func(old stored) bool { return nameIn(old.Data) == name }) {
-		w.byName[name].Late = true
+		w.record.byName[name].Late = true
 	}
 }
 
 // journal is a process's [slog.Handler].
-type journal struct{ *process }
+type journal struct {
+	world   *world
+	process *process
+}
 
 func (j journal) Enabled(_ context.Context, l slog.Level) bool {
-	return j.tracing || l >= slog.LevelWarn
+	return j.world.options.tracing || l >= slog.LevelWarn
 }
 func (j journal) WithAttrs([]slog.Attr) slog.Handler { return j }
 func (j journal) WithGroup(string) slog.Handler      { return j }
 
 func (j journal) Handle(_ context.Context, r slog.Record) error {
-	if j.dead.Load() {
+	if j.process.dead.Load() {
 		return nil
 	}
 	attrs := map[string]string{}
 	for a := range r.Attrs {
 		attrs[a.Key] = a.Value.String()
 	}
-	j.saw("log: " + r.Message)
-	j.trace("  %s %v", j.name, attrs)
+	j.world.saw("log: " + r.Message)
+	j.world.trace("  %s %v", j.process.machine.name, attrs)
 	// The status keeps only the latest gaps.
 	if attrs["first"] != "" {
-		j.gaps = append(j.gaps, gap{j.name, outbox.Gap{Lane: attrs["lane"], First: attrs["first"], Last: attrs["last"]}})
+		lost := outbox.Gap{Lane: attrs["lane"], First: attrs["first"], Last: attrs["last"]}
+		j.world.record.gaps = append(j.world.record.gaps, gap{j.process.machine.name, lost})
 	}
 	return nil
 }

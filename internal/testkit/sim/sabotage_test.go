@@ -50,7 +50,7 @@ func (db splitDB) Update(ctx context.Context, fn func(*tx) error) error {
 func TestADedupRecordOutsideTheHandlersTransactionIsCaught(t *testing.T) {
 	t.Parallel()
 	wantCaught(t, history.ErrRepeated, func(p *process) (store.DB[*tx], transport.Link) {
-		if p.reads == "" {
+		if p.machine.reads == "" {
 			return p.mem, p.link
 		}
 		return splitDB{p.mem, make(chan struct{}, 1)}, p.link
@@ -112,7 +112,7 @@ func TestSyncsTurnedOffAreCaught(t *testing.T) {
 			if synced[p.machine] == nil {
 				synced[p.machine] = newDisk()
 			}
-			p.disk.Store(synced[p.machine].Load())
+			p.machine.disk.Store(synced[p.machine].Load())
 			return unsyncedDB{p.mem, synced[p.machine], new(atomic.Int32)}, p.link
 		})
 	}

@@ -46,37 +46,37 @@ func (s scene) begin(messages ...outbox.Message) { s.transact(s.db.Update, false
 // send commits messages, and gives the relay a moment.
 func (s scene) send(messages ...outbox.Message) {
 	s.begin(messages...)
-	s.pass(100 * time.Millisecond)
+	s.world.pass(100 * time.Millisecond)
 }
 
 // until runs the world up to the first moment at which ok holds.
 func (s scene) until(ok func() bool) {
 	for end := time.Now().Add(time.Minute); !ok(); {
 		if !time.Now().Before(end) {
-			s.failf("the scene never reaches its moment")
+			s.world.failf("the scene never reaches its moment")
 			return
 		}
-		if !s.step() {
-			s.doze(end)
+		if !s.world.step() {
+			s.world.scheduler.doze(end)
 		}
 	}
 }
 
 func (s scene) untilAnchoring() {
 	s.until(func() bool {
-		return slices.ContainsFunc(s.runnable(), func(c *call) bool { return c.what == "anchor" })
+		return slices.ContainsFunc(s.world.scheduler.runnable(), func(c *call) bool { return c.what == "anchor" })
 	})
 }
 
 // command runs an operator's command on the nth message.
 func (s scene) command(do func(*outbox.Outbox[*tx], string) error, n int) {
 	s.operate(func() error {
-		if err := do(s.node.Outbox(), s.messages[n].ID); err != nil {
-			s.failf("a command on message %d: %w", n, err)
+		if err := do(s.node.Outbox(), s.machine.messages[n].ID); err != nil {
+			s.world.failf("a command on message %d: %w", n, err)
 		}
 		return nil
 	})
-	s.pass(100 * time.Millisecond)
+	s.world.pass(100 * time.Millisecond)
 }
 
 func (s scene) retry(o *outbox.Outbox[*tx], id string) error { return o.RetryDead(s.ctx, id) }
@@ -90,14 +90,14 @@ func (s scene) replay(o *outbox.Outbox[*tx], id string) error {
 // hubRestarts loses all but keep messages and breaks no connection. Others
 // have published by the time that any call goes on.
 func (s scene) hubRestarts(keep, others int) {
-	s.lose(s.stream, keep, true)
+	s.world.lose(s.stream, keep, true)
 	time.Sleep(restartTime)
-	s.broker.storeForeign(s.stream, others)
+	s.world.broker.storeForeign(s.stream, others)
 }
 
 func (s scene) powerCut(keep int) {
-	s.cutAll()
-	s.lose(s.stream, keep, false)
+	s.world.cutAll()
+	s.world.lose(s.stream, keep, false)
 }
 
 func TestALossBetweenAcknowledgementAndAnchorIsNoticed(t *testing.T) {
@@ -107,8 +107,8 @@ func TestALossBetweenAcknowledgementAndAnchorIsNoticed(t *testing.T) {
 			s.begin(plain())
 			s.untilAnchoring()
 			s.hubRestarts(0, others)
-			s.pass(time.Second)
-			s.broker.storeForeign(s.stream, 3)
+			s.world.pass(time.Second)
+			s.world.broker.storeForeign(s.stream, 3)
 		})
 	}
 }
@@ -151,16 +151,16 @@ func TestAResendDoesNotMoveTheAnchorBack(t *testing.T) {
 		play(t, outbox.Config{Rate: 100}, func(s scene) {
 			for range earlier {
 				s.send(plain())
-				s.pass(2 * time.Second)
+				s.world.pass(2 * time.Second)
 			}
 			s.begin(plain())
 			s.untilAnchoring()
 			kept := len(s.stream.messages)
-			s.offline = true
+			s.machine.offline = true
 			s.link.cut()
 			s.send(sized(0, outbox.UrgentLane, ""))
-			s.mend()
-			s.pass(90 * time.Second)
+			s.world.mend()
+			s.world.pass(90 * time.Second)
 			s.powerCut(kept)
 		})
 	}
@@ -172,7 +172,7 @@ func TestAStreamThatEndsInAMessageMayLackAnEarlierOne(t *testing.T) {
 		s.send(plain())
 		s.hubRestarts(0, 0)
 		s.send(plain())
-		s.pass(time.Second) // the first comes late, and is lost once more
+		s.world.pass(time.Second) // the first comes late, and is lost once more
 		s.powerCut(1)
 	})
 }
@@ -183,11 +183,11 @@ func TestADropAfterTheLastSurvivorIsNotReportedAsMissing(t *testing.T) {
 		stale := sized(0, "", "k")
 		stale.KeepLatest = true
 		s.send(sized(2700, "", ""), stale, stale)
-		s.pass(10 * time.Minute)
-		s.offline = true
+		s.world.pass(10 * time.Minute)
+		s.machine.offline = true
 		s.link.cut()
 		s.send(sized(4000, "bulk", "")) // takes the room of the first
-		s.lose(s.stream, 1, false)
+		s.world.lose(s.stream, 1, false)
 	})
 }
 
@@ -208,7 +208,7 @@ func TestADeadLetterThatIsParkedAgainStaysAheadOfItsKey(t *testing.T) {
 	play(t, outbox.Config{}, func(s scene) {
 		s.stream.maxSize = 100
 		s.send(sized(200, "", "k"), sized(0, "", "k"), plain())
-		s.stream.maxSize, s.offline = 0, true
+		s.stream.maxSize, s.machine.offline = 0, true
 		s.link.cut()
 		s.command(s.retry, 0)
 		s.command(s.park, 0)
@@ -221,15 +221,15 @@ func TestAReplayThatOutlivesItsSeriesCanBeRetried(t *testing.T) {
 	play(t, outbox.Config{}, func(s scene) {
 		s.send(sized(200, "", ""))
 		s.kill()
-		s.boot()
-		s.process = s.up
+		s.machine.boot()
+		s.process = s.machine.up
 		s.send(plain())
-		s.pass(2 * time.Hour)
+		s.world.pass(2 * time.Hour)
 		s.command(s.replay, 0)
-		s.pass(2 * time.Hour) // history keeps only the copies
+		s.world.pass(2 * time.Hour) // history keeps only the copies
 		s.stream.maxSize = 100
 		s.powerCut(2)
-		s.pass(time.Minute)
+		s.world.pass(time.Minute)
 	})
 }
 
@@ -237,9 +237,9 @@ func TestRoomMadeByARolledBackTransactionIsNotUsed(t *testing.T) {
 	t.Parallel()
 	play(t, outbox.Config{Quota: 6000}, func(s scene) {
 		s.send(sized(0, "bulk", ""), sized(2700, "", ""), sized(2700, "", ""))
-		s.pass(10 * time.Minute)
+		s.world.pass(10 * time.Minute)
 		s.transact(s.db.Update, true, []outbox.Message{sized(500, "", ""), plain()})
-		s.pass(time.Second)
+		s.world.pass(time.Second)
 		s.send(sized(1500, "bulk", ""))
 		s.audit()
 	})

@@ -42,18 +42,18 @@ const yielding = "yield"
 // together go on one by one, in an order that is the same in each run.
 func (p *process) yield() { p.hold(yielding, nil) }
 
-// hold waits for the caller's turn, and reports false if its process died.
+// hold waits until the world lets the caller go on, and reports false if its process died.
 // The caller must then touch nothing of the world.
 func (p *process) hold(what string, ready func() bool) bool {
 	if p.dead.Load() {
 		return false
 	}
-	s := &p.scheduler
+	s := &p.world.scheduler
 	if s.direct.Load() {
 		return true
 	}
 	c := &call{from: p, what: what, ready: ready, goOn: make(chan struct{})}
-	if p.tracing || !arrivesAlone(what) {
+	if p.world.options.tracing || !arrivesAlone(what) {
 		runtime.Callers(3, c.stack[:])
 	}
 	s.mu.Lock()
@@ -95,7 +95,7 @@ func (s *scheduler) resumeOne() bool {
 	defer s.mu.Unlock()
 	// Goroutines that woke together arrive in any order.
 	slices.SortStableFunc(s.arrived, func(a, b *call) int {
-		return cmp.Or(cmp.Compare(a.from.name, b.from.name), cmp.Compare(a.what, b.what), slices.Compare(a.stack[:], b.stack[:]))
+		return cmp.Or(cmp.Compare(a.from.machine.name, b.from.machine.name), cmp.Compare(a.what, b.what), slices.Compare(a.stack[:], b.stack[:]))
 	})
 	i := slices.IndexFunc(s.arrived, func(c *call) bool { return c.what == yielding })
 	if i >= 0 {
@@ -140,5 +140,5 @@ func (c *call) String() string {
 			callers = append(callers, fmt.Sprintf("%s/%s:%d", dir, path.Base(f.File), f.Line))
 		}
 	}
-	return fmt.Sprintf("%s: %s %s", c.from.name, c.what, strings.Join(callers, " "))
+	return fmt.Sprintf("%s: %s %s", c.from.machine.name, c.what, strings.Join(callers, " "))
 }

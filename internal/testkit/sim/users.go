@@ -19,29 +19,29 @@ var errChangedMind = errors.New("the writer rolls back")
 // compose makes up a message.
 func (p *process) compose(r *rand.Rand) outbox.Message {
 	m := outbox.Message{
-		Subject: oneOf(r, p.receivers...).reads + ".ours", Lane: oneOf(r, p.plan.lanes...),
+		Subject: oneOf(r, p.world.receivers...).reads + ".ours", Lane: oneOf(r, p.world.plan.lanes...),
 		Data: make([]byte, oneOf(r, 0, 0, 0, 30, 200)),
 	}
-	if p.plan.keys {
+	if p.world.plan.keys {
 		m.Key = oneOf(r, "", "x", "x", "y")
 	}
-	if p.plan.ttl {
+	if p.world.plan.ttl {
 		m.TTL = oneOf(r, 0, 0, 2*time.Second, time.Minute)
 	}
-	m.KeepLatest = p.plan.keepLatest && m.Key != "" && r.IntN(2) == 0
+	m.KeepLatest = p.world.plan.keepLatest && m.Key != "" && r.IntN(2) == 0
 	return m
 }
 
 // enrol names a message and records it.
 func (p *process) enrol(m *outbox.Message) *message {
-	name := fmt.Sprintf("%s-%d", p.name, len(p.messages))
+	name := fmt.Sprintf("%s-%d", p.machine.name, len(p.machine.messages))
 	m.Data = append([]byte(nameStart+name+nameEnd), m.Data...)
 	rec := &message{Write: history.Write{
-		Name: name, Lane: history.Lane{Sender: p.name, Name: m.Lane}, Key: m.Key, To: "hub-" + m.Subject[:1],
-		Droppable: m.TTL > 0 || m.KeepLatest || m.Lane == "bulk" && p.plan.outbox.Lanes[0].DropOldest,
+		Name: name, Lane: history.Lane{Sender: p.machine.name, Name: m.Lane}, Key: m.Key, To: "hub-" + m.Subject[:1],
+		Droppable: m.TTL > 0 || m.KeepLatest || m.Lane == "bulk" && p.world.plan.outbox.Lanes[0].DropOldest,
 	}}
-	p.messages, p.byName[name] = append(p.messages, rec), rec
-	p.trace("  %s: %s lane=%s key=%q ttl=%v latest=%v size=%d", name, m.Subject, m.Lane, m.Key, m.TTL, m.KeepLatest, len(m.Data))
+	p.machine.messages, p.world.record.byName[name] = append(p.machine.messages, rec), rec
+	p.world.trace("  %s: %s lane=%s key=%q ttl=%v latest=%v size=%d", name, m.Subject, m.Lane, m.Key, m.TTL, m.KeepLatest, len(m.Data))
 	return rec
 }
 
@@ -60,15 +60,16 @@ func (p *process) transact(commit func(context.Context, func(*tx) error) error, 
 	for i := range messages {
 		records[i] = p.enrol(&messages[i])
 	}
-	p.goroutines.Go(func() {
+	p.world.goroutines.Go(func() {
 		var refusal error
 		fill := func(t *tx) (err error) {
 			for i, m := range messages {
 				t.note(records[i].Name)
-				if records[i].ID, err = p.node.Enqueue(p.ctx, t, m); err != nil {
+				records[i].ID, err = p.node.Enqueue(p.ctx, t, m)
+				if err != nil {
 					return err
 				}
-				p.trace("%s is %s", records[i].Name, records[i].ID)
+				p.world.trace("%s is %s", records[i].Name, records[i].ID)
 			}
 			if regret {
 				return errChangedMind
@@ -94,17 +95,17 @@ func (p *process) expect(what string, err error, also ...error) {
 	}
 	for _, known := range append(also, errIO, store.ErrFull, store.ErrClosed) {
 		if errors.Is(err, known) {
-			p.trace("%s on %s: %v", what, p.name, err)
+			p.world.trace("%s on %s: %v", what, p.machine.name, err)
 			return
 		}
 	}
-	p.failf("%s on %s failed: %w", what, p.name, err)
+	p.world.failf("%s on %s failed: %w", what, p.machine.name, err)
 }
 
 // flush starts a Flush, which conclude expects to return.
 func (p *process) flush(*rand.Rand) {
 	p.flushes.Add(1)
-	p.goroutines.Go(func() {
+	p.world.goroutines.Go(func() {
 		defer p.flushes.Add(-1)
 		p.expect("Flush", p.node.Flush(p.ctx))
 	})
@@ -125,14 +126,14 @@ func operator(choose func(*process, *rand.Rand) (command func() error)) func(*wo
 
 func (p *process) operate(command func() error) {
 	p.operating.Store(true)
-	p.goroutines.Go(func() {
+	p.world.goroutines.Go(func() {
 		defer p.operating.Store(false)
 		p.expect("a command", command(), store.ErrConflict, store.ErrNotFound)
 	})
 }
 
 func (p *process) list(state outbox.State, lane string) (records []outbox.Record) {
-	p.directly(func() error {
+	p.world.directly(func() error {
 		page, err := p.node.Outbox().List(p.ctx, outbox.Query{State: state, Lane: lane, Limit: 1 << 20})
 		records = page.Records
 		return err
@@ -147,8 +148,8 @@ func (p *process) onOne(r *rand.Rand, state outbox.State, do func(id string, m *
 		return nil
 	}
 	rec := oneOf(r, records...)
-	m := p.byName[nameIn(rec.Data)]
-	p.trace("  for %s", m.Name)
+	m := p.world.record.byName[nameIn(rec.Data)]
+	p.world.trace("  for %s", m.Name)
 	return func() error { return do(rec.ID, m) }
 }
 
@@ -164,14 +165,14 @@ func (p *process) dropDead(r *rand.Rand) func() error {
 	return p.onOne(r, outbox.Dead, func(id string, m *message) error {
 		return p.node.Outbox().DropDead(context.WithValue(p.ctx, witness{}, sync.OnceFunc(func() {
 			m.Withheld = true
-			p.droppedDead++
+			p.machine.droppedDead++
 		})), id)
 	})
 }
 
 func (p *process) replay(r *rand.Rand) func() error {
-	q := outbox.Query{Lane: oneOf(r, p.plan.lanes...)}
-	p.replayed = true
+	q := outbox.Query{Lane: oneOf(r, p.world.plan.lanes...)}
+	p.machine.replayed = true
 	return func() error {
 		_, err := p.node.Outbox().Replay(p.ctx, q)
 		return err
@@ -184,7 +185,7 @@ func (p *process) pause(r *rand.Rand) func() error {
 }
 
 func (p *process) rewind() {
-	p.goroutines.Go(func() {
-		p.expect("a rewind", p.node.Inbox().Rewind(p.ctx, p.plan.route.Name, inbox.RewindOptions{}))
+	p.world.goroutines.Go(func() {
+		p.expect("a rewind", p.node.Inbox().Rewind(p.ctx, p.world.plan.route.Name, inbox.RewindOptions{}))
 	})
 }

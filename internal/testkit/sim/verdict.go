@@ -29,7 +29,7 @@ func (w *world) conclude() {
 		s.maxSize = 0
 	}
 	for _, stage := range []func(){w.recover, w.drain, w.judge, w.fade} {
-		if w.err() == nil {
+		if w.record.err() == nil {
 			stage()
 		}
 	}
@@ -58,13 +58,13 @@ func (w *world) recover() {
 
 // drain retries dead letters, and expects all else to leave with no prompting.
 func (w *world) drain() {
-	for rounds, again := 0, true; again && w.err() == nil; rounds++ {
+	for rounds, again := 0, true; again && w.record.err() == nil; rounds++ {
 		w.pass(drainTime)
 		again = false
 		for _, m := range w.machines() {
 			again = m.up.retryAll() || again
 		}
-		if rounds > len(w.byName)+1 {
+		if rounds > len(w.record.byName)+1 {
 			w.failf("dead letters keep coming back")
 		}
 	}
@@ -73,7 +73,8 @@ func (w *world) drain() {
 		if s := m.up.status().Outbox; s.Pending+s.Unconfirmed > 0 {
 			w.failf("%s has not drained: %+v", m.name, s)
 		}
-		if w.pass(0); m.up.flushes.Load() > 0 || m.up.operating.Load() {
+		w.pass(0)
+		if m.up.flushes.Load() > 0 || m.up.operating.Load() {
 			w.failf("a Flush or a command on %s never returned", m.name)
 		}
 		m.up.audit()
@@ -104,11 +105,11 @@ func (p *process) retryAll() (found bool) {
 }
 
 func (p *process) deadInbound() (dead []inbox.Record) {
-	if p.reads == "" {
+	if p.machine.reads == "" {
 		return nil
 	}
-	p.directly(func() (err error) {
-		dead, err = p.node.Inbox().List(p.ctx, p.plan.route.Name, inbox.ListOptions{Dead: true, Limit: 1000})
+	p.world.directly(func() (err error) {
+		dead, err = p.node.Inbox().List(p.ctx, p.world.plan.route.Name, inbox.ListOptions{Dead: true, Limit: 1000})
 		for i := 0; i < len(dead) && err == nil; i++ {
 			dead[i], err = p.node.Inbox().Lookup(p.ctx, dead[i].Route, dead[i].Seq)
 		}
@@ -152,10 +153,10 @@ func (m *machine) testify(h *history.History) {
 	state := m.disk.Load().notes()
 	lanes := map[string][]*message{}
 	for _, name := range state {
-		lane := m.byName[name].Lane.Name
-		lanes[lane] = append(lanes[lane], m.byName[name])
+		lane := m.world.record.byName[name].Lane.Name
+		lanes[lane] = append(lanes[lane], m.world.record.byName[name])
 	}
-	for _, g := range m.gaps {
+	for _, g := range m.world.record.gaps {
 		if g.sender == m.name {
 			m.excuse(g, lanes[g.Lane])
 		}
@@ -170,16 +171,16 @@ func (m *machine) testify(h *history.History) {
 		dropped := l.Dropped.Expired + l.Dropped.Replaced + l.Dropped.Overflow
 		h.Dropped[history.Lane{Sender: m.name, Name: l.Name}] = dropped
 		if n := uint64(len(lanes[l.Name])); l.Sent+dropped != n && !m.parked {
-			m.failf("lane %s of %s committed %d, and counts %+v", l.Name, m.name, n, l.Counts)
+			m.world.failf("lane %s of %s committed %d, and counts %+v", l.Name, m.name, n, l.Counts)
 		}
 	}
 	if s.Dropped.Dead != m.droppedDead && !m.replayed {
-		m.failf("%d dead letters were dropped on %s, which counts %d", m.droppedDead, m.name, s.Dropped.Dead)
+		m.world.failf("%d dead letters were dropped on %s, which counts %d", m.droppedDead, m.name, s.Dropped.Dead)
 	}
 	dropped := map[string]uint64{"expired": s.Dropped.Expired, "replaced": s.Dropped.Replaced, "overflowed": s.Dropped.Overflow, "was dropped dead": s.Dropped.Dead}
 	for _, cause := range slices.Sorted(maps.Keys(dropped)) {
 		if dropped[cause] > 0 {
-			m.saw("a message " + cause)
+			m.world.saw("a message " + cause)
 		}
 	}
 }
@@ -202,7 +203,7 @@ func (m *machine) excuse(g gap, lane []*message) {
 			msg.Withheld = msg.Withheld || msg.forfeit && msg.Parked
 		}
 	case first < 0 || last < first:
-		m.failf("%s reports a gap that is no stretch of its lane: %+v", m.name, g)
+		m.world.failf("%s reports a gap that is no stretch of its lane: %+v", m.name, g)
 	default:
 		for _, msg := range lane[first : last+1] {
 			msg.Withheld = msg.Withheld || msg.forfeit

@@ -31,9 +31,9 @@ import (
 
 // world is one run.
 type world struct {
-	scheduler
-	options
-	plan plan
+	scheduler scheduler
+	options   options
+	plan      plan
 	// script picks the events, and dice all else. Where two runs of a seed
 	// part ways, they still meet the same events.
 	script, dice *rand.Rand
@@ -47,7 +47,7 @@ type world struct {
 	// the connection. A sender with no history need not look for that.
 	unnoticed bool
 
-	record
+	record record
 }
 
 // options are what a test asks of a run.
@@ -76,8 +76,8 @@ func simulate(seed uint64, opts options) *record {
 
 func newWorld(p plan, script *rand.Rand, opts options) *world {
 	w := &world{options: opts, plan: p, script: script, dice: rand.New(rand.NewPCG(script.Uint64(), 2)), began: time.Now()}
-	w.bell = make(chan struct{}, 1)
-	w.byName, w.seen = map[string]*message{}, map[string]int{}
+	w.scheduler.bell = make(chan struct{}, 1)
+	w.record.byName, w.record.seen = map[string]*message{}, map[string]int{}
 	w.trace("%+v", w.plan)
 	for i := range w.plan.senders {
 		w.senders = append(w.senders, &machine{world: w, name: fmt.Sprint("n", i), disk: newDisk()})
@@ -108,20 +108,20 @@ func (w *world) machines() []*machine { return slices.Concat(w.senders, w.receiv
 
 // step lets one call go on, and reports false if none can.
 func (w *world) step() bool {
-	calls := w.runnable()
+	calls := w.scheduler.runnable()
 	if len(calls) == 0 {
 		return false
 	}
 	// Favouring the newest lets one goroutine get far ahead of another.
 	next := calls[min(len(calls)-1, w.pick(2*len(calls)))]
 	w.trace("%v", next)
-	w.release(func(c *call) bool { return c == next })
+	w.scheduler.release(func(c *call) bool { return c == next })
 	return true
 }
 
 // tend finds the processes that have exited.
 func (w *world) tend() {
-	w.runnable()
+	w.scheduler.runnable()
 	for _, m := range w.machines() {
 		if m.up != nil {
 			m.up.reap()
@@ -135,13 +135,13 @@ const maxSteps = 50_000
 // pass lets d go by, with every call served at once.
 func (w *world) pass(d time.Duration) {
 	end := time.Now().Add(d)
-	for steps := 0; w.err() == nil; steps++ {
+	for steps := 0; w.record.err() == nil; steps++ {
 		switch {
 		case steps > maxSteps:
-			w.failf("the nodes never come to rest: %v", w.runnable())
+			w.failf("the nodes never come to rest: %v", w.scheduler.runnable())
 		case w.step():
 		case time.Now().Before(end):
-			w.doze(end)
+			w.scheduler.doze(end)
 		default:
 			return
 		}
@@ -150,10 +150,10 @@ func (w *world) pass(d time.Duration) {
 
 // directly runs the world's own calls while all else is still.
 func (w *world) directly(fn func() error) {
-	w.runnable()
-	w.direct.Store(true)
+	w.scheduler.runnable()
+	w.scheduler.direct.Store(true)
 	err := fn()
-	w.direct.Store(false)
+	w.scheduler.direct.Store(false)
 	if err != nil {
 		w.failf("%w", err)
 	}
@@ -163,7 +163,7 @@ func (w *world) pick(n int) int { return w.dice.IntN(n) }
 
 func (w *world) strikes(f fault) bool {
 	odds := w.plan.odds[f]
-	if w.calm || w.direct.Load() || odds == 0 || w.pick(odds) > 0 {
+	if w.calm || w.scheduler.direct.Load() || odds == 0 || w.pick(odds) > 0 {
 		return false
 	}
 	w.saw(string(f))

@@ -12,6 +12,7 @@ import (
 
 	"go.etcd.io/bbolt"
 
+	"github.com/edgepost/edgepost/internal/intx"
 	"github.com/edgepost/edgepost/store"
 	"github.com/edgepost/edgepost/store/bolt"
 	"github.com/edgepost/edgepost/store/sqlite"
@@ -61,6 +62,7 @@ type DB interface {
 	Commits() int64
 }
 
+// erased hides the type of an engine's transactions behind their store.Data.
 type erased[Tx any] struct {
 	db interface {
 		store.DB[Tx]
@@ -68,16 +70,6 @@ type erased[Tx any] struct {
 		Health() store.Health
 	}
 	committed atomic.Int64
-}
-
-func (e *erased[Tx]) with(fn func(store.Data) error) func(Tx) error {
-	return func(tx Tx) error {
-		data, err := e.db.Data(tx)
-		if err != nil {
-			return err
-		}
-		return fn(data)
-	}
 }
 
 func (e *erased[Tx]) counted(err error) error {
@@ -88,15 +80,15 @@ func (e *erased[Tx]) counted(err error) error {
 }
 
 func (e *erased[Tx]) Update(ctx context.Context, fn func(store.Data) error) error {
-	return e.counted(e.db.Update(ctx, e.with(fn)))
+	return e.counted(e.db.Update(ctx, intx.Data(e.db, fn)))
 }
 
 func (e *erased[Tx]) Batch(ctx context.Context, fn func(store.Data) error) error {
-	return e.counted(e.db.Batch(ctx, e.with(fn)))
+	return e.counted(e.db.Batch(ctx, intx.Data(e.db, fn)))
 }
 
 func (e *erased[Tx]) View(ctx context.Context, fn func(store.Data) error) error {
-	return e.db.View(ctx, e.with(fn))
+	return e.db.View(ctx, intx.Data(e.db, fn))
 }
 
 func (e *erased[Tx]) Data(d store.Data) (store.Data, error) { return d, nil }
