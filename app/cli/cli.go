@@ -1,5 +1,5 @@
 // Package cli is the edgepost command. It turns arguments into calls, and
-// results into text; what a node does is decided elsewhere.
+// results into text. It must not know how a node does its work.
 package cli
 
 import (
@@ -13,6 +13,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 
 	"github.com/alecthomas/kong"
@@ -116,6 +117,7 @@ type call struct {
 	parsed         *kong.Context
 	// opened are closed when the command ends.
 	opened []*client.Client
+	warned sync.Map // has each warning that was printed
 }
 
 // settings returns those in force. The flags that stand for settings are the

@@ -95,3 +95,31 @@ func (*outboxResumeCmd) Run(ctx context.Context, c *call, node *client.Client) e
 	err := node.Resume(ctx)
 	return c.confirm(err, "Sending goes on.")
 }
+
+type outboxShowCmd struct {
+	ID   string `arg:"" help:"The message's ID."`
+	JSON bool   `name:"json" help:"Print JSON, with the payload."`
+}
+
+func (cmd *outboxShowCmd) Run(ctx context.Context, c *call, node *client.Client) error {
+	m, err := node.Message(ctx, cmd.ID)
+	switch {
+	case err != nil:
+		return err
+	case cmd.JSON:
+		return c.sayJSON(m)
+	case m.Error != "":
+		err = c.say("Message %s on %s is %s: %s", m.ID, m.Subject, m.State, m.Error)
+	case m.Subject != "":
+		err = c.say("Message %s on %s is %s.", m.ID, m.Subject, m.State)
+	default:
+		err = c.say("Message %s is %s.", m.ID, m.State)
+	}
+	if m.Receipt && len(m.Receipts) == 0 {
+		return c.say("No receipt has come yet.")
+	}
+	for _, r := range m.Receipts {
+		err = errors.Join(err, c.say("%s", receiptText(r)))
+	}
+	return err
+}

@@ -46,23 +46,15 @@ func inBackground(ctx context.Context, work func(context.Context)) (stop func())
 	}
 }
 
-// warn puts a warning on standard error, over any line of progress.
+// warn puts a warning on standard error, over any line of progress. It does not repeat itself.
 func (c *call) warn(warning string) {
+	if _, said := c.warned.LoadOrStore(warning, true); said {
+		return
+	}
 	if isTerminal(c.stderr) {
 		fmt.Fprintf(c.stderr, "\r%*s\r", progressWidth, "")
 	}
 	fmt.Fprintln(c.stderr, "edgepost: warning: "+visible(warning))
-}
-
-// warnOnce returns a warn that does not repeat itself.
-func (c *call) warnOnce() func(string) {
-	said := map[string]bool{}
-	return func(warning string) {
-		if !said[warning] {
-			said[warning] = true
-			c.warn(warning)
-		}
-	}
 }
 
 // working is progress for work that cannot tell how far it is.

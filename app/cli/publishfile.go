@@ -50,7 +50,13 @@ func publishFile(ctx context.Context, c *call, node *client.Client, template out
 	if !isTerminal(in) { // a line of progress would run into what is being typed
 		stop = c.progress(ctx, func(context.Context) string { return "Committed " + count(p.committed.Load(), "message") + " so far" })
 	}
-	err = p.commitAll(ctx, warnOfStrays(c, name, reading, source.Rows()))
+	warned := false
+	err = p.commitAll(ctx, source.Rows(), func(row rowfile.Row) {
+		if !warned && reading.HasStrays(row) {
+			warned = true
+			c.warn(fmt.Sprintf("%s: line %d is the first with bytes that are not UTF-8; they are published as they are, unless --encoding names what to convert them from", name, row.Number))
+		}
+	})
 	stop()
 	if err != nil {
 		return fmt.Errorf("%s: %w", name, err)
@@ -61,79 +67,40 @@ func publishFile(ctx context.Context, c *call, node *client.Client, template out
 	return c.say("Committed %s.", count(p.committed.Load(), "message"))
 }
 
-// warnOfStrays tells of the first row that has bytes which are not text.
-func warnOfStrays(c *call, name string, reading rowfile.Options, rows rowfile.Rows) rowfile.Rows {
-	return func(yield func(rowfile.Row, error) bool) {
-		warned := false
-		for row, err := range rows {
-			if !warned && err == nil && reading.HasStrays(row) {
-				warned = true
-				c.warn(fmt.Sprintf("%s: line %d is the first with bytes that are not UTF-8; they are published as they are, unless --encoding names what to convert them from", name, row.Number))
-			}
-			if !yield(row, err) {
-				return
-			}
-		}
-	}
-}
-
-// readLine is a line, or the error that took its place.
-type readLine struct {
-	rowfile.Row
-	err error
-}
-
-func readLines(ctx context.Context, rows rowfile.Rows) <-chan readLine {
-	lines := make(chan readLine)
-	go func() {
-		defer close(lines)
-		for line, err := range rows {
-			select {
-			case lines <- readLine{line, err}:
-			case <-ctx.Done():
-				return
-			}
-		}
-	}()
-	return lines
-}
-
 // A batch is the lines for one request.
 type batch struct {
 	lines []rowfile.Row
 	bytes int
-	// failed holds the error, if reading failed after the lines.
-	failed readLine
+	// err is set if reading failed after the lines, at the line with the number errLine.
+	err     error
+	errLine int
 }
 
-// gather hands over whatever has been read each time that it is asked, so a
-// file goes in large requests and a slow pipe's line goes at once.
-func gather(ctx context.Context, lines <-chan readLine) <-chan batch {
-	batches := make(chan batch)
+// gather reads rows in the background, and shows each to seen. The channel always
+// offers what has been read so far, so a file goes in large requests and a slow
+// pipe's line goes at once.
+func gather(ctx context.Context, rows rowfile.Rows, seen func(rowfile.Row)) <-chan batch {
+	batches := make(chan batch, 1)
 	go func() {
 		defer close(batches)
-		for b := (batch{}); ; {
-			in, out := lines, batches
-			switch empty := len(b.lines) == 0 && b.failed.err == nil; {
-			case empty && lines == nil:
-				return
-			case empty:
-				out = nil
-			case len(b.lines) >= batchLines || b.bytes >= batchBytes:
-				in = nil
-			}
-			select {
-			case line, ok := <-in:
-				switch {
-				case !ok:
-					lines = nil
-				case line.err != nil:
-					b.failed = line
+		full := false
+		for row, err := range rows {
+			var b batch
+			if !full {
+				select {
+				case b = <-batches: // Nobody has taken it yet, so it can grow.
 				default:
-					b.lines, b.bytes = append(b.lines, line.Row), b.bytes+len(line.Text)
 				}
-			case out <- b:
-				b = batch{}
+			}
+			if err != nil {
+				b.err, b.errLine = err, row.Number
+			} else {
+				seen(row)
+				b.lines, b.bytes = append(b.lines, row), b.bytes+len(row.Text)
+			}
+			full = len(b.lines) >= batchLines || b.bytes >= batchBytes
+			select {
+			case batches <- b:
 			case <-ctx.Done():
 				return
 			}
@@ -165,22 +132,31 @@ func (p *linePublisher) checkSize(ctx context.Context, row rowfile.Row) error {
 	return nil
 }
 
-func (p *linePublisher) commitAll(ctx context.Context, rows rowfile.Rows) error {
+func (p *linePublisher) commitAll(ctx context.Context, rows rowfile.Rows, seen func(rowfile.Row)) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	for b := range gather(ctx, readLines(ctx, rows)) {
+	batches := gather(ctx, rows, seen)
+	for {
+		var b batch
+		open := false
+		select {
+		case b, open = <-batches:
+		case <-ctx.Done(): // The reader may be blocked on a pipe.
+		}
+		switch {
+		case ctx.Err() != nil:
+			return fmt.Errorf("interrupted, with %s committed", count(p.committed.Load(), "message"))
+		case !open:
+			return nil
+		}
 		// A request that is under way is seen through, so that the count is true.
 		if err := p.commit(context.WithoutCancel(ctx), b.lines); err != nil {
 			return err
 		}
-		if b.failed.err != nil {
-			return p.stoppedAt(b.failed.Number, b.failed.err)
+		if b.err != nil {
+			return p.stoppedAt(b.errLine, b.err)
 		}
 	}
-	if ctx.Err() != nil {
-		return fmt.Errorf("interrupted, with %s committed", count(p.committed.Load(), "message"))
-	}
-	return nil
 }
 
 // commit commits as many lines as it can, from the first on. A request commits

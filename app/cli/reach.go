@@ -39,7 +39,7 @@ func (f *nodeFlags) connect(c *call) (*client.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	node, err := client.New(client.Options{Addr: addr, Token: string(s.APIToken), CAFile: f.APICA, Warn: c.warnOnce()})
+	node, err := client.New(client.Options{Addr: addr, Token: string(s.APIToken), CAFile: f.APICA, Warn: c.warn})
 	if err != nil {
 		return nil, usageError{err}
 	}
