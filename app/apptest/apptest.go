@@ -57,7 +57,7 @@ func New[Tx any](t testing.TB, db store.DB[Tx], cfg app.Config) *Rig[Tx] {
 	}
 	cfg.Name = cmp.Or(cfg.Name, "test")
 	cfg.Logger = cmp.Or(cfg.Logger, slog.New(slog.NewTextHandler(t.Output(), nil)))
-	r := &Rig[Tx]{t: t, broker: newBroker(t.TempDir())}
+	r := &Rig[Tx]{t: t, broker: &broker{dir: t.TempDir()}}
 	r.must(r.broker.start())
 	t.Cleanup(func() { r.must(r.broker.stop()) })
 
@@ -100,7 +100,7 @@ func (r *Rig[Tx]) Deliver(m outbox.Message) string {
 // notice, so that it is left to the node's inbox.
 func (r *Rig[Tx]) Duplicate(id string) {
 	r.t.Helper()
-	if r.broker.current() == nil {
+	if r.broker.server.Load() == nil {
 		r.repeats = append(r.repeats, id)
 		return
 	}

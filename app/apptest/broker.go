@@ -4,10 +4,11 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"sync"
+	"sync/atomic"
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/edgepost/edgepost/internal/backoff"
 	"github.com/edgepost/edgepost/transport"
 	"github.com/edgepost/edgepost/transport/embedded"
 )
@@ -19,77 +20,52 @@ var errOutage = errors.New("the test has stopped the broker")
 
 // A broker is a link to a server that can be stopped and started again.
 type broker struct {
-	dir string
-
-	mu      sync.Mutex
-	server  *embedded.Server // nil in an outage
-	changed chan struct{}    // closed when server changes
-}
-
-func newBroker(dir string) *broker { return &broker{dir: dir, changed: make(chan struct{})} }
-
-func (b *broker) current() *embedded.Server {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.server
-}
-
-func (b *broker) swap(s *embedded.Server) (old *embedded.Server) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	close(b.changed)
-	old, b.server, b.changed = b.server, s, make(chan struct{})
-	return old
+	dir    string
+	server atomic.Pointer[embedded.Server] // nil in an outage
 }
 
 func (b *broker) start() error {
-	if b.current() != nil {
+	if b.server.Load() != nil {
 		return nil
 	}
 	// With every write synced, a message is confirmed at once.
 	s, err := embedded.Start(b.dir, embedded.Options{SyncAlways: true, Logger: slog.New(slog.DiscardHandler)})
-	if err == nil {
-		b.swap(s)
-	}
+	b.server.Store(s)
 	return err
 }
 
 func (b *broker) stop() error {
-	if s := b.swap(nil); s != nil {
+	if s := b.server.Swap(nil); s != nil {
 		return s.Close()
 	}
 	return nil
 }
 
+// Session waits for the end of an outage.
 func (b *broker) Session(ctx context.Context) (transport.Session, error) {
 	for {
-		b.mu.Lock()
-		server, changed := b.server, b.changed
-		b.mu.Unlock()
-		if server != nil {
+		if server := b.server.Load(); server != nil {
 			if s, err := server.Session(ctx); err == nil {
 				return session{s}, nil
 			} else if !errors.Is(err, transport.ErrClosed) {
 				return nil, err
 			}
 		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, pollEvery) {
 			return nil, ctx.Err()
 		}
 	}
 }
 
 func (b *broker) State() transport.State {
-	if s := b.current(); s != nil {
+	if s := b.server.Load(); s != nil {
 		return s.State()
 	}
 	return transport.State{Err: errOutage}
 }
 
 func (b *broker) messagesAfter(ctx context.Context, seq uint64) (messages []transport.Message, err error) {
-	server := b.current()
+	server := b.server.Load()
 	if server == nil {
 		return nil, nil
 	}

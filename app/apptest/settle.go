@@ -11,7 +11,7 @@ import (
 	"github.com/edgepost/edgepost/outbox"
 )
 
-const patience = time.Minute
+const patience, pollEvery = time.Minute, 2 * time.Millisecond
 
 // Settle runs the node until it has nothing left to do. Each message is then
 // done, skipped or dead, or waits for a missing version or a dead letter, and
@@ -37,7 +37,7 @@ func (r *Rig[Tx]) await(ask func(context.Context) (left string, err error)) {
 		if left == "" {
 			return
 		}
-		if time.Now().After(deadline) || !backoff.Sleep(ctx, 2*time.Millisecond) {
+		if time.Now().After(deadline) || !backoff.Sleep(ctx, pollEvery) {
 			r.t.Fatalf("apptest: after %v, %s", patience, left)
 		}
 	}
@@ -46,7 +46,7 @@ func (r *Rig[Tx]) await(ask func(context.Context) (left string, err error)) {
 // unsettled looks at the outboxes before and after the routes, since a handler
 // may enqueue, and a route may take what is sent.
 func (r *Rig[Tx]) unsettled(ctx context.Context) (string, error) {
-	online := r.broker.current() != nil
+	online := r.broker.server.Load() != nil
 	before, left, err := r.outboxes(ctx)
 	if err != nil || online && left != "" {
 		return left, err

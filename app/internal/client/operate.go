@@ -4,12 +4,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
+	"os"
 	"time"
 
 	"github.com/edgepost/edgepost/app/internal/api"
+	"github.com/edgepost/edgepost/app/internal/enrol"
+	"github.com/edgepost/edgepost/app/internal/joinfile"
 	"github.com/edgepost/edgepost/inbox"
+	"github.com/edgepost/edgepost/internal/engine"
 	"github.com/edgepost/edgepost/outbox"
+	"github.com/edgepost/edgepost/store"
 )
 
 // Page picks a part of a list.
@@ -126,4 +132,66 @@ func (c *Client) bulk(ctx context.Context, path string, f DeadFilter) (api.Bulk,
 // passes first, the error says what held it up. Zero means no timeout.
 func (c *Client) Flush(ctx context.Context, timeout time.Duration) error {
 	return c.postOK(ctx, "/v1/flush"+query{}.duration("timeout", timeout).String(), nil)
+}
+
+// Backup saves a snapshot of the node's store as a new, private file on this
+// machine, and returns its size. The file appears complete and on disk, or not
+// at all. If path exists, Backup fails with [store.ErrConflict].
+func (c *Client) Backup(ctx context.Context, path string) (size int64, err error) {
+	err = engine.Create(path, func(tmp string) error {
+		resp, err := c.send(ctx, http.MethodPost, "/v1/backup", nil, nil)
+		if err != nil {
+			return err
+		}
+		defer resp.Body.Close()
+		if kind := resp.Header.Get("Content-Type"); kind != "application/octet-stream" {
+			return c.notANode(fmt.Sprintf("it sent %.80q", kind))
+		}
+		file, err := os.OpenFile(tmp, os.O_WRONLY, 0)
+		if err != nil {
+			return err
+		}
+		size, err = io.Copy(file, resp.Body)
+		return errors.Join(err, file.Close())
+	})
+	if err != nil {
+		return 0, fmt.Errorf("back up to %s: %w", path, err)
+	}
+	return size, nil
+}
+
+// Check tests the node's store. If it is damaged, Check returns the report
+// together with [store.ErrCorrupt].
+func (c *Client) Check(ctx context.Context) (store.Report, error) {
+	answer, err := post[api.Checked](ctx, c, "/v1/check", "", nil)
+	if err == nil && answer.Error != "" {
+		err = damage(answer.Error)
+	}
+	return answer.Report, err
+}
+
+// damage is the node's own words for a [store.ErrCorrupt].
+type damage string
+
+func (d damage) Error() string { return string(d) }
+func (damage) Unwrap() error   { return store.ErrCorrupt }
+
+// Fleet lists a hub's nodes, after a roll call.
+func (c *Client) Fleet(ctx context.Context) (api.Fleet, error) {
+	return get[api.Fleet](ctx, c, "/v1/fleet"+query{}.flag("roll_call", true).String())
+}
+
+// Enroll admits a node, and returns its join file.
+func (c *Client) Enroll(ctx context.Context, name string, routes int) (joinfile.File, error) {
+	return post[joinfile.File](ctx, c, "/v1/fleet/"+segment(name)+"/enroll"+query{}.number("routes", routes).String(), "", nil)
+}
+
+// Revoke undoes Enroll.
+func (c *Client) Revoke(ctx context.Context, name string) (api.Revoked, error) {
+	return post[api.Revoked](ctx, c, "/v1/fleet/"+segment(name)+"/revoke", "", nil)
+}
+
+// Credential returns the one for the operator's own NATS clients.
+func (c *Client) Credential(ctx context.Context, renew bool) (enrol.Credential, error) {
+	return post[enrol.Credential](ctx, c, "/v1/fleet/credential"+query{}.flag("renew", renew).String(), "", nil)
 }

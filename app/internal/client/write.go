@@ -24,9 +24,7 @@ import (
 func (c *Client) Publish(ctx context.Context, m outbox.Message, idempotencyKey string) (string, error) {
 	q := query{}.text("event", m.Event).text("key", m.Key).text("lane", m.Lane).
 		duration("ttl", m.TTL).flag("keep_latest", m.KeepLatest).flag("receipt", m.Receipt)
-	if m.Version != 0 || m.VersionZero {
-		q.text("version", strconv.FormatUint(m.Version, 10))
-	}
+	q.add(m.Version != 0 || m.VersionZero, "version", strconv.FormatUint(m.Version, 10))
 	for _, name := range slices.Sorted(maps.Keys(m.Headers)) {
 		if strings.Contains(name, ":") {
 			return "", fmt.Errorf("%w message: header name %q holds a colon", store.ErrInvalid, name)

@@ -8,12 +8,16 @@ import (
 	"fmt"
 	"net/http"
 	"sync"
+	"time"
 
 	"github.com/edgepost/edgepost/app/internal/api"
 	"github.com/edgepost/edgepost/app/internal/idempotency"
 	"github.com/edgepost/edgepost/app/internal/web"
 	"github.com/edgepost/edgepost/store"
 )
+
+// The first answers under idempotency keys are kept for so much running time, and in so many bytes.
+const answerAge, answerBytes = 24 * time.Hour, 64_000_000
 
 // eagerDigest is the largest body whose digest is made before the store's one
 // writer is held. A digest can take six times the memory of its request, so a
@@ -67,7 +71,7 @@ func (h *handler[Tx]) commit(r *web.Request, status int, asked any, write func(T
 	if crowded {
 		h.warnCrowded.Do(func() {
 			h.opts.Logger.Warn("idempotency keys have filled their room, so the oldest are forgotten before their time",
-				"bytes", h.opts.IdempotencySize, "age", h.opts.IdempotencyAge)
+				"bytes", answerBytes, "age", answerAge)
 		})
 	}
 	reply := web.JSON(status, answer)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 )
@@ -18,11 +19,12 @@ type connections struct {
 	// evicted is told of each that was closed to make room.
 	evicted func()
 
-	mu     sync.Mutex
-	open   map[*conn]struct{}
-	closed bool
+	closed atomic.Bool
 	// changed wakes Accept when there may be room.
 	changed chan struct{}
+
+	mu   sync.Mutex
+	open map[*conn]struct{}
 }
 
 func newConnections(l net.Listener, limit int, evicted func()) *connections {
@@ -35,9 +37,7 @@ func newConnections(l net.Listener, limit int, evicted func()) *connections {
 func (cs *connections) Addr() net.Addr { return cs.listener.Addr() }
 
 func (cs *connections) Close() error {
-	cs.mu.Lock()
-	cs.closed = true
-	cs.mu.Unlock()
+	cs.closed.Store(true)
 	cs.wake()
 	return cs.listener.Close()
 }
@@ -73,13 +73,7 @@ func (cs *connections) Accept() (net.Conn, error) {
 // shrinkBelow waits until fewer than n connections are open, or none, and closes
 // idle ones to get there. It reports false if the listener is closed first.
 func (cs *connections) shrinkBelow(n int) bool {
-	for {
-		cs.mu.Lock()
-		closed, room := cs.closed, len(cs.open) < max(n, 1)
-		cs.mu.Unlock()
-		if closed || room {
-			return !closed
-		}
+	for !cs.closed.Load() && cs.count() >= max(n, 1) {
 		victim, idle := cs.longestIdle()
 		if idle < cs.grace {
 			select {
@@ -90,6 +84,7 @@ func (cs *connections) shrinkBelow(n int) bool {
 			cs.evicted()
 		}
 	}
+	return !cs.closed.Load()
 }
 
 func (cs *connections) longestIdle() (longest *conn, idle time.Duration) {

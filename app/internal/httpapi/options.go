@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"strings"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -36,10 +35,6 @@ type Options struct {
 	// MaxConnections limits those that are open at once. Default: 1,000, and
 	// at most half of the process's file descriptors.
 	MaxConnections int
-	// IdempotencyAge and IdempotencySize limit how long, in running time, and
-	// in how many bytes first answers are kept. Defaults: 24 hours and 64 MB.
-	IdempotencyAge  time.Duration
-	IdempotencySize int64
 
 	// Note is shown in the status.
 	Note string
@@ -70,14 +65,12 @@ func (o Options) withDefaults() (Options, error) {
 		return o, fmt.Errorf("%w API token: use printable ASCII, with no spaces or line breaks", store.ErrInvalid)
 	case (o.CertFile == "") != (o.KeyFile == ""):
 		return o, fmt.Errorf("%w TLS settings: give both a certificate file and a key file", store.ErrInvalid)
-	case o.MaxBody < 0 || o.MaxConnections < 0 || o.IdempotencyAge < 0 || o.IdempotencySize < 0:
+	case o.MaxBody < 0 || o.MaxConnections < 0:
 		return o, fmt.Errorf("%w HTTP settings: a limit is negative", store.ErrInvalid)
 	}
 	o.Addr = cmp.Or(o.Addr, api.DefaultAddr)
 	o.MaxBody = cmp.Or(o.MaxBody, api.MaxBody)
 	o.MaxConnections = cmp.Or(o.MaxConnections, connectionLimit(descriptorLimit()))
-	o.IdempotencyAge = cmp.Or(o.IdempotencyAge, 24*time.Hour)
-	o.IdempotencySize = cmp.Or(o.IdempotencySize, 64e6)
 	o.Logger = cmp.Or(o.Logger, slog.Default())
 	return o, nil
 }

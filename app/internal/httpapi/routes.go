@@ -40,7 +40,7 @@ func newMux[Tx any](s *Server, node *app.Node[Tx], db store.DB[Tx], opts Options
 		collectors: append([]prometheus.Collector{metrics.NewCollector(node), metric.Collector(s.collect)}, opts.Collectors...),
 	}
 	err := h.view(context.Background(), func(data store.Data) (err error) {
-		h.answers, err = idempotency.Open(data.Keys(), opts.IdempotencyAge, opts.IdempotencySize)
+		h.answers, err = idempotency.Open(data.Keys(), answerAge, answerBytes)
 		return err
 	})
 	if err != nil {

@@ -1,6 +1,7 @@
 package mqtt
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/edgepost/edgepost/app"
 	"github.com/edgepost/edgepost/app/internal/intake"
+	"github.com/edgepost/edgepost/app/internal/mqtt/client"
 	"github.com/edgepost/edgepost/internal/intx"
 	"github.com/edgepost/edgepost/internal/subject"
 	"github.com/edgepost/edgepost/outbox"
@@ -30,20 +32,13 @@ type sink interface {
 
 // A tally says what became of the messages of one commit.
 type tally struct {
-	taken, enqueued, skipped, twins int
-	refusals                        []refusal
+	taken, enqueued, skipped, twins, dead, oversized int
+	// firstDead is the first message that became a dead letter, and cause says why.
+	firstDead *client.Message
+	cause     error
 	// trimmed names the topics of those that were enqueued without some property.
 	trimmed []string
 }
-
-// A refusal is a message that became a dead letter.
-type refusal struct {
-	topic string
-	size  int
-	cause error
-}
-
-func (r refusal) oversized() bool { return errors.Is(r.cause, store.ErrTooLarge) }
 
 type nodeSink[Tx any] struct {
 	db      store.DB[Tx]
@@ -110,7 +105,10 @@ func (s nodeSink[Tx]) enqueue(ctx context.Context, tx Tx, a arrival, t *tally) (
 	case err != nil:
 		return err
 	case cause != nil:
-		t.refusals = append(t.refusals, refusal{topic: in.Topic, size: in.Size, cause: cause})
+		t.dead, t.firstDead, t.cause = t.dead+1, cmp.Or(t.firstDead, in), cmp.Or(t.cause, cause)
+		if errors.Is(cause, store.ErrTooLarge) {
+			t.oversized++
+		}
 		return nil
 	case !complete:
 		t.trimmed = append(t.trimmed, in.Topic)

@@ -131,15 +131,10 @@ func (r *report) count(t tally) {
 	r.status.Skipped += uint64(t.skipped)
 	r.status.Twins += uint64(t.twins)
 	r.status.Trimmed += uint64(len(t.trimmed))
-	r.status.Dead += uint64(len(t.refusals))
-	for _, refused := range t.refusals {
-		if refused.oversized() {
-			r.status.Oversized++
-		}
-	}
-	if len(t.refusals) > 0 {
-		first := t.refusals[0]
-		r.log.Warn("MQTT messages became dead letters", "count", len(t.refusals), "topic", fmt.Sprintf("%.200s", first.topic), "bytes", first.size, "cause", first.cause)
+	r.status.Dead += uint64(t.dead)
+	r.status.Oversized += uint64(t.oversized)
+	if first := t.firstDead; first != nil {
+		r.log.Warn("MQTT messages became dead letters", "count", t.dead, "topic", fmt.Sprintf("%.200s", first.Topic), "bytes", first.Size, "cause", t.cause)
 	}
 	if len(t.trimmed) > 0 {
 		r.note("properties", "An MQTT message on %.200q was enqueued without some of its properties, which were malformed or too large for its headers", t.trimmed[0])

@@ -228,20 +228,14 @@ type expiringRow struct {
 	route, lease string
 }
 
-func expiringRows(tx *sql.Tx) ([]expiringRow, error) {
-	rows, err := tx.Query(`SELECT seq, CAST(expires_at AS INTEGER), route, lease
-		FROM edgepost_receive JOIN edgepost_leases USING (seq) WHERE expires_at IS NOT NULL ORDER BY seq`)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
-	var all []expiringRow
-	for rows.Next() {
+func expiringRows(tx *sql.Tx) (all []expiringRow, err error) {
+	const query = `SELECT seq, CAST(expires_at AS INTEGER), route, lease
+		FROM edgepost_receive JOIN edgepost_leases USING (seq) WHERE expires_at IS NOT NULL ORDER BY seq`
+	err = eachRow(tx, query, func(rows *sql.Rows) (bool, error) {
 		var r expiringRow
-		if err := rows.Scan(&r.seq, &r.at, &r.route, &r.lease); err != nil {
-			return nil, err
-		}
+		err := rows.Scan(&r.seq, &r.at, &r.route, &r.lease)
 		all = append(all, r)
-	}
-	return all, rows.Err()
+		return true, err
+	})
+	return all, err
 }

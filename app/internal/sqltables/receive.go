@@ -87,26 +87,20 @@ func (t *Tables) settle(ctx context.Context) error {
 }
 
 // settledRows reads only the start of an error, which may be of any size.
-func settledRows(tx *sql.Tx, limit int) ([]ending, error) {
-	rows, err := tx.Query(`SELECT seq, coalesce(lease, ''), substr(error, 1, 4096)
-		FROM edgepost_settled LEFT JOIN edgepost_leases USING (seq) ORDER BY seq LIMIT ?`, limit)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
-	var all []ending
-	for rows.Next() {
+func settledRows(tx *sql.Tx, limit int) (all []ending, err error) {
+	const query = `SELECT seq, coalesce(lease, ''), substr(error, 1, 4096)
+		FROM edgepost_settled LEFT JOIN edgepost_leases USING (seq) ORDER BY seq LIMIT ?`
+	err = eachRow(tx, query, func(rows *sql.Rows) (bool, error) {
 		e := ending{outcome: inbox.Done}
 		var cause sql.NullString
-		if err := rows.Scan(&e.seq, &e.lease, &cause); err != nil {
-			return nil, err
-		}
+		err := rows.Scan(&e.seq, &e.lease, &cause)
 		if cause.Valid {
 			e.outcome, e.cause = inbox.Dead, errors.New(cmp.Or(cause.String, "the application set an empty error"))
 		}
 		all = append(all, e)
-	}
-	return all, rows.Err()
+		return true, err
+	}, limit)
+	return all, err
 }
 
 // end settles the message of a row. It passes over a lease that the inbox does not

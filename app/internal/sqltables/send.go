@@ -95,22 +95,16 @@ func (p *payload) Scan(value any) error {
 // of more than 15 digits. The trigger refuses it, but a row may be older.
 var rounded = regexp.MustCompile(`^-?\d\.\d+e\+\d+$`)
 
-func oldestRows(tx *sql.Tx, limit int) ([]row, error) {
-	rows, err := tx.Query(`SELECT rowid, subject, event, key, version, headers, lane, ttl, data
-		FROM edgepost_send ORDER BY rowid LIMIT ?`, limit)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
-	var all []row
-	for size := 0; size < batchBytes && rows.Next(); {
+func oldestRows(tx *sql.Tx, limit int) (all []row, err error) {
+	const query = `SELECT rowid, subject, event, key, version, headers, lane, ttl, data FROM edgepost_send ORDER BY rowid LIMIT ?`
+	size := 0
+	err = eachRow(tx, query, func(rows *sql.Rows) (bool, error) {
 		var r row
-		if err := rows.Scan(&r.id, &r.subject, &r.event, &r.key, &r.version, &r.headers, &r.lane, &r.ttl, &r.data); err != nil {
-			return nil, err
-		}
+		err := rows.Scan(&r.id, &r.subject, &r.event, &r.key, &r.version, &r.headers, &r.lane, &r.ttl, &r.data)
 		all, size = append(all, r), size+len(r.data)+len(r.headers.String)
-	}
-	return all, rows.Err()
+		return size < batchBytes, err
+	}, limit)
+	return all, err
 }
 
 // message returns all that it can read of the row. Its error quotes the rest,

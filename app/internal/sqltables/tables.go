@@ -114,8 +114,7 @@ func (t *Tables) Run(ctx context.Context) error {
 
 // serve acts on what the application has committed.
 func (t *Tables) serve(ctx context.Context) error {
-	w := watch(t.path + "-wal")
-	defer w.close()
+	w := watch(ctx, t.path+"-wal")
 	for {
 		toSend, toSettle := t.findWork()
 		err := errors.Join(t.sending.try(ctx, toSend, t.send), t.settling.try(ctx, toSettle, t.settle))
@@ -147,4 +146,19 @@ func (t *Tables) Status(ctx context.Context) (Status, error) {
 		return tx.QueryRow(`SELECT count(*) FROM edgepost_send`).Scan(&s.Waiting)
 	})
 	return s, err
+}
+
+// eachRow calls scan for each row of a query, for as long as scan wants more.
+func eachRow(tx *sql.Tx, query string, scan func(*sql.Rows) (more bool, err error), args ...any) error {
+	rows, err := tx.Query(query, args...)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		if more, err := scan(rows); !more || err != nil {
+			return err
+		}
+	}
+	return rows.Err()
 }

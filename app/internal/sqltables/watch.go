@@ -2,7 +2,6 @@ package sqltables
 
 import (
 	"context"
-	"io"
 	"time"
 
 	"github.com/edgepost/edgepost/internal/backoff"
@@ -22,20 +21,19 @@ const (
 // A watcher says when to look for other processes' commits. SQLite cannot tell,
 // so it goes by writes to the WAL where the system reports them, and else polls.
 type watcher struct {
-	events    io.ReadCloser // nil without reports
-	written   chan struct{} // closed if they end
-	closed    chan struct{}
+	written   chan struct{} // nil without reports, and closed if they end
 	lastWrite time.Time
 }
 
-func watch(wal string) *watcher {
-	w := &watcher{lastWrite: time.Now(), closed: make(chan struct{})}
+// watch takes reports of writes until ctx ends.
+func watch(ctx context.Context, wal string) *watcher {
 	events, err := reportWrites(wal)
 	if err != nil {
-		return w
+		return &watcher{lastWrite: time.Now()}
 	}
-	w.events, w.written = events, make(chan struct{})
-	go func(written chan<- struct{}) {
+	context.AfterFunc(ctx, func() { _ = events.Close() })
+	written := make(chan struct{})
+	go func() {
 		defer close(written)
 		for buf := make([]byte, 4096); ; {
 			if _, err := events.Read(buf); err != nil {
@@ -44,19 +42,12 @@ func watch(wal string) *watcher {
 			// While this blocks, the system merges further reports into one.
 			select {
 			case written <- struct{}{}:
-			case <-w.closed:
+			case <-ctx.Done():
 				return
 			}
 		}
-	}(w.written)
-	return w
-}
-
-func (w *watcher) close() {
-	close(w.closed)
-	if w.events != nil {
-		_ = w.events.Close()
-	}
+	}()
+	return &watcher{written: written, lastWrite: time.Now()}
 }
 
 // wait returns when it is time to look again, or false once ctx has ended.

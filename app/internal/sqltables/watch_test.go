@@ -13,8 +13,7 @@ func TestWithoutReportsOfWritesTheWatcherKeepsLooking(t *testing.T) {
 	t.Parallel()
 	missing := filepath.Join(t.TempDir(), "missing")
 	synctest.Test(t, func(t *testing.T) {
-		w := watch(missing)
-		defer w.close()
+		w := watch(t.Context(), missing)
 		for start := time.Now(); time.Since(start) < 2*alertTime; {
 			before := time.Now()
 			w.wait(t.Context(), false)
@@ -32,8 +31,7 @@ func TestAWriteAlertsAnIdleWatcher(t *testing.T) {
 	}
 	wal := must(os.Create(filepath.Join(t.TempDir(), "wal")))
 	defer wal.Close()
-	w := watch(wal.Name())
-	defer w.close()
+	w := watch(t.Context(), wal.Name())
 	w.lastWrite = time.Time{}
 	must(wal.WriteString("frame"))
 	for deadline := time.Now().Add(time.Minute); w.lastWrite.IsZero(); w.wait(t.Context(), false) {

@@ -42,8 +42,8 @@ func (l Line) Blank() bool { return len(bytes.TrimSpace(l.Text)) == 0 }
 // as one of more than limit bytes.
 func (e Encoding) Lines(r io.Reader, limit int) iter.Seq2[Line, error] {
 	return func(yield func(Line, error) bool) {
-		lines := &splitter{source: &failureKeeper{Reader: e.Decode(r)}}
-		scanner := bufio.NewScanner(lines.source)
+		lines := &splitter{source: e.Decode(r)}
+		scanner := bufio.NewScanner(lines)
 		scanner.Buffer(make([]byte, min(bufferSize, limit)), limit+len(byteOrderMark+"\r\r\n"))
 		scanner.Split(lines.split)
 		tooLong := fmt.Errorf("%w than %d bytes", ErrTooLong, limit)
@@ -67,22 +67,12 @@ func (e Encoding) Lines(r io.Reader, limit int) iter.Seq2[Line, error] {
 	}
 }
 
-// failureKeeper tells a failed read from the end, which a scanner does not
-// tell its split function.
-type failureKeeper struct {
-	io.Reader
-	failed bool
-}
-
-func (f *failureKeeper) Read(p []byte) (int, error) {
-	n, err := f.Reader.Read(p)
-	f.failed = err != nil && !errors.Is(err, io.EOF)
-	return n, err
-}
-
-// splitter learns from the first line whether a lone CR ends one.
+// A splitter is a scanner's reader and its split function. It learns from the first
+// line whether a lone CR ends a line.
 type splitter struct {
-	source *failureKeeper
+	source io.Reader
+	// failed tells a failed read from the end, which a scanner does not tell its split function.
+	failed bool
 	// started is set after the first line, and loneCR if that ended at a CR.
 	started, loneCR bool
 	afterCR         bool
@@ -90,6 +80,12 @@ type splitter struct {
 	// keeps a long line from being searched anew at each read.
 	searched int
 	unended  bool
+}
+
+func (s *splitter) Read(p []byte) (int, error) {
+	n, err := s.source.Read(p)
+	s.failed = err != nil && !errors.Is(err, io.EOF)
+	return n, err
 }
 
 func (s *splitter) split(data []byte, atEOF bool) (advance int, line []byte, err error) {
@@ -114,7 +110,7 @@ func (s *splitter) split(data []byte, atEOF bool) (advance int, line []byte, err
 		end += from
 		s.afterCR, s.searched = data[end] == '\r', 0
 		return end + 1, data[start : start+len(bytes.TrimRight(data[start:end], "\r"))], nil
-	case atEOF && len(data) > start && !s.source.failed:
+	case atEOF && len(data) > start && !s.failed:
 		s.unended, s.searched = data[len(data)-1] != '\r', 0
 		return len(data), data[start : start+len(bytes.TrimRight(data[start:], "\r"))], nil
 	}
