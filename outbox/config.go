@@ -88,8 +88,8 @@ type Lane struct {
 	WaitOnRejected bool
 }
 
-// settled returns c with its defaults filled in.
-func (c Config) settled() (Config, error) {
+// withDefaults checks c, and returns it with its defaults filled in.
+func (c Config) withDefaults() (Config, error) {
 	if err := c.check(); err != nil {
 		return c, fmt.Errorf("%w outbox setting: %w", store.ErrInvalid, err)
 	}
@@ -111,7 +111,8 @@ func (c Config) lane(name string) (Lane, bool) {
 	if i >= 0 {
 		l = c.Lanes[i]
 	}
-	if l.Urgent = l.Urgent || name == UrgentLane; l.Urgent {
+	l.Urgent = l.Urgent || name == UrgentLane
+	if l.Urgent {
 		l.Share = cmp.Or(l.Share, 16)
 	}
 	l.Share = cmp.Or(l.Share, 1)

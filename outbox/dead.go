@@ -1,176 +1,91 @@
 package outbox
 
-import (
-	"bytes"
-	"encoding/binary"
+import "bytes"
 
-	"github.com/edgepost/edgepost/internal/layout"
-	"github.com/edgepost/edgepost/internal/record"
-	"github.com/edgepost/edgepost/store"
-)
-
-// deadLetter is a message that was taken out of its lane. It is stored under
-// the place where it was enqueued.
-type deadLetter struct {
-	row    // cost is that of the dead letter
-	cause  string
-	behind bool // nothing is wrong with it but an earlier one of its key
-}
-
-func (d *deadLetter) encode() []byte {
-	var w record.Writer
-	w.Text(d.cause)
-	w.Bool(d.behind)
-	if w.Bool(d.whole()); d.whole() {
-		w.Bytes(d.entry.encode())
-	} else {
-		w.Bytes(d.damaged)
-	}
-	return w
-}
-
-func decodeDeadLetter(e store.Entry) deadLetter {
-	r := record.Read(e.Value)
-	d := deadLetter{cause: r.Text(), behind: r.Bool()}
-	whole, rec := r.Bool(), r.Bytes()
-	if e.Damaged || r.Err() != nil || isStub(rec) {
-		d = deadLetter{cause: "its record is damaged", row: row{damaged: append([]byte{}, e.Value...)}}
-	} else {
-		d.row = decodeRow(store.Entry{Value: rec, Damaged: !whole})
-	}
-	d.seq, d.cost = seqOf(e.Key), deadCost(e.Value)
-	return d
-}
-
-// deadCost is more than cost, for the longer key and the entry by key.
-func deadCost(rec []byte) int64 { return cost(rec) + 40 }
-
-// deadLetter returns nil if there is none at seq.
-func (b *book) deadLetter(seq uint64) (*deadLetter, error) {
-	key := placeKey(deadKeys, place{b.lane.number, seq})
-	for e, err := range under(b.keys, key) {
-		if err != nil {
-			return nil, err
-		}
-		d := decodeDeadLetter(e)
-		return &d, nil
-	}
-	return nil, nil
-}
-
-// behindKey orders the dead letters of one message key.
-func behindKey(p place, key string) []byte {
-	return binary.BigEndian.AppendUint64(aggregateKey(behindKeys, p.lane, key), p.seq)
-}
-
-// deadOfKey returns the sequences of up to limit of a key's dead letters, from
-// the place p on.
-func (l *ledger) deadOfKey(p place, key string, limit int) (seqs []uint64, err error) {
-	if key == "" {
-		return nil, nil
-	}
-	for e, err := range l.keys.Scan(behindKey(p, key), layout.End(aggregateKey(behindKeys, p.lane, key))) {
-		if err != nil {
-			return nil, err
-		}
-		if seqs = append(seqs, seqOf(e.Key)); len(seqs) == limit {
-			break
-		}
-	}
-	return seqs, nil
-}
-
-// deadBefore returns the sequence of the first dead letter with e's key, if
-// that comes before e, and otherwise 0.
-func (l *ledger) deadBefore(e *entry) (uint64, error) {
-	seqs, err := l.deadOfKey(place{lane: e.origin.lane}, e.Key, 1)
-	if len(seqs) == 0 || seqs[0] >= e.origin.seq {
-		return 0, err
-	}
-	return seqs[0], nil
-}
-
-func (l *ledger) behindDeadLetter(b *book, r *row) (bool, error) {
-	if r.replay != 0 || b.dead == 0 && !b.lane.holdsCopies() {
-		return false, nil
-	}
-	seq, err := l.deadBefore(&r.entry)
-	return seq != 0, err
-}
-
-// follower is a dead letter that only waits behind another.
-func follower() deadLetter {
-	return deadLetter{behind: true, cause: "an earlier message with its key is a dead letter"}
-}
-
-// takeOut leaves a stub in place of the pending record r.
-func (b *book) takeOut(r *row) error {
-	if err := b.log.Put(r.seq, stub); err != nil {
+// park makes a dead letter of the pending record e of lane lt. The dead letter
+// is stored under the address where the message was enqueued.
+func park(t *txn, lt *laneTxn, e entry, cause string) error {
+	if err := lt.takeOut(&e); err != nil {
 		return err
 	}
-	b.pending = less(b.pending, 1)
-	b.bytes += cost(stub) - r.cost
-	return b.unmarkLatest(r)
-}
-
-// putBack undoes takeOut.
-func (b *book) putBack(seq uint64, rec []byte) error {
-	b.pending++
-	b.bytes += cost(rec) - cost(stub)
-	return b.log.Put(seq, rec)
-}
-
-// park turns the pending record r of lane b into the dead letter d.
-func (l *ledger) park(b *book, r row, d deadLetter) error {
-	if err := b.takeOut(&r); err != nil {
-		return err
+	origin := address{lt.lane.number, e.seq}
+	if e.whole() {
+		origin = e.origin
 	}
-
-	origin := place{b.lane.number, r.seq}
-	if r.whole() {
-		origin = r.origin
-	}
-	home, err := l.book(l.numbered(origin.lane))
+	home, err := t.lane(origin.lane)
 	if err != nil {
 		return err
 	}
 	if twin, err := home.deadLetter(origin.seq); twin != nil || err != nil {
-		return err // of two copies, one dead letter
+		return err // Two copies of a message make one dead letter.
 	}
-	d.row = r
-	rec := d.encode()
-	home.dead++
-	home.deadBytes += deadCost(rec)
-	if !d.behind {
-		list, err := readSeries(l.keys, origin.lane)
+	e.cause = cause
+	rec := e.encodeDead()
+	home.state.dead++
+	home.state.deadBytes += deadCost(rec)
+	if !e.behind {
+		list, err := home.series()
 		if err != nil {
 			return err
 		}
-		l.log.Warn("a message became a dead letter", "id", list.id(origin.seq).String(), "subject", r.Subject, "cause", d.cause)
+		t.cfg.Logger.Warn("a message became a dead letter", "id", list.id(origin.seq).String(), "subject", e.msg.Subject, "cause", cause)
 	}
-	// A replay holds nothing back: its key has long gone on.
-	if r.Key != "" && r.replay == 0 {
-		if err := l.keys.Put(behindKey(origin, r.Key), nil); err != nil {
+	// A replay holds nothing back, since later messages of its key were sent long ago.
+	if e.msg.Key != "" && e.replay == 0 {
+		if err := t.keys.Put(behindKey(origin.lane, e.msg.Key, origin.seq), nil); err != nil {
 			return err
 		}
 	}
-	return l.keys.Put(placeKey(deadKeys, origin), rec)
+	return t.keys.Put(seqKey(deadKeys, origin.lane, origin.seq), rec)
 }
 
-func (b *book) removeDead(d *deadLetter) error {
-	p := place{b.lane.number, d.seq}
-	if b.dead, b.deadBytes = less(b.dead, 1), b.deadBytes-d.cost; b.dead == 0 {
-		b.deadBytes = 0
+// parkBehind parks a message that only waits for an earlier one of its key.
+func parkBehind(t *txn, lt *laneTxn, e entry) error {
+	e.behind = true
+	return park(t, lt, e, "an earlier message with its key is a dead letter")
+}
+
+// deadBefore returns the sequence of the earliest dead letter that e has to
+// wait for, or 0. Only a message with a key waits, and a replay never does.
+func deadBefore(t *txn, e *entry) (uint64, error) {
+	if e.msg.Key == "" || e.replay != 0 {
+		return 0, nil
 	}
-	if err := b.keys.Delete(placeKey(deadKeys, p)); err != nil {
+	first, _, err := firstOf(under(t.keys, aggregateKey(behindKeys, e.origin.lane, e.msg.Key)))
+	if err != nil || seqOf(first.Key) >= e.origin.seq {
+		return 0, err
+	}
+	return seqOf(first.Key), nil
+}
+
+// dropDead deletes the dead letter d for good, and has the receiver told.
+func dropDead(_ *txn, lt *laneTxn, d *entry) error {
+	if d.replay == 0 {
+		list, err := lt.series()
+		if err != nil {
+			return err
+		}
+		lt.state.dropped.Dead++
+		lt.state.untold = list.withHole(lt.state.untold, d.seq, d.seq)
+	}
+	return removeDead(lt, d)
+}
+
+func removeDead(lt *laneTxn, d *entry) error {
+	s, number := &lt.state, lt.lane.number
+	s.dead, s.deadBytes = less(s.dead, 1), s.deadBytes-d.cost
+	if s.dead == 0 {
+		s.deadBytes = 0
+	}
+	if err := lt.keys.Delete(seqKey(deadKeys, number, d.seq)); err != nil {
 		return err
 	}
 	if d.whole() {
-		return b.keys.Delete(behindKey(p, d.Key))
+		return lt.keys.Delete(behindKey(number, d.msg.Key, d.seq))
 	}
-	// Its key cannot be read, so look for the entry by its place.
+	// The message's key cannot be read, so its behindKey is found by sequence.
 	var key []byte
-	for e, err := range under(b.keys, laneKey(behindKeys, p.lane)) {
+	for e, err := range under(lt.keys, laneKey(behindKeys, number)) {
 		if err != nil {
 			return err
 		}
@@ -181,5 +96,75 @@ func (b *book) removeDead(d *deadLetter) error {
 	if key == nil {
 		return nil
 	}
-	return b.keys.Delete(key)
+	return lt.keys.Delete(key)
+}
+
+// The retry lane carries copies of dead letters that were revived after their
+// own lane had passed them. Messages with a key wait for it to drain. So to keep
+// a key's order, no copy may come before an earlier message of its key.
+
+// eachCopy calls fn, which may write, for each pending copy in the retry lane
+// that is wanted.
+func eachCopy(t *txn, wanted func(*entry) bool, fn func(*txn, *laneTxn, entry) error) error {
+	retries, err := t.lane(retryLog)
+	if err != nil {
+		return err
+	}
+	var seqs []uint64
+	for stored, err := range retries.log.Scan(retries.state.sent + 1) {
+		if err != nil {
+			return err
+		}
+		if e := decodeEntry(stored); e.whole() && wanted(&e) {
+			seqs = append(seqs, e.seq)
+		}
+	}
+	for _, seq := range seqs {
+		e, err := retries.entry(seq)
+		if err == nil {
+			err = fn(t, retries, e)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// returnCopies moves copies back to their own lanes, where a rewound lane will
+// pass their addresses again. The transaction must have read all lanes.
+func returnCopies(t *txn) error {
+	ahead := func(e *entry) bool {
+		home := t.openedLane(e.origin.lane)
+		return home != nil && home.state.sent < e.origin.seq && e.origin.seq <= home.state.last
+	}
+	return eachCopy(t, ahead, func(t *txn, retries *laneTxn, e entry) error {
+		if err := retries.takeOut(&e); err != nil {
+			return err
+		}
+		return t.openedLane(e.origin.lane).putBack(e.origin.seq, e.encode())
+	})
+}
+
+// parkLaterCopies makes dead letters of the copies that must follow d. The
+// relay would do so only on reaching them, when d may be queued behind them.
+func parkLaterCopies(t *txn, d *entry) error {
+	if d.msg.Key == "" || d.replay != 0 {
+		return nil
+	}
+	return eachCopy(t, func(e *entry) bool {
+		return e.msg.Key == d.msg.Key && e.origin.lane == d.origin.lane && e.origin.seq > d.seq
+	}, parkBehind)
+}
+
+// parkHeldCopies does the work of parkLaterCopies for all dead letters, in one
+// pass over the retry lane.
+func parkHeldCopies(t *txn) error {
+	keyed := func(e *entry) bool { return e.msg.Key != "" }
+	return eachCopy(t, keyed, func(t *txn, retries *laneTxn, e entry) error {
+		if earlier, err := deadBefore(t, &e); earlier == 0 {
+			return err
+		}
+		return parkBehind(t, retries, e)
+	})
 }

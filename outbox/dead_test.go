@@ -38,7 +38,8 @@ func (r *rig) listed(q Query) (ids []string) {
 		for _, rec := range page.Records {
 			ids = append(ids, rec.ID)
 		}
-		if q.After = page.Next; q.After == "" {
+		q.After = page.Next
+		if q.After == "" {
 			return ids
 		}
 	}
@@ -176,7 +177,7 @@ func TestDamagedBookkeepingLosesNoMessage(t *testing.T) {
 	for name, damage := range map[string]func(store.Keys) error{
 		"lane state": func(k store.Keys) error { return k.Put(lane, []byte{0xff}) },
 		"lost lane":  func(k store.Keys) error { return k.Delete(lane) },
-		"anchors":    func(k store.Keys) error { return k.Put(chainKey("S"), []byte{0xff}) },
+		"anchors":    func(k store.Keys) error { return k.Put(anchorKey("S"), []byte{0xff}) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			eachEngine(t, func(t *testing.T, r *rig) {

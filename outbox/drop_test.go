@@ -109,7 +109,7 @@ func TestTheRelayItselfSendsNothingThatHasExpired(t *testing.T) {
 		r.open(Config{})
 		r.put(append(numbered(0, 5000, 4, func(m *Message) { m.TTL = time.Hour }), msg("kept"))...)
 		r.age(2 * time.Hour)
-		r.nextExpiry.Store(int64(never)) // no sweep
+		r.expiry.next.Store(int64(never)) // no sweep
 		r.start()
 		r.flush()
 		r.wantStream("kept")

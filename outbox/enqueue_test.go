@@ -65,7 +65,7 @@ func TestBadSettingsAreRefusedByName(t *testing.T) {
 		"listed twice": {Name: "n", Lanes: []Lane{{Name: "a"}, {Name: "a"}}},
 		"reserved":     {Name: "n", Lanes: []Lane{{Name: retryLane}}},
 	} {
-		if _, err := cfg.settled(); !errors.Is(err, store.ErrInvalid) || !strings.Contains(err.Error(), word) {
+		if _, err := cfg.withDefaults(); !errors.Is(err, store.ErrInvalid) || !strings.Contains(err.Error(), word) {
 			t.Errorf("got %v, want ErrInvalid with %q", err, word)
 		}
 	}

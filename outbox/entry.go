@@ -6,9 +6,10 @@ import (
 
 	"github.com/edgepost/edgepost/internal/ids"
 	"github.com/edgepost/edgepost/internal/record"
+	"github.com/edgepost/edgepost/store"
 )
 
-// A lane's log holds an entry for each message. A message that was dropped on
+// A lane's log holds a record for each message. A message that was dropped on
 // purpose leaves a hole, and one that went elsewhere leaves a stub.
 var stub = []byte{0}
 
@@ -17,77 +18,126 @@ func isStub(rec []byte) bool { return len(rec) <= len(stub) }
 // cost is what a record takes of the quota, its index entries included.
 func cost(rec []byte) int64 { return int64(len(rec)) + 40 }
 
-// place is where a message was enqueued. It stays the message's address when
+// deadCost is more than cost, for a dead letter's longer key and its behindKey.
+func deadCost(rec []byte) int64 { return cost(rec) + 40 }
+
+// address is where a message was enqueued. The message keeps its address when
 // it becomes a dead letter or is copied to be sent again.
-type place struct {
+type address struct {
 	lane uint16
 	seq  uint64
 }
 
-// entry is a stored message.
+// entry is a stored message: a record of a lane's log, or a dead letter.
 type entry struct {
-	Message
+	msg    Message
 	id     ids.ID
-	at     time.Duration // running time at enqueue
+	at     time.Duration // the running time at enqueue
 	date   time.Time     // by the node's clock; only for people to read
-	origin place
-	replay uint64 // makes the ID of a replay differ
+	origin address
+	replay uint64 // the suffix of a replay's ID, or 0
+
+	cause  string // why a dead letter is one
+	behind bool   // the dead letter only waits for an earlier one of its key
+
+	// These are not stored. They are set when the entry is read.
+	seq     uint64
+	cost    int64
+	stub    bool
+	damaged []byte // the record's bytes, if they could not be decoded
+	state   State  // set only for dead letters and for the results of queries
 }
 
-// deadline is the running time at which a message with a TTL expires.
-func (e *entry) deadline() time.Duration { return e.at + min(e.TTL, never-e.at) }
+// whole reports whether the entry holds a message that could be decoded.
+func (e *entry) whole() bool { return !e.stub && e.damaged == nil }
 
-func (e *entry) expired(now time.Duration) bool { return e.TTL > 0 && now >= e.deadline() }
+// deadline is the running time at which a message with a TTL expires.
+func (e *entry) deadline() time.Duration { return e.at + min(e.msg.TTL, never-e.at) }
+
+func (e *entry) expired(now time.Duration) bool { return e.msg.TTL > 0 && now >= e.deadline() }
 
 func (e *entry) encode() []byte {
-	w := make(record.Writer, 0, len(e.Data)+len(e.Subject)+64)
+	m := &e.msg
+	w := make(record.Writer, 0, len(m.Data)+len(m.Subject)+64)
 	w.Int(int64(e.at))
-	w.Int(int64(e.TTL))
+	w.Int(int64(m.TTL))
 	writeID(&w, e.id)
 	w.Int(e.date.UnixMilli())
 	w.Uint(uint64(e.origin.lane))
 	w.Uint(e.origin.seq)
 	w.Uint(e.replay)
-	w.Text(e.Subject)
-	w.Bytes(e.Data)
-	w.Map(e.Headers)
-	w.Text(e.Event)
-	w.Text(e.Key)
-	w.Uint(e.Version)
-	w.Bool(e.KeepLatest)
-	w.Bool(e.Receipt)
-	if e.VersionZero {
+	w.Text(m.Subject)
+	w.Bytes(m.Data)
+	w.Map(m.Headers)
+	w.Text(m.Event)
+	w.Text(m.Key)
+	w.Uint(m.Version)
+	w.Bool(m.KeepLatest)
+	w.Bool(m.Receipt)
+	if m.VersionZero {
 		w.Bool(true)
 	}
 	return w
 }
 
-// decodeTimes reads just at and TTL, which is all that most scans need.
-func decodeTimes(r *record.Reader) entry {
-	var e entry
-	e.at = time.Duration(r.Int())
-	e.TTL = time.Duration(r.Int())
+// peek decodes just the time, TTL and ID, which is all that most scans need.
+func peek(rec []byte) entry { return readHead(record.Read(rec)) }
+
+func readHead(r *record.Reader) entry {
+	return entry{at: time.Duration(r.Int()), msg: Message{TTL: time.Duration(r.Int())}, id: readID(r)}
+}
+
+// decodeEntry reads a record of a log. The result shares no memory with it.
+func decodeEntry(stored store.Entry) entry {
+	if isStub(stored.Value) {
+		return entry{seq: stored.Seq, cost: cost(stored.Value), stub: true}
+	}
+	r := record.Read(stored.Value)
+	e := readHead(r)
+	e.date = time.UnixMilli(r.Int())
+	e.origin = address{lane: uint16(r.Uint()), seq: r.Uint()}
+	e.replay = r.Uint()
+	e.msg.Subject = r.Text()
+	e.msg.Data = bytes.Clone(r.Bytes())
+	e.msg.Headers = r.Map()
+	e.msg.Event = r.Text()
+	e.msg.Key = r.Text()
+	e.msg.Version = r.Uint()
+	e.msg.KeepLatest = r.Bool()
+	e.msg.Receipt = r.Bool()
+	e.msg.VersionZero = r.More() && r.Bool()
+	if stored.Damaged || r.Err() != nil {
+		e = entry{damaged: bytes.Clone(stored.Value)}
+	}
+	e.seq, e.cost = stored.Seq, cost(stored.Value)
 	return e
 }
 
-// decodeEntry returns an entry that shares no memory with rec.
-func decodeEntry(rec []byte) (entry, error) {
-	r := record.Read(rec)
-	e := decodeTimes(r)
-	e.id = readID(r)
-	e.date = time.UnixMilli(r.Int())
-	e.origin = place{lane: uint16(r.Uint()), seq: r.Uint()}
-	e.replay = r.Uint()
-	e.Subject = r.Text()
-	e.Data = bytes.Clone(r.Bytes())
-	e.Headers = r.Map()
-	e.Event = r.Text()
-	e.Key = r.Text()
-	e.Version = r.Uint()
-	e.KeepLatest = r.Bool()
-	e.Receipt = r.Bool()
-	e.VersionZero = r.More() && r.Bool()
-	return e, r.Err()
+func (e *entry) encodeDead() []byte {
+	var w record.Writer
+	w.Text(e.cause)
+	w.Bool(e.behind)
+	w.Bool(e.whole())
+	if e.whole() {
+		w.Bytes(e.encode())
+	} else {
+		w.Bytes(e.damaged)
+	}
+	return w
+}
+
+const causeDamaged = "its record is damaged"
+
+func decodeDead(stored store.Entry) entry {
+	r := record.Read(stored.Value)
+	cause, behind, whole, rec := r.Text(), r.Bool(), r.Bool(), r.Bytes()
+	e := decodeEntry(store.Entry{Value: rec, Damaged: !whole})
+	e.cause, e.behind = cause, behind
+	if stored.Damaged || r.Err() != nil || e.stub {
+		e = entry{cause: causeDamaged, damaged: append([]byte{}, stored.Value...)}
+	}
+	e.seq, e.cost, e.state = seqOf(stored.Key), deadCost(stored.Value), Dead
+	return e
 }
 
 func writeID(w *record.Writer, id ids.ID) {

@@ -3,101 +3,106 @@ package outbox
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
-
-	"github.com/edgepost/edgepost/internal/record"
 )
 
 // errNothingToWrite rolls a transaction back, which costs no sync.
 var errNothingToWrite = errors.New("nothing to write")
 
-// watchExpiry has upkeep look again in time for e.
-func (l *ledger) watchExpiry(e *entry) {
-	if e.TTL > 0 && l.lowerNextExpiry(e.deadline()) {
-		l.data.Notify(l.wakeUpkeep)
+// expiry drops pending messages whose TTL has run out, so that they free their
+// room while the link is down. The relay checks each message again itself.
+type expiry struct {
+	storage   *storage
+	control   *control
+	next      atomic.Int64  // no pending message expires before this running time
+	restUntil time.Duration // no sweep starts before this; only upkeep uses it
+}
+
+// watch makes sure that a sweep comes in time for the new message e.
+func (x *expiry) watch(t *txn, e *entry) {
+	if e.msg.TTL > 0 && x.lowerNext(e.deadline()) {
+		t.data.Notify(x.control.wakeUpkeep)
 	}
 }
 
-func (c *core) lowerNextExpiry(to time.Duration) bool {
-	for {
-		next := c.nextExpiry.Load()
-		if next <= int64(to) {
-			return false
-		}
-		if c.nextExpiry.CompareAndSwap(next, int64(to)) {
+func (x *expiry) lowerNext(to time.Duration) (lowered bool) {
+	for next := x.next.Load(); next > int64(to); next = x.next.Load() {
+		if x.next.CompareAndSwap(next, int64(to)) {
 			return true
 		}
 	}
+	return false
 }
 
-// sweep drops the pending messages that have expired, so that they free their
-// room while the link is down. The relay checks each message again itself.
-func (c *core) sweep(ctx context.Context) error {
-	// Under the write lock, so that each message is either seen below or
-	// lowers the time again.
-	err := c.update(ctx, func(*ledger) error {
-		c.nextExpiry.Store(int64(never))
+func (x *expiry) due() time.Duration { return max(x.restUntil, time.Duration(x.next.Load())) }
+
+// sweep drops all that has expired, if a sweep is due.
+func (x *expiry) sweep(ctx context.Context) error {
+	start := x.storage.clock.now()
+	if x.due() > start {
+		return nil
+	}
+	// The reset happens under the store's write lock, so that each message is
+	// either seen below or lowers the time again.
+	err := x.storage.update(ctx, func(*txn) error {
+		x.next.Store(int64(never))
 		return errNothingToWrite
 	})
 	if !errors.Is(err, errNothingToWrite) {
 		return err
 	}
-	for _, ln := range c.lanes {
+	for _, ln := range x.storage.lanes {
 		for from := uint64(1); from != 0 && !ln.holdsCopies(); {
-			if from, err = c.sweepStep(ctx, ln, from); err != nil {
-				c.lowerNextExpiry(0)
+			if from, err = x.sweepStep(ctx, ln, from); err != nil {
+				x.lowerNext(0)
 				return err
 			}
 		}
 	}
+	// A sweep reads the backlog, so a long sweep is followed by a long rest.
+	end := x.storage.clock.now()
+	x.restUntil = end + min(10*time.Minute, max(time.Second, 50*(end-start)))
 	return nil
 }
 
-// sweepStep returns where to go on, or 0 at the end of the lane.
-func (c *core) sweepStep(ctx context.Context, ln *lane, from uint64) (next uint64, err error) {
+// sweepStep returns the sequence to go on from, or 0 at the end of the lane.
+func (x *expiry) sweepStep(ctx context.Context, ln *lane, from uint64) (next uint64, err error) {
 	var expired []uint64
-	err = c.view(ctx, func(l *ledger) error {
-		b, err := l.book(ln)
-		if err != nil {
-			return err
-		}
+	err = x.storage.view(ctx, inLane(ln.number, func(t *txn, lt *laneTxn) error {
 		var step step
-		for e, err := range b.log.Scan(max(from, b.firstDroppable())) {
-			if err != nil || e.Seq > b.expiring {
+		for e, err := range lt.log.Scan(max(from, lt.state.firstDroppable())) {
+			if err != nil || e.Seq > lt.state.expiring {
 				return err
 			}
 			if !step.take(e.Value) {
 				next = e.Seq
 				break
 			}
-			switch times := decodeTimes(record.Read(e.Value)); {
-			case e.Damaged || times.TTL <= 0:
-			case times.expired(l.now):
+			switch head := peek(e.Value); {
+			case e.Damaged || head.msg.TTL <= 0:
+			case head.expired(t.now):
 				expired = append(expired, e.Seq)
 			default:
-				c.lowerNextExpiry(times.deadline())
+				x.lowerNext(head.deadline())
 			}
 		}
 		return nil
-	})
+	}))
 	if err != nil || len(expired) == 0 {
 		return next, err
 	}
-	defer c.announce()
-	return next, c.update(ctx, func(l *ledger) error {
-		b, err := l.book(ln)
-		if err != nil {
-			return err
-		}
+	defer x.control.announce()
+	return next, x.storage.update(ctx, inLane(ln.number, func(_ *txn, lt *laneTxn) error {
 		for _, seq := range expired {
-			r, found, err := b.row(seq)
-			if found && r.whole() && seq >= b.firstDroppable() {
-				err = b.drop(&r, &b.dropped.Expired)
+			e, err := lt.entry(seq)
+			if e.whole() && seq >= lt.state.firstDroppable() {
+				err = lt.drop(&e, &lt.state.dropped.Expired)
 			}
 			if err != nil {
 				return err
 			}
 		}
 		return nil
-	})
+	}))
 }

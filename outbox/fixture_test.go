@@ -83,7 +83,7 @@ func (r *rig) open(cfg Config) {
 	cfg.Name, cfg.Logger = "n1", slog.New(slog.NewTextHandler(&r.logged, nil))
 	r.Outbox, err = New[store.Data](r.db, link, cfg)
 	r.must(err)
-	r.date = func() time.Time {
+	r.clock.date = func() time.Time {
 		if at := r.dateAt.Load(); at != nil {
 			return *at
 		}
@@ -125,7 +125,7 @@ func (r *rig) close() {
 }
 
 // age lets running time pass. The outbox must not be running.
-func (r *rig) age(d time.Duration) { r.clock = clock.Resume(r.now() + d) }
+func (r *rig) age(d time.Duration) { r.clock.running = clock.Resume(r.clock.now() + d) }
 
 func (r *rig) must(err error) {
 	r.t.Helper()

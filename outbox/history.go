@@ -2,61 +2,106 @@ package outbox
 
 import (
 	"slices"
+	"sync/atomic"
 	"time"
-
-	"github.com/edgepost/edgepost/internal/record"
 )
 
-// confirm moves one step's worth of confirmable messages into history.
-func (l *ledger) confirm(b *book) error {
-	if b.confirmed >= b.confirmable {
-		return nil
-	}
-	through := b.confirmable
-	var step step
-	for e, err := range b.log.Scan(b.confirmed + 1) {
-		if err != nil {
+// diskFullTime is how long no history is kept after some was pruned to make
+// room on a full disk.
+const diskFullTime = 10 * time.Minute
+
+// history decides how long confirmed messages stay, and removes them. Its
+// methods need a transaction that has read all lanes.
+type history struct {
+	offUntil atomic.Int64 // no history is kept before this running time
+}
+
+// diskFull turns history off, and reports whether it was on. diskFullTime
+// starts only when tidy prunes.
+func (h *history) diskFull(now time.Duration) bool {
+	return time.Duration(h.offUntil.Swap(int64(never))) <= now
+}
+
+func (h *history) off(now time.Duration) bool { return now < time.Duration(h.offUntil.Load()) }
+
+// tidy does one step of confirming and pruning in each lane.
+func (h *history) tidy(t *txn, all []*laneTxn) error {
+	for _, lt := range all {
+		if err := confirm(t, lt); err != nil {
 			return err
 		}
-		if e.Seq > through || !step.take(e.Value) {
-			through = min(through, e.Seq-1)
-			break
+		var through uint64
+		for _, a := range lt.state.ages {
+			if ageLimit(t, a) <= t.now {
+				through = a.seq
+			}
 		}
-		b.historyBytes += cost(e.Value)
-		if !isStub(e.Value) {
-			b.history++
-			b.unconfirmed = less(b.unconfirmed, 1)
+		if through > 0 {
+			if err := h.prune(t, lt, through, 0); err != nil {
+				return err
+			}
 		}
 	}
-	if b.confirmed = through; through == b.sent {
-		b.unconfirmed = 0
+	if over, lt := h.excess(t, all), largestHistory(all); over > 0 && lt != nil {
+		h.offUntil.CompareAndSwap(int64(never), int64(t.now+diskFullTime))
+		return h.prune(t, lt, 0, over)
 	}
+	return nil
+}
 
-	// History leaves in a couple of dozen lots, which keeps this list short
-	// and the commits few.
-	keep := l.cfg.HistoryAge
-	until := l.now + min(keep, never/4)
-	if n := len(b.ages) - 1; n >= 0 && b.ages[n].until >= until {
-		b.ages[n].seq = through
-	} else {
-		b.ages = append(b.ages, age{through, until + keep/24})
+// due returns the running time at which tidy next has work.
+func (h *history) due(t *txn, all []*laneTxn) time.Duration {
+	if h.excess(t, all) > 0 {
+		return 0
+	}
+	due := never
+	for _, lt := range all {
+		if lt.state.confirmed < lt.state.confirmable {
+			return 0
+		}
+		if len(lt.state.ages) > 0 {
+			due = min(due, ageLimit(t, lt.state.ages[0]))
+		}
+	}
+	return due
+}
+
+// excess returns by how many bytes history is over its limit.
+func (h *history) excess(t *txn, all []*laneTxn) (over int64) {
+	if !h.off(t.now) {
+		over = -t.cfg.HistorySize
+	}
+	for _, lt := range all {
+		over += lt.state.historyBytes
+	}
+	return over
+}
+
+// giveUp prunes the given lanes until over is not positive or they have no history.
+func (h *history) giveUp(t *txn, lanes []*laneTxn, over func() int64) error {
+	for over() > 0 && largestHistory(lanes) != nil {
+		lt := largestHistory(lanes)
+		if err := confirm(t, lt); err != nil {
+			return err
+		}
+		if err := h.prune(t, lt, 0, over()); err != nil {
+			return err
+		}
 	}
 	return nil
 }
 
 // prune removes one step's worth of the oldest history: all up to the
 // sequence through, and beyond that until size bytes are freed.
-func (l *ledger) prune(b *book, through uint64, size int64) error {
-	end := b.confirmed
-	var (
-		step step
-		last []byte
-	)
-	if l.isCramped() {
+func (h *history) prune(t *txn, lt *laneTxn, through uint64, size int64) error {
+	s := &lt.state
+	end := s.confirmed
+	var step step
+	if h.off(t.now) {
 		// Deleting needs disk space too, and the store's reserve is small.
 		step.bytes = stepBytes - 256<<10
 	}
-	for e, err := range b.log.Scan(b.removed + 1) {
+	for e, err := range lt.log.Scan(s.removed + 1) {
 		if err != nil {
 			return err
 		}
@@ -65,111 +110,113 @@ func (l *ledger) prune(b *book, through uint64, size int64) error {
 			break
 		}
 		size -= cost(e.Value)
-		b.bytes -= cost(e.Value)
-		b.historyBytes -= cost(e.Value)
+		s.bytes -= cost(e.Value)
+		s.historyBytes -= cost(e.Value)
 		if !isStub(e.Value) {
-			b.history = less(b.history, 1)
-			last = e.Value
+			s.history = less(s.history, 1)
+			s.removedID = peek(e.Value).id
 		}
 	}
-	if end == b.removed {
+	if end == s.removed {
 		return nil
 	}
-	if last != nil {
-		r := record.Read(last)
-		decodeTimes(r)
-		b.removedID = readID(r)
-	}
-	if err := b.log.Delete(b.removed+1, end); err != nil {
+	if err := lt.log.Delete(s.removed+1, end); err != nil {
 		return err
 	}
-	b.removed = end
-	b.ages = slices.DeleteFunc(b.ages, func(a age) bool { return a.seq <= end })
-	// Damage can put the counts off. They come right when they reach zero.
-	if end == b.confirmed {
-		b.history, b.historyBytes = 0, 0
+	s.removed = end
+	s.ages = slices.DeleteFunc(s.ages, func(a age) bool { return a.seq <= end })
+	// Damage can put the counts off, so they are reset when nothing is left.
+	if end == s.confirmed {
+		s.history, s.historyBytes = 0, 0
 	}
-	if end == b.last {
-		b.bytes = 0
+	if end == s.last {
+		s.bytes = 0
 	}
-	return l.pruneSeries(b)
+	return pruneSeries(t, lt)
 }
 
-// largestHistory returns nil if no lane has any.
-func largestHistory(books []*book) (largest *book) {
-	for _, b := range books {
-		if b.removed < b.confirmable && (largest == nil || b.historyBytes > largest.historyBytes) {
-			largest = b
+// pruneSeries forgets the lane's series of which no message is left.
+func pruneSeries(t *txn, lt *laneTxn) error {
+	list, err := lt.series()
+	if err != nil || len(list) < 2 {
+		return err
+	}
+	// A copy can still become a dead letter, even after a loss out of history.
+	for _, number := range []uint16{retryLog, replayLog} {
+		if copies := &t.openedLane(number).state; copies.removed < copies.last {
+			return nil
 		}
 	}
-	return largest
-}
-
-// tidy does one step of confirming and pruning in each lane.
-func (l *ledger) tidy() error {
-	books, err := l.allBooks()
-	if err != nil {
-		return err
-	}
-	for _, b := range books {
-		if err := l.confirm(b); err != nil {
+	for i, s := range list[:min(len(list)-1, stepRecords)] {
+		number, end := lt.lane.number, list[i+1].first
+		if end > lt.state.removed+1 {
+			break
+		}
+		_, hasDead, err := firstOf(t.keys.Scan(seqKey(deadKeys, number, s.first), seqKey(deadKeys, number, end)))
+		if err == nil && !hasDead {
+			err = t.keys.Delete(seqKey(seriesKeys, number, s.first))
+		}
+		if err != nil {
 			return err
 		}
-		var through uint64
-		for _, a := range b.ages {
-			if l.ageLimit(a) <= l.now {
-				through = a.seq
-			}
-		}
-		if through > 0 {
-			if err := l.prune(b, through, 0); err != nil {
-				return err
-			}
-		}
-	}
-	if over, b := l.historyExcess(books), largestHistory(books); over > 0 && b != nil {
-		l.cramped.CompareAndSwap(int64(never), int64(l.now+crampedTime))
-		return l.prune(b, 0, over)
 	}
 	return nil
 }
 
-// ageLimit is when a lot of history leaves: at once, if it was stored under a
-// much longer HistoryAge than today's.
-func (l *ledger) ageLimit(a age) time.Duration {
-	if (a.until-l.now)/2 > l.cfg.HistoryAge {
-		return l.now
+// confirm moves one step's worth of confirmable messages into history.
+func confirm(t *txn, lt *laneTxn) error {
+	s := &lt.state
+	if s.confirmed >= s.confirmable {
+		return nil
+	}
+	through := s.confirmable
+	var step step
+	for e, err := range lt.log.Scan(s.confirmed + 1) {
+		if err != nil {
+			return err
+		}
+		if e.Seq > through || !step.take(e.Value) {
+			through = min(through, e.Seq-1)
+			break
+		}
+		s.historyBytes += cost(e.Value)
+		if !isStub(e.Value) {
+			s.history++
+			s.unconfirmed = less(s.unconfirmed, 1)
+		}
+	}
+	s.confirmed = through
+	if through == s.sent {
+		s.unconfirmed = 0
+	}
+
+	// History expires in some 24 groups, which keeps the list of ages short and
+	// the commits few.
+	keep := t.cfg.HistoryAge
+	until := t.now + min(keep, never/4)
+	if n := len(s.ages) - 1; n >= 0 && s.ages[n].until >= until {
+		s.ages[n].seq = through
+	} else {
+		s.ages = append(s.ages, age{through, until + keep/24})
+	}
+	return nil
+}
+
+// ageLimit returns when a group of history expires. That is at once if the
+// group was stored under a much longer HistoryAge than today's.
+func ageLimit(t *txn, a age) time.Duration {
+	if (a.until-t.now)/2 > t.cfg.HistoryAge {
+		return t.now
 	}
 	return a.until
 }
 
-func (l *ledger) isCramped() bool { return l.now < time.Duration(l.cramped.Load()) }
-
-func (l *ledger) historyExcess(books []*book) int64 {
-	var over int64
-	if !l.isCramped() {
-		over = -l.cfg.HistorySize
-	}
-	for _, b := range books {
-		over += b.historyBytes
-	}
-	return over
-}
-
-// tidyDue returns the running time at which tidy next has work.
-func (l *ledger) tidyDue() (time.Duration, error) {
-	books, err := l.allBooks()
-	if err != nil || l.historyExcess(books) > 0 {
-		return 0, err
-	}
-	due := never
-	for _, b := range books {
-		if b.confirmed < b.confirmable {
-			return 0, nil
-		}
-		if len(b.ages) > 0 {
-			due = min(due, l.ageLimit(b.ages[0]))
+// largestHistory returns the lane with the most history, or nil if none has any.
+func largestHistory(lanes []*laneTxn) (largest *laneTxn) {
+	for _, lt := range lanes {
+		if s := &lt.state; s.removed < s.confirmable && (largest == nil || s.historyBytes > largest.state.historyBytes) {
+			largest = lt
 		}
 	}
-	return due, nil
+	return largest
 }

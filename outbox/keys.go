@@ -3,7 +3,6 @@ package outbox
 import (
 	"crypto/sha256"
 	"encoding/binary"
-	"errors"
 	"iter"
 
 	"github.com/edgepost/edgepost/internal/layout"
@@ -14,26 +13,35 @@ import (
 const (
 	anchorKeys = 'a'
 	behindKeys = 'b'
+	budgetKeys = 'm'
 	deadKeys   = 'd'
 	gapKeys    = 'g'
 	latestKeys = 'k'
 	laneKeys   = 'l'
-	meterKeys  = 'm'
 	seriesKeys = 's'
 )
 
 func kindKey(kind byte) []byte { return []byte{layout.Outbox, kind} }
 
+func anchorKey(stream string) []byte { return append(kindKey(anchorKeys), stream...) }
+
+func pausedKey() []byte { return append(kindKey(budgetKeys), 'p') }
+
 func laneKey(kind byte, lane uint16) []byte { return append(kindKey(kind), byte(lane)) }
 
-func placeKey(kind byte, p place) []byte {
-	return binary.BigEndian.AppendUint64(laneKey(kind, p.lane), p.seq)
+func seqKey(kind byte, lane uint16, seq uint64) []byte {
+	return binary.BigEndian.AppendUint64(laneKey(kind, lane), seq)
 }
 
 // aggregateKey stands for a message's Key, at a fixed size.
 func aggregateKey(kind byte, lane uint16, key string) []byte {
 	sum := sha256.Sum256([]byte(key))
 	return append(laneKey(kind, lane), sum[:16]...)
+}
+
+// behindKey orders the dead letters of one message key.
+func behindKey(lane uint16, key string, seq uint64) []byte {
+	return binary.BigEndian.AppendUint64(aggregateKey(behindKeys, lane, key), seq)
 }
 
 // seqOf reads the sequence number at the end of a key.
@@ -48,18 +56,38 @@ func under(keys store.Keys, prefix []byte) iter.Seq2[store.Entry, error] {
 	return keys.Scan(prefix, layout.End(prefix))
 }
 
-// optional reads a value that the outbox can do without, and gives nil if it
-// is absent or damaged.
-func optional(keys store.Keys, key []byte) ([]byte, error) {
-	for e, err := range keys.Scan(key, append(key[:len(key):len(key)], 0)) {
-		if err != nil || !e.Damaged {
-			return e.Value, err
-		}
+// firstOf returns the first result of a scan, if there is one.
+func firstOf(scan iter.Seq2[store.Entry, error]) (_ store.Entry, found bool, _ error) {
+	for e, err := range scan {
+		return e, err == nil, err
 	}
-	return nil, nil
+	return store.Entry{}, false, nil
 }
 
-// fatal reports whether going on with the store is of no use.
-func fatal(err error) bool {
-	return errors.Is(err, store.ErrClosed) || errors.Is(err, store.ErrCorrupt)
+// optional reads a value that the outbox can do without. The result is nil if
+// the value is absent or damaged.
+func optional(keys store.Keys, key []byte) ([]byte, error) {
+	e, _, err := firstOf(keys.Scan(key, append(key[:len(key):len(key)], 0)))
+	if e.Damaged {
+		return nil, err
+	}
+	return e.Value, err
+}
+
+// Long work is done in steps of at most so many records and bytes, each in a
+// transaction of its own, so that a program's own commits never wait long.
+const (
+	stepRecords = 2048
+	stepBytes   = 4 << 20
+)
+
+// step measures a scan against those limits.
+type step struct{ records, bytes int }
+
+// take counts rec, and reports whether it is still within the step.
+func (s *step) take(rec []byte) bool {
+	within := s.records < stepRecords && s.bytes < stepBytes
+	s.records++
+	s.bytes += len(rec)
+	return within
 }

@@ -1,8 +1,11 @@
 package outbox
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"iter"
+	"math/rand/v2"
 
 	"github.com/edgepost/edgepost/store"
 )
@@ -11,17 +14,19 @@ import (
 // messages with its key follow it. If the link had it already, it may have
 // arrived all the same.
 func (o *Outbox[Tx]) Park(ctx context.Context, id string) error {
-	return o.exclusively(ctx, func() error {
-		return o.update(ctx, func(l *ledger) error {
-			b, r, err := l.find(id)
-			if err != nil {
-				return err
-			}
-			if r.state != Pending {
-				return fmt.Errorf("%w: message %s is %s, and only a pending one can be parked", store.ErrConflict, id, r.state)
-			}
-			return l.park(b, r.row, deadLetter{cause: "an operator parked it"})
-		})
+	if err := o.control.lockForOperator(ctx); err != nil {
+		return err
+	}
+	defer o.control.unlockForOperator()
+	return o.storage.update(ctx, func(t *txn) error {
+		lt, e, err := find(t, id)
+		if err != nil {
+			return err
+		}
+		if e.state != Pending {
+			return fmt.Errorf("%w: message %s is %s, and only a pending one can be parked", store.ErrConflict, id, e.state)
+		}
+		return park(t, lt, *e, "an operator parked it")
 	})
 }
 
@@ -29,115 +34,160 @@ func (o *Outbox[Tx]) Park(ctx context.Context, id string) error {
 // waited behind it. They keep their IDs and their key's order, so it fails
 // with [store.ErrConflict] while an earlier one of the key is dead.
 func (o *Outbox[Tx]) RetryDead(ctx context.Context, id string) error {
-	return o.release(ctx, id, func(l *ledger, b *book, d *deadLetter) error {
-		if err := d.checkRetry(&l.cfg); err != nil {
+	return o.release(ctx, id, func(t *txn, lt *laneTxn, d *entry) error {
+		if err := checkRetry(t.cfg, d); err != nil {
 			return fmt.Errorf("dead letter %s can only be dropped: %w", id, err)
 		}
-		switch earlier, err := l.deadBefore(&d.entry); {
-		case err != nil:
-			return err
-		case earlier != 0 && d.replay == 0:
-			list, err := readSeries(l.keys, b.lane.number)
-			if err != nil {
-				return err
-			}
-			return fmt.Errorf("%w: dead letter %v has the same key and comes first; retry or drop that one", store.ErrConflict, list.id(earlier))
-		}
-		if err := l.parkLaterCopies(d); err != nil {
+		earlier, err := deadBefore(t, d)
+		if err != nil {
 			return err
 		}
-		return l.revive(b, d)
+		if earlier != 0 {
+			list, err := lt.series()
+			return cmp.Or(err, fmt.Errorf("%w: dead letter %v has the same key and comes first; retry or drop that one", store.ErrConflict, list.id(earlier)))
+		}
+		if err := parkLaterCopies(t, d); err != nil {
+			return err
+		}
+		return o.revive(t, lt, d)
 	})
 }
 
 // DropDead deletes a dead letter, and counts it as dropped. Those that only
 // waited behind it become pending.
 func (o *Outbox[Tx]) DropDead(ctx context.Context, id string) error {
-	return o.release(ctx, id, (*ledger).dropDead)
+	return o.release(ctx, id, dropDead)
 }
 
-// checkRetry says why d can never be sent.
-func (d *deadLetter) checkRetry(cfg *Config) error {
-	if !d.whole() {
-		return fmt.Errorf("%w: it is damaged", store.ErrConflict)
+// RetryAllDead makes every dead letter pending again, in the order of its key.
+// It leaves, and counts as refused, those that can only be dropped and the later
+// ones of their keys. It commits in steps, so the counts hold after an error too.
+func (o *Outbox[Tx]) RetryAllDead(ctx context.Context) (retried, refused int, err error) {
+	return o.eachDead(ctx, o.reviveIfFirst)
+}
+
+// DropAllDead deletes every dead letter that has a fault of its own. Those that
+// only waited behind one become pending, as with [Outbox.DropDead]. It commits in
+// steps, so the count holds after an error too.
+func (o *Outbox[Tx]) DropAllDead(ctx context.Context) (dropped int, err error) {
+	dropped, _, err = o.eachDead(ctx, func(t *txn, lt *laneTxn, d *entry) (bool, error) {
+		if !d.behind {
+			return true, dropDead(t, lt, d)
+		}
+		_, err := o.reviveIfFirst(t, lt, d)
+		return false, err
+	})
+	return dropped, err
+}
+
+// Replay sends again the sent and confirmed messages that q selects, and
+// returns how many it queued, also when it fails on the way. They reach the
+// stream even inside its duplicate window, and an inbox knows each for the
+// message that it was. Their copies count toward the quota.
+func (o *Outbox[Tx]) Replay(ctx context.Context, q Query) (int, error) {
+	if q.State == Pending || q.State == Dead {
+		return 0, fmt.Errorf("%w state %q: only what was sent can be replayed", store.ErrInvalid, q.State)
 	}
-	// EnqueueDead lets in what must never reach the link.
-	return d.check(cfg)
-}
-
-func (l *ledger) dropDead(b *book, d *deadLetter) error {
-	if d.replay == 0 {
-		list, err := readSeries(l.keys, b.lane.number)
+	suffix := 1<<40 + rand.Uint64N(1<<40) // Every suffix is equally long.
+	var queued, committed int
+	queue := func(t *txn, lt *laneTxn, entries []entry) error {
+		if lt.lane.number == replayLog {
+			return nil
+		}
+		all, err := t.allLanes()
 		if err != nil {
 			return err
 		}
-		b.dropped.Dead++
-		b.untold = withHole(b.untold, list, d.seq, d.seq)
+		for _, e := range entries {
+			if e.state == Pending || !e.whole() {
+				continue
+			}
+			e.replay = suffix
+			rec := e.encode()
+			// Giving up history here would take what is still to be copied.
+			if totalUsed(all)+cost(rec) > quotaLimit(t.cfg, false) {
+				return fmt.Errorf("the outbox is %w: the replay does not fit from message %v on", store.ErrFull, e.id)
+			}
+			if err := o.quota.appendCopy(t, replayLog, rec); err != nil {
+				return err
+			}
+			queued++
+		}
+		t.data.Notify(o.control.wakeRelay)
+		return nil
 	}
-	return b.removeDead(d)
+	left, err := queryRanges(ctx, o.storage, q)
+	for err == nil && len(left) > 0 {
+		if err = o.storage.update(ctx, left.step(q, queue)); err == nil {
+			committed = queued
+		}
+	}
+	return committed, err
 }
 
-// release applies fn to a dead letter, and then revives its followers in
+// checkRetry says why the dead letter d can never be sent.
+func checkRetry(cfg *Config, d *entry) error {
+	if !d.whole() {
+		return fmt.Errorf("%w: it is damaged", store.ErrConflict)
+	}
+	// EnqueueDead lets in messages that must never reach the link.
+	return d.msg.check(cfg)
+}
+
+// release applies fn to a dead letter, and then revives those behind it in
 // steps. Should that be cut short, the rest stay dead letters.
-func (c *core) release(ctx context.Context, id string, fn func(*ledger, *book, *deadLetter) error) error {
-	return c.exclusively(ctx, func() error {
-		var (
-			ln   *lane
-			key  string
-			more bool
-		)
-		err := c.update(ctx, func(l *ledger) error {
-			b, seq, err := l.locate(id)
-			if err != nil {
-				return err
-			}
-			d, err := b.deadLetter(seq)
-			if err != nil {
-				return err
-			}
-			if d == nil {
-				return fmt.Errorf("dead letter %s %w", id, store.ErrNotFound)
-			}
-			if err := fn(l, b, d); err != nil {
-				return err
-			}
-			ln, key = b.lane, d.Key
-			more, err = l.reviveFollowers(ln, key)
-			return err
-		})
-		for err == nil && more {
-			err = c.update(ctx, func(l *ledger) (err error) {
-				more, err = l.reviveFollowers(ln, key)
-				return err
-			})
-		}
+func (o *Outbox[Tx]) release(ctx context.Context, id string, fn func(*txn, *laneTxn, *entry) error) error {
+	if err := o.control.lockForOperator(ctx); err != nil {
 		return err
+	}
+	defer o.control.unlockForOperator()
+	var number uint16
+	var key string
+	var more bool
+	reviveStep := func(t *txn, lt *laneTxn) (err error) {
+		more, err = o.reviveFollowers(t, lt, key)
+		return err
+	}
+	err := o.storage.update(ctx, func(t *txn) error {
+		lt, seq, err := locate(t, id)
+		if err != nil {
+			return err
+		}
+		d, err := lt.deadLetter(seq)
+		if d == nil {
+			return cmp.Or(err, fmt.Errorf("dead letter %s %w", id, store.ErrNotFound))
+		}
+		if err := fn(t, lt, d); err != nil {
+			return err
+		}
+		number, key = lt.lane.number, d.msg.Key
+		return reviveStep(t, lt)
 	})
+	for err == nil && more {
+		err = o.storage.update(ctx, inLane(number, reviveStep))
+	}
+	return err
 }
 
 // reviveFollowers revives a step of the key's first dead letters, up to one
 // that has a fault of its own.
-func (l *ledger) reviveFollowers(ln *lane, key string) (more bool, err error) {
-	b, err := l.book(ln)
-	if err != nil {
-		return false, err
-	}
-	seqs, err := l.deadOfKey(place{lane: ln.number}, key, stepRecords)
+func (o *Outbox[Tx]) reviveFollowers(t *txn, lt *laneTxn, key string) (more bool, err error) {
+	seqs, err := stepOfSeqs(under(t.keys, aggregateKey(behindKeys, lt.lane.number, key)))
 	if err != nil {
 		return false, err
 	}
 	var size int64
 	for _, seq := range seqs {
-		d, err := b.deadLetter(seq)
+		d, err := lt.deadLetter(seq)
 		switch {
 		case err != nil:
 		case d == nil: // lost to damage
-			err = l.keys.Delete(behindKey(place{ln.number, seq}, key))
+			err = t.keys.Delete(behindKey(lt.lane.number, key, seq))
 		case !d.behind:
 			return false, nil
 		default:
 			size += d.cost
-			err = l.revive(b, d)
+			err = o.revive(t, lt, d)
 		}
 		if err != nil || size > stepBytes {
 			return true, err
@@ -146,33 +196,98 @@ func (l *ledger) reviveFollowers(ln *lane, key string) (more bool, err error) {
 	return len(seqs) == stepRecords, nil
 }
 
-// revive puts a dead letter back in its place if the relay has not passed
+// reviveIfFirst revives d if it can be sent, and no earlier message of its key
+// is dead.
+func (o *Outbox[Tx]) reviveIfFirst(t *txn, lt *laneTxn, d *entry) (revived bool, err error) {
+	if checkRetry(t.cfg, d) != nil {
+		return false, nil
+	}
+	if earlier, err := deadBefore(t, d); err != nil || earlier != 0 {
+		return false, err
+	}
+	return true, o.revive(t, lt, d)
+}
+
+// revive puts a dead letter back at its address if the relay has not passed
 // that, and otherwise into a lane for copies.
-func (l *ledger) revive(b *book, d *deadLetter) error {
-	if err := b.removeDead(d); err != nil {
+func (o *Outbox[Tx]) revive(t *txn, lt *laneTxn, d *entry) error {
+	if err := removeDead(lt, d); err != nil {
 		return err
 	}
-	rec := d.entry.encode()
-	if d.seq > b.sent && d.replay == 0 {
-		return b.putBack(d.seq, rec)
+	switch {
+	case d.replay != 0:
+		return o.quota.appendCopy(t, replayLog, d.encode())
+	case d.seq > lt.state.sent:
+		return lt.putBack(d.seq, d.encode())
 	}
-	if d.replay != 0 {
-		return l.appendCopy(replayLog, rec)
-	}
-	if err := l.appendCopy(retryLog, rec); err != nil {
+	if err := o.quota.appendCopy(t, retryLog, d.encode()); err != nil {
 		return err
 	}
-	if d.Key != "" {
-		b.retrying = l.numbered(retryLog).tail.Load()
+	if d.msg.Key != "" {
+		lt.state.retrying = t.openedLane(retryLog).state.last
 	}
 	return nil
 }
 
-func (l *ledger) appendCopy(number uint16, rec []byte) error {
-	b, err := l.book(l.numbered(number))
-	if err != nil {
-		return err
+// A deadAction deals with one dead letter, and reports whether to count it.
+type deadAction func(*txn, *laneTxn, *entry) (counted bool, err error)
+
+// eachDead applies act to the dead letters of each lane in commit order, and
+// returns how many it counted and how many it did not. The relay waits
+// meanwhile, so none can die again and be met twice.
+func (o *Outbox[Tx]) eachDead(ctx context.Context, act deadAction) (counted, others int, err error) {
+	if err := o.control.lockForOperator(ctx); err != nil {
+		return 0, 0, err
 	}
-	l.credit = 0
-	return b.append(rec)
+	defer o.control.unlockForOperator()
+	if err := o.storage.update(ctx, parkHeldCopies); err != nil {
+		return 0, 0, err
+	}
+	for _, ln := range o.storage.lanes {
+		seqs, n, err := o.stepOfDead(ctx, ln, 1, act)
+		for err == nil && len(seqs) > 0 {
+			counted, others = counted+n, others+len(seqs)-n
+			seqs, n, err = o.stepOfDead(ctx, ln, seqs[len(seqs)-1]+1, act)
+		}
+		if err != nil {
+			return counted, others, err
+		}
+	}
+	return counted, others, nil
+}
+
+// stepOfDead applies act to one step of a lane's dead letters, and commits. It
+// returns their sequences, and how many of them act counted.
+func (o *Outbox[Tx]) stepOfDead(ctx context.Context, ln *lane, from uint64, act deadAction) (seqs []uint64, counted int, err error) {
+	err = o.storage.update(ctx, inLane(ln.number, func(t *txn, lt *laneTxn) (err error) {
+		if seqs, err = stepOfSeqs(lt.scanDead(from)); err != nil {
+			return err
+		}
+		for _, seq := range seqs {
+			d, err := lt.deadLetter(seq)
+			if err != nil {
+				return err
+			}
+			switch counts, err := act(t, lt, d); {
+			case err != nil:
+				return err
+			case counts:
+				counted++
+			}
+		}
+		return nil
+	}))
+	return seqs, counted, err
+}
+
+// stepOfSeqs returns the sequences in which the keys of one step of a scan end.
+func stepOfSeqs(scan iter.Seq2[store.Entry, error]) (seqs []uint64, err error) {
+	var step step
+	for e, err := range scan {
+		if err != nil || !step.take(e.Value) {
+			return seqs, err
+		}
+		seqs = append(seqs, seqOf(e.Key))
+	}
+	return seqs, nil
 }

@@ -1,77 +1,46 @@
-// Package outbox stores outgoing messages in the caller's own transaction and
-// relays them to a broker in order. It owns lanes, the quota, history and
-// outbound dead letters, and knows no engine, no broker and no inbox.
-//
-// Most programs use it through package app.
 package outbox
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
-	"math"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	actors "github.com/oklog/run"
 
+	"github.com/edgepost/edgepost/internal/backoff"
 	"github.com/edgepost/edgepost/internal/clock"
+	"github.com/edgepost/edgepost/internal/ids"
+	"github.com/edgepost/edgepost/internal/intx"
 	"github.com/edgepost/edgepost/store"
 	"github.com/edgepost/edgepost/transport"
 )
 
-// never is a running time that does not come.
-const never = time.Duration(math.MaxInt64)
-
 // Outbox is the outbox of one store. It is safe for concurrent use.
 type Outbox[Tx any] struct {
-	db store.DB[Tx]
-	*core
-}
+	db      store.DB[Tx]
+	link    transport.Link // nil if there is none
+	cfg     *Config
+	clock   *clocks
+	storage *storage
+	control *control
+	quota   quota
+	history history
+	expiry  expiry
+	budget  budget
+	notices notices
 
-// core is all of an outbox that does not depend on the transaction's type.
-type core struct {
-	cfg   Config
-	log   *slog.Logger
-	link  transport.Link // nil if there is none
-	lanes []*lane        // fixed once New returns
-
-	view, update func(context.Context, func(*ledger) error) error
-
-	clock clock.Running
-	date  func() time.Time // the wall clock, which decides nothing but a budget's period
-
-	appending sync.Mutex
-	credit    int64 // bytes that may be appended without a look at the quota
-	lastLane  *lane // took the latest append
-
-	pausing    sync.Mutex
-	meter      meter
-	nextExpiry atomic.Int64 // no pending message expires before this running time
-	cramped    atomic.Int64 // no history is kept until this running time
-
-	wakeRelay, wakeUpkeep chan struct{}
-	// turn is held by the relay while it has progress in memory, and by an
-	// operator who moves messages about. contenders counts those who wait.
-	turn       chan struct{}
-	contenders atomic.Int32
-	moved      bool // an operator has had the turn
-	flushes    atomic.Int32
-	running    atomic.Bool
-	wentBack   atomic.Bool // see errWentBack
-
-	mu      sync.Mutex
-	changed chan struct{}     // closed and replaced when fewer messages are pending
-	waiting string            // why the relay as a whole is not sending
-	slow    map[string]string // by stream
+	appending sync.Mutex // held by each enqueue
+	pausing   sync.Mutex // keeps control.paused in step with the store
+	running   atomic.Bool
 }
 
 // New opens the outbox in db, which it owns until db is closed. It needs no
 // connection. With a nil link, messages are held.
 func New[Tx any](db store.DB[Tx], link transport.Link, cfg Config) (*Outbox[Tx], error) {
-	cfg, err := cfg.settled()
+	cfg, err := cfg.withDefaults()
 	if err != nil {
 		return nil, err
 	}
@@ -79,44 +48,42 @@ func New[Tx any](db store.DB[Tx], link transport.Link, cfg Config) (*Outbox[Tx],
 	if err != nil {
 		return nil, err
 	}
-	c := &core{
-		cfg: cfg, log: cfg.Logger, link: link,
-		clock: clock.Resume(0), date: time.Now,
-		wakeRelay: make(chan struct{}, 1), wakeUpkeep: make(chan struct{}, 1),
-		turn: make(chan struct{}, 1), changed: make(chan struct{}), slow: map[string]string{},
+	o := &Outbox[Tx]{db: db, link: link, cfg: &cfg, control: newControl()}
+	o.clock = &clocks{running: clock.Resume(0), date: time.Now}
+	o.storage = newStorage(db, o.cfg, o.clock)
+	o.quota = quota{history: &o.history}
+	o.expiry = expiry{storage: o.storage, control: o.control}
+	o.budget = budget{cfg: o.cfg, clock: o.clock, link: link}
+	o.notices = notices{slow: map[string]string{}}
+	err = openLanes(context.Background(), o.storage)
+	if err == nil {
+		err = o.storage.view(context.Background(), inAllLanes(o.load))
 	}
-	o := &Outbox[Tx]{db: db, core: c}
-	c.view = func(ctx context.Context, fn func(*ledger) error) error {
-		return db.View(ctx, func(tx Tx) error { return o.within(tx, fn) })
-	}
-	c.update = func(ctx context.Context, fn func(*ledger) error) error {
-		return db.Update(ctx, func(tx Tx) error { return o.within(tx, saving(fn)) })
-	}
-	if err := c.open(context.Background()); err != nil {
+	if err != nil {
 		unlock()
 		return nil, fmt.Errorf("open the outbox: %w", err)
 	}
 	return o, nil
 }
 
-func (o *Outbox[Tx]) within(tx Tx, fn func(*ledger) error) error {
-	if o.wentBack.Load() {
-		return errWentBack
+// load starts a new series in each lane, and resumes the pause, the budget and
+// the running time.
+func (o *Outbox[Tx]) load(t *txn, all []*laneTxn) error {
+	var latest time.Duration
+	for _, lt := range all {
+		lt.lane.series, lt.lane.first = ids.NewSeries(), lt.state.last+1
+		lt.lane.tail.Store(lt.state.last)
+		lt.lane.spent.Store(lt.state.last)
+		latest = max(latest, lt.state.clock)
 	}
-	data, err := o.db.Data(tx)
+	paused, err := optional(t.keys, pausedKey())
 	if err != nil {
 		return err
 	}
-	return fn(o.ledger(data))
-}
-
-func saving(fn func(*ledger) error) func(*ledger) error {
-	return func(l *ledger) error {
-		if err := fn(l); err != nil {
-			return err
-		}
-		return l.save()
-	}
+	o.control.paused.Store(paused != nil)
+	err = o.budget.load(t.keys)
+	o.clock.running = clock.Resume(max(latest, o.budget.since))
+	return err
 }
 
 // Run relays messages and looks after the store until ctx ends. It then saves
@@ -133,84 +100,154 @@ func (o *Outbox[Tx]) Run(ctx context.Context) error {
 	stop := func(error) { cancel() }
 	var g actors.Group
 	g.Add(func() error { return o.upkeep(ctx) }, stop)
-	g.Add(func() error { return o.watchDisk(ctx, o.db.DiskFull()) }, stop)
+	g.Add(func() error { return o.watchDisk(ctx) }, stop)
 	if o.link != nil {
-		g.Add(func() error { return newRelay(o.core).run(ctx) }, stop)
+		g.Add(func() error { return newRelay(o, ctx.Done()).run(ctx) }, stop)
 	}
 	if err := g.Run(); err != nil {
 		return fmt.Errorf("outbox: %w", err)
 	}
 	if err := o.saveClock(ctx); err != nil && !errors.Is(err, store.ErrClosed) {
-		o.log.Warn("the outbox could not save its running time", "error", err)
+		o.cfg.Logger.Warn("the outbox could not save its running time", "error", err)
 	}
 	return nil
 }
 
-// saveClock carries the running time and the link's count over a clean stop.
-func (c *core) saveClock(ctx context.Context) error {
+// saveClock carries the running time and the budget's count over a clean stop.
+func (o *Outbox[Tx]) saveClock(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
-	return c.update(ctx, func(l *ledger) error {
-		b, err := l.book(l.numbered(defaultLog))
-		if err != nil {
+	return o.storage.update(ctx, inLane(defaultLog, func(t *txn, lt *laneTxn) error {
+		lt.state.clock = t.now
+		return o.budget.save(t.keys)
+	}))
+}
+
+// upkeep does the work that needs no link: pruning, expiry, and saving the
+// budget's count. It sleeps, and writes nothing, while there is no such work.
+func (o *Outbox[Tx]) upkeep(ctx context.Context) error {
+	o.expiry.restUntil = 0
+	for failures := 0; ctx.Err() == nil; {
+		due, err := o.upkeepStep(ctx)
+		switch {
+		case ctx.Err() != nil:
+		case fatal(err):
+			return err
+		case err != nil:
+			failures++
+			if failures == 1 {
+				o.cfg.Logger.Warn("the outbox cannot prune or expire messages, and keeps trying", "error", err)
+			}
+			backoff.Sleep(ctx, backoff.Delay(failures, 100*time.Millisecond, time.Minute))
+		default:
+			failures = 0
+			o.clock.await(ctx, due, o.control.wakeUpkeep, nil)
+		}
+	}
+	return nil
+}
+
+// upkeepStep does what is due, and returns when more will be.
+func (o *Outbox[Tx]) upkeepStep(ctx context.Context) (due time.Duration, err error) {
+	if err := o.expiry.sweep(ctx); err != nil {
+		return 0, err
+	}
+	err = o.storage.view(ctx, inAllLanes(func(t *txn, all []*laneTxn) error {
+		due = o.history.due(t, all)
+		return nil
+	}))
+	if err != nil || due > o.clock.now() && !o.budget.needsSaving() {
+		return min(due, o.budget.due(), o.expiry.due()), err
+	}
+	return 0, o.storage.update(ctx, func(t *txn) error {
+		if err := o.budget.save(t.keys); err != nil {
 			return err
 		}
-		b.clock = l.now
-		return l.saveMeter()
+		return inAllLanes(o.history.tidy)(t)
 	})
 }
 
-func (c *core) now() time.Duration { return c.clock.Now() }
+// watchDisk gives history up when the disk is full, as a full quota does.
+func (o *Outbox[Tx]) watchDisk(ctx context.Context) error {
+	for full := o.db.DiskFull(); ; {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-full:
+		}
+		if wasOn := o.history.diskFull(o.clock.now()); wasOn {
+			o.cfg.Logger.Warn("the disk is full, so the outbox keeps no history for now")
+		}
+		wake(o.control.wakeUpkeep)
+	}
+}
 
-func (c *core) numbered(number uint16) *lane {
-	for _, ln := range c.lanes {
-		if ln.number == number {
-			return ln
+// Pause stops sending once the batch in hand has ended. It lasts until
+// Resume, across restarts.
+func (o *Outbox[Tx]) Pause(ctx context.Context) error { return o.setPaused(ctx, true) }
+
+// Resume undoes Pause.
+func (o *Outbox[Tx]) Resume(ctx context.Context) error { return o.setPaused(ctx, false) }
+
+func (o *Outbox[Tx]) setPaused(ctx context.Context, paused bool) error {
+	o.pausing.Lock()
+	defer o.pausing.Unlock()
+	err := o.storage.update(ctx, func(t *txn) error {
+		if paused {
+			return t.keys.Put(pausedKey(), []byte{1})
+		}
+		return t.keys.Delete(pausedKey())
+	})
+	if err == nil && o.control.paused.Swap(paused) != paused {
+		o.cfg.Logger.Info("sending was paused or resumed", "paused", paused)
+		wake(o.control.wakeRelay)
+	}
+	return err
+}
+
+// Flush waits until no message that was committed before the call is pending:
+// each was acknowledged, or is a dead letter, or was dropped by a policy. If
+// ctx ends first, the error says what held them up.
+func (o *Outbox[Tx]) Flush(ctx context.Context) error {
+	if intx.Marked(ctx) {
+		return fmt.Errorf("%w call: Flush would wait for the transaction that it is in", store.ErrInvalid)
+	}
+	o.control.flushes.Add(1)
+	defer o.control.flushes.Add(-1)
+	wake(o.control.wakeRelay)
+
+	var targets []uint64 // where each lane ended at the first look
+	for {
+		changed, done := o.control.nextChange(), true
+		err := o.storage.view(ctx, inAllLanes(func(_ *txn, all []*laneTxn) error {
+			for i, lt := range all {
+				if i == len(targets) {
+					targets = append(targets, lt.state.last)
+				}
+				done = done && (lt.state.pending == 0 || lt.state.sent >= targets[i])
+			}
+			return nil
+		}))
+		if err == nil && done || err != nil && ctx.Err() == nil {
+			return err
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return o.flushError(ctx)
 		}
 	}
-	return nil
 }
 
-// exclusively runs fn while the relay has no progress in memory.
-func (c *core) exclusively(ctx context.Context, fn func() error) error {
-	c.contenders.Add(1)
-	wake(c.wakeRelay)
-	select {
-	case c.turn <- struct{}{}:
-		c.contenders.Add(-1)
-	case <-ctx.Done():
-		c.contenders.Add(-1)
-		return fmt.Errorf("wait for the relay to end its batch: %w", ctx.Err())
+func (o *Outbox[Tx]) flushError(ended context.Context) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ended), time.Second)
+	defer cancel()
+	s, err := o.Status(ctx)
+	if err != nil {
+		return fmt.Errorf("flush: %w", ended.Err())
 	}
-	defer func() {
-		c.moved = true
-		<-c.turn
-		wake(c.wakeRelay)
-		c.announce()
-	}()
-	return fn()
-}
-
-func wake(ch chan<- struct{}) {
-	select {
-	case ch <- struct{}{}:
-	default:
+	if s.Stalled != "" {
+		s.Stalled = ": " + s.Stalled
 	}
-}
-
-// await sleeps until the running time until, or a signal on either channel.
-func (c *core) await(ctx context.Context, until time.Duration, signal, done <-chan struct{}) {
-	timer := time.NewTimer(until - c.now())
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-	case <-signal:
-		return
-	case <-done:
-	case <-ctx.Done():
-	}
-	select {
-	case <-signal: // The caller is about to see what it stands for.
-	default:
-	}
+	return fmt.Errorf("flush: %w with %d pending%s", ended.Err(), s.Pending, s.Stalled)
 }

@@ -1,6 +1,7 @@
 package outbox
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/edgepost/edgepost/store"
@@ -10,119 +11,145 @@ import (
 // the work of each count.
 const maxCredit = 64 << 10
 
-// limit is how much of the quota may be in use after an append to a lane.
-func (c *core) limit(urgent bool) int64 {
-	if urgent {
-		return c.cfg.Quota
-	}
-	return c.cfg.Quota - c.cfg.Quota/64
+// quota keeps the outbox within Config.Quota, and each lane within its own. An
+// exact count reads all lanes, so it leaves a credit for the appends after it.
+type quota struct {
+	history  *history
+	credit   int64 // bytes that any lane may append without an exact count
+	lastLane *lane // the lane of the latest append
 }
 
-// makeRoom fits size more bytes into b. It gives up the stale message that
-// the new one replaces, then history, then, if the lane allows it, the lane's
-// oldest messages. If that is not enough it drops no message at all.
-func (l *ledger) makeRoom(b *book, size int64, stale *row) error {
-	books, err := l.allBooks()
+// quotaLimit is how much of the quota may be in use after an append to a lane.
+func quotaLimit(cfg *Config, urgent bool) int64 {
+	if urgent {
+		return cfg.Quota
+	}
+	return cfg.Quota - cfg.Quota/64
+}
+
+// checkCredit cancels the credit if the latest append, to a lane other than
+// ln, was rolled back. The room that its transaction made went with it.
+func (q *quota) checkCredit(t *txn, ln *lane) error {
+	other := q.lastLane
+	q.lastLane = ln
+	if other == nil || other == ln {
+		return nil
+	}
+	last, err := t.data.Log(other.number).Last()
+	if err != nil || last != other.tail.Load() {
+		q.credit = 0
+	}
+	return err
+}
+
+// appendCopy adds rec to a lane for copies. It makes no room, so it cancels the credit.
+func (q *quota) appendCopy(t *txn, number uint16, rec []byte) error {
+	lt, err := t.lane(number)
 	if err != nil {
 		return err
 	}
-	limit := l.limit(b.lane.Urgent)
-	if own := b.lane.Quota; size > limit || own > 0 && size > own {
-		return fmt.Errorf("message %w: its %d bytes are more than the quota allows lane %s", store.ErrTooLarge, size, b.lane.Name)
+	q.credit = 0
+	return lt.append(rec)
+}
+
+// makeRoom fits size more bytes into a lane. It gives up the stale message that
+// the new one replaces, then history, then, if the lane allows it, the lane's
+// oldest messages. If that is not enough it drops no message at all.
+func (q *quota) makeRoom(t *txn, lt *laneTxn, size int64, stale *entry) error {
+	all, err := t.allLanes()
+	if err != nil {
+		return err
+	}
+	own := &lt.lane.cfg
+	limit := quotaLimit(t.cfg, own.Urgent)
+	if size > limit || own.Quota > 0 && size > own.Quota {
+		return fmt.Errorf("message %w: its %d bytes are more than the quota allows lane %s", store.ErrTooLarge, size, own.Name)
 	}
 	if stale != nil {
 		size -= stale.cost
 	}
 	overOwn := func() int64 {
-		if b.lane.Quota == 0 {
+		if own.Quota == 0 {
 			return 0
 		}
-		return b.used() + size - b.lane.Quota
+		return lt.state.used() + size - own.Quota
 	}
-	overAll := func() int64 { return totalUsed(books) + size - limit }
+	overAll := func() int64 { return totalUsed(all) + size - limit }
 
-	l.credit = 0
+	q.credit = 0
 	if overOwn() <= 0 && overAll() <= 0 {
-		l.credit = l.creditAfter(books, max(0, size))
+		q.credit = min(maxCredit, roomInEachLane(t.cfg, all)-max(0, size))
 	}
-	if err := l.giveUpHistory([]*book{b}, overOwn); err != nil {
+	if err := q.history.giveUp(t, []*laneTxn{lt}, overOwn); err != nil {
 		return err
 	}
-	if err := l.giveUpHistory(books, overAll); err != nil {
+	if err := q.history.giveUp(t, all, overAll); err != nil {
 		return err
 	}
-	if over := max(overOwn(), overAll()); over > 0 {
-		switch dropped, err := b.dropOldest(over, stale); {
-		case err != nil:
-			return err
-		case !dropped && overOwn() > 0:
-			return l.refuse(fmt.Errorf("lane %s is %w: %d bytes of its quota of %d are in use", b.lane.Name, store.ErrFull, b.used(), b.lane.Quota))
-		case !dropped:
-			return l.refuse(fmt.Errorf("the outbox is %w: %d bytes of its quota of %d hold dead letters and messages that the broker has not confirmed",
-				store.ErrFull, totalUsed(books), l.cfg.Quota))
+	// A refusal saves the lanes' counts. The caller may commit all the same, and
+	// history that was given up in vain would then be gone and still be counted.
+	switch fits, err := dropOldest(lt, max(overOwn(), overAll()), stale); {
+	case err != nil:
+		return err
+	case !fits && overOwn() > 0:
+		return cmp.Or(t.save(), fmt.Errorf("lane %s is %w: %d bytes of its quota of %d are in use", own.Name, store.ErrFull, lt.state.used(), own.Quota))
+	case !fits:
+		return cmp.Or(t.save(), fmt.Errorf("the outbox is %w: %d bytes of its quota of %d hold dead letters and messages that the broker has not confirmed",
+			store.ErrFull, totalUsed(all), t.cfg.Quota))
+	case stale != nil:
+		return lt.drop(stale, &lt.state.dropped.Replaced)
+	}
+	return nil
+}
+
+// roomInEachLane returns the bytes that fit whichever lane takes them.
+func roomInEachLane(cfg *Config, all []*laneTxn) int64 {
+	room := quotaLimit(cfg, false) - totalUsed(all)
+	for _, lt := range all {
+		if own := lt.lane.cfg.Quota; own > 0 {
+			room = min(room, own-lt.state.used())
 		}
 	}
-	if stale == nil {
-		return nil
-	}
-	return b.drop(stale, &b.dropped.Replaced)
+	return room
 }
 
-// refuse saves the lanes' counts, and returns the refusal. The caller may commit
-// all the same, and history that was given up in vain would then be gone from
-// the log and still be counted.
-func (l *ledger) refuse(refusal error) error {
-	if err := l.save(); err != nil {
-		return err
-	}
-	return refusal
-}
-
-// checkCredit cancels the credit if the latest append, to a lane other than
-// ln, was rolled back. The room that its transaction made went with it.
-func (l *ledger) checkCredit(ln *lane) error {
-	other := l.lastLane
-	if l.lastLane = ln; other == nil || other == ln {
-		return nil
-	}
-	last, err := l.data.Log(other.number).Last()
-	if err != nil || last != other.tail.Load() {
-		l.credit = 0
-	}
-	return err
-}
-
-// creditAfter is what any lane can take once size more bytes are in use.
-func (l *ledger) creditAfter(books []*book, size int64) int64 {
-	credit := l.limit(false) - totalUsed(books)
-	for _, b := range books {
-		if b.lane.Quota > 0 {
-			credit = min(credit, b.lane.Quota-b.used())
-		}
-	}
-	return min(maxCredit, credit-size)
-}
-
-func totalUsed(books []*book) (total int64) {
-	for _, b := range books {
-		total += b.used()
+func totalUsed(all []*laneTxn) (total int64) {
+	for _, lt := range all {
+		total += lt.state.used()
 	}
 	return total
 }
 
-// giveUpHistory prunes until over is no longer positive, or none is left.
-func (l *ledger) giveUpHistory(books []*book, over func() int64) error {
-	for over() > 0 {
-		b := largestHistory(books)
-		if b == nil {
-			return nil
+// dropOldest frees size bytes, if the lane allows drops and has enough to drop
+// besides spare. It reports whether that much is free now.
+func dropOldest(lt *laneTxn, size int64, spare *entry) (bool, error) {
+	if size <= 0 || !lt.lane.cfg.DropOldest {
+		return size <= 0, nil
+	}
+	var victims []entry
+	for stored, err := range lt.log.Scan(lt.state.firstDroppable()) {
+		if err != nil {
+			return false, err
 		}
-		if err := l.confirm(b); err != nil {
-			return err
+		if isStub(stored.Value) || spare != nil && stored.Seq == spare.seq {
+			continue
 		}
-		if err := l.prune(b, 0, over()); err != nil {
-			return err
+		e := decodeEntry(stored)
+		e.msg.Data = nil
+		victims = append(victims, e)
+		size -= e.cost
+		// A lowered quota is reached over many appends, not in one.
+		if size <= 0 || len(victims) == stepRecords {
+			break
 		}
 	}
-	return nil
+	if size > 0 && len(victims) < stepRecords {
+		return false, nil
+	}
+	for i := range victims {
+		if err := lt.drop(&victims[i], &lt.state.dropped.Overflow); err != nil {
+			return false, err
+		}
+	}
+	return true, nil
 }

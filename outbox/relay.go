@@ -1,73 +1,59 @@
 package outbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"math"
+	"slices"
 	"time"
 
 	"github.com/edgepost/edgepost/internal/backoff"
 	"github.com/edgepost/edgepost/transport"
 )
 
-const (
-	// stopGrace is how long a stopping relay may go on to end its batch and
-	// anchor it.
-	stopGrace = 2500 * time.Millisecond
-	// A batch ends after so many round trips, within these bounds, to have its
-	// progress saved. That leaves the link idle for some five of them.
-	batchRoundTrips = 100
-	minBatchTime    = 2 * time.Second
-	maxBatchTime    = 30 * time.Second
-)
+// stopGrace is how long a stopping relay may go on to end its batch and anchor it.
+const stopGrace = 2500 * time.Millisecond
 
-// relay sends the lanes' messages. One goroutine owns it.
-//
-// It works in memory and stores its progress at checkpoints. Progress that no
-// checkpoint has anchored does not outlive the session, since the next one
-// could not tell whether the broker still has it: it is sent again.
+// relay alternates between batches and checkpoints. One goroutine owns it.
 type relay struct {
-	*core
+	cfg     *Config
+	link    transport.Link
+	clock   *clocks
+	storage *storage
+	control *control
+	history *history
+	budget  *budget
+	notices *notices
+
 	session  transport.Session
-	stopping <-chan struct{}
-	hasTurn  bool
-	loaded   bool          // whether tracks and chains agree with the store
-	idle     bool          // whether the last look found nothing to send
-	lookedAt time.Duration // when that was
-
-	tracks []*track
-	retry  *track
-	served float64 // that of the lane which went last
-
-	given, prefixed string // the last subject
-	rows            []row  // reused by each read
-
-	batchTime time.Duration
-	batchSize int64
-	full      bool // the last batch reached one of those limits
-	rate      bucket
-	gathering gathering
-
-	anchoring
+	windows  windows
+	acks     *acks
+	pacer    *pacer
+	sender   sender
+	detector lossDetector
 }
 
-func newRelay(c *core) *relay {
-	r := &relay{core: c, batchTime: minBatchTime, batchSize: math.MaxInt64}
-	r.rate = bucket{perSecond: float64(c.cfg.Rate), size: float64(c.cfg.Rate), level: float64(c.cfg.Rate), at: c.now()}
-	r.anchoring = newAnchoring(c)
-	for _, ln := range c.lanes {
-		t := &track{lane: ln}
-		r.tracks = append(r.tracks, t)
-		if ln.number == retryLog {
-			r.retry = t
-		}
+func newRelay[Tx any](o *Outbox[Tx], stopping <-chan struct{}) *relay {
+	r := &relay{
+		cfg: o.cfg, link: o.link, clock: o.clock, storage: o.storage, control: o.control,
+		history: &o.history, budget: &o.budget, notices: &o.notices,
+		acks: &acks{streams: map[string]*streamAcks{}}, pacer: newPacer(o.cfg, o.clock.now()),
+		detector: lossDetector{cfg: o.cfg, clock: o.clock, created: map[string]time.Time{}},
+	}
+	for _, ln := range o.storage.lanes {
+		r.windows = append(r.windows, &window{lane: ln, log: o.cfg.Logger})
+	}
+	r.sender = sender{
+		cfg: o.cfg, clock: o.clock, storage: o.storage, control: o.control, stopping: stopping,
+		windows: r.windows, acks: r.acks, pacer: r.pacer,
+		reader: &reader{storage: o.storage, control: o.control, retry: r.windows.retry()},
 	}
 	return r
 }
 
+// run serves one session after another, and backs off after a failure.
 func (r *relay) run(ctx context.Context) error {
-	r.stopping = ctx.Done()
 	work, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	defer context.AfterFunc(ctx, func() {
@@ -78,16 +64,9 @@ func (r *relay) run(ctx context.Context) error {
 	for failures := 0; ; {
 		session, err := r.link.Session(ctx)
 		if err == nil {
-			if session != r.session {
-				for _, t := range r.tracks {
-					t.failures, t.retryAt = 0, 0
-				}
-			}
-			r.session, r.suspect = session, true
-			before := r.checkpoints
-			err = r.serve(ctx, work)
-			r.abandon()
-			if r.checkpoints != before {
+			before := r.pacer.checkpoints
+			err = r.serve(ctx, work, session)
+			if r.pacer.checkpoints != before {
 				failures = 0
 			}
 		}
@@ -96,167 +75,231 @@ func (r *relay) run(ctx context.Context) error {
 			return nil
 		case fatal(err), errors.Is(err, transport.ErrClosed):
 			return err
-		case r.ended():
+		case signalled(r.session.Done()):
 			continue
 		}
-		if r.setWaiting(err.Error()) == "" {
-			r.log.Warn("the relay is held up, and keeps trying", "error", err)
+		if was := r.notices.setWaiting(err.Error()); was == "" {
+			r.cfg.Logger.Warn("the relay is held up, and keeps trying", "error", err)
 		}
 		failures++
-		r.await(ctx, r.now()+backoff.Delay(failures, 100*time.Millisecond, 30*time.Second), nil, r.session.Done())
+		r.clock.await(ctx, r.clock.now()+backoff.Delay(failures, 100*time.Millisecond, 30*time.Second), nil, r.session.Done())
 	}
 }
 
-// serve relays until ctx ends or something fails. work outlasts ctx by a
-// little.
-func (r *relay) serve(ctx, work context.Context) error {
-	for ctx.Err() == nil {
-		if r.ended() {
-			return transport.ErrDown
-		}
-		if err := r.takeTurn(ctx); err != nil {
-			return err
-		}
-		if r.checkpointDue() <= r.now() {
-			if err := r.checkpoint(work); err != nil {
-				return err
-			}
-		}
-		var more bool
-		if r.contenders.Load() == 0 {
-			var err error
-			if more, err = r.send(work); err != nil {
-				return err
-			}
-		}
-		if r.idle = !more; !r.hasUnsaved() {
-			r.yieldTurn()
-		}
-		if !more {
-			r.await(ctx, r.nextDue(), r.wakeRelay, r.session.Done())
+// serve relays from the stored positions until ctx ends or something fails.
+// The context work outlasts ctx by stopGrace.
+func (r *relay) serve(ctx, work context.Context, session transport.Session) error {
+	defer r.abandon()
+	if session != r.session {
+		for _, w := range r.windows {
+			w.failures = 0
 		}
 	}
-	if r.hasTurn && r.hasUnsaved() {
+	r.session, r.detector.session, r.detector.suspect = session, session, true
+
+	for loaded, more := false, true; ctx.Err() == nil; loaded = true {
+		if signalled(session.Done()) {
+			return transport.ErrDown
+		}
+		moved, err := r.control.lockForRelay(ctx)
+		if err == nil && (moved || !loaded) {
+			err = r.load(ctx)
+		}
+		if err == nil && r.checkpointDue(!more) <= r.clock.now() {
+			err = r.checkpoint(work)
+		}
+		if err == nil {
+			more, err = r.send(work)
+		}
+		if err != nil {
+			return err
+		}
+		if !r.windows.unsaved() {
+			r.control.unlockForRelay()
+		}
+		if !more {
+			r.clock.await(ctx, min(r.checkpointDue(true), r.sender.due(), r.budget.due()), r.control.wakeRelay, session.Done())
+		}
+	}
+	if r.control.relayHolds && r.windows.unsaved() {
 		return r.checkpoint(work)
 	}
 	return nil
 }
 
-// takeTurn keeps operators out, and starts from what is stored.
-func (r *relay) takeTurn(ctx context.Context) error {
-	if r.hasTurn {
-		return nil
-	}
-	select {
-	case r.turn <- struct{}{}:
-		r.hasTurn = true
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-	if r.loaded && !r.moved {
-		return nil
-	}
-	return r.load(ctx)
-}
-
-// load replaces what is in memory with what is stored.
+// load replaces the windows and the anchors with what is stored.
 func (r *relay) load(ctx context.Context) error {
-	return r.view(ctx, func(l *ledger) error {
-		for _, t := range r.tracks {
-			b, err := l.glance(t.lane)
+	return r.storage.view(ctx, func(t *txn) error {
+		resendable := laneRanges{}
+		for _, w := range r.windows {
+			lt, err := t.storedLane(w.lane)
 			if err != nil {
 				return err
 			}
-			t.reset(&b.laneState)
-			t.retryAt = 0
+			w.reset(lt.state.sent, lt.state.untold)
+			w.retryAt = 0
+			resendable[w.lane.number] = seqRange{first: lt.state.removed + 1, last: lt.state.sent}
 		}
-		err := r.loadChains(l)
-		r.loaded, r.moved = err == nil, false
-		return err
+		return r.detector.load(t, resendable)
 	})
 }
 
-func (r *relay) yieldTurn() {
-	if r.hasTurn {
-		r.hasTurn = false
-		<-r.turn
-	}
-}
-
-// abandon gives up the progress that is only in memory. The next batches are
-// smaller, so that a link which breaks all the time still gets somewhere.
+// abandon gives up the progress that no checkpoint has stored. The next session
+// could not tell whether the broker still has those messages.
 func (r *relay) abandon() {
-	if r.unanchoredBytes > 0 {
-		r.batchSize = r.unanchoredBytes/4 + 1
+	r.pacer.abandoned(r.acks.bytes)
+	r.acks.clear()
+	for _, w := range r.windows {
+		w.lane.unsaved.Store(nil)
 	}
-	r.clearUnanchored()
-	for _, t := range r.tracks {
-		t.lane.unsaved.Store(nil)
-	}
-	r.loaded = false
-	r.yieldTurn()
-	r.announce() // a commit that failed may have happened
+	r.control.unlockForRelay()
+	r.control.announce() // A commit that seemed to fail may have happened.
 }
 
-func (r *relay) hasUnsaved() bool {
-	for _, t := range r.tracks {
-		if t.acked.seq != t.stored {
-			return true
+// send sends one batch, and reports whether to go on at once.
+func (r *relay) send(ctx context.Context) (more bool, err error) {
+	b := &r.sender.batch
+	if r.control.operators.Load() > 0 {
+		return false, nil
+	}
+	if !r.sender.begin(ctx, r.session, r.budget.left()) {
+		return b.more, b.err
+	}
+	if r.detector.recreated(b.stream) {
+		r.detector.suspect = true
+		return true, nil
+	}
+	err = r.sender.send()
+	r.notices.noteSlow(b.stream)
+	if err != nil && !signalled(r.session.Done()) && len(b.inFlight) > 0 {
+		err = r.failed(ctx, b.inFlight[0], err)
+	}
+	return true, cmp.Or(err, b.err)
+}
+
+// failed deals with the message that a Send stopped at. A rejected message
+// becomes a dead letter, and any other failure makes its lane back off.
+func (r *relay) failed(ctx context.Context, it *item, cause error) error {
+	r.detector.suspect = true
+	if !errors.Is(cause, transport.ErrRejected) || it.window.lane.cfg.WaitOnRejected {
+		it.window.block(it, r.sender.subject(it), cause, r.clock.now())
+		return nil
+	}
+	if err := r.checkpoint(ctx); err != nil {
+		return err
+	}
+	defer r.control.announce()
+	return r.storage.update(ctx, inLane(it.window.lane.number, func(t *txn, lt *laneTxn) error {
+		e, err := lt.entry(it.after.seq)
+		if !e.whole() {
+			return err
 		}
-	}
-	return false
+		return park(t, lt, e, cause.Error())
+	}))
 }
 
-// nextDue returns when an idle relay has to act with no new message.
-func (r *relay) nextDue() time.Duration {
-	due, now := r.checkpointDue(), r.now()
-	for _, t := range r.tracks {
-		if t.retryAt > r.lookedAt {
-			due = min(due, t.retryAt)
+// checkpointDue returns the running time of the next checkpoint. The relay is
+// idle if its last look found nothing to send.
+func (r *relay) checkpointDue(idle bool) time.Duration {
+	unsaved, flushing := r.windows.unsaved(), r.control.flushes.Load() > 0
+	switch {
+	case unsaved && (r.detector.suspect || r.pacer.full || r.sender.interrupted()):
+		return 0
+	case r.control.paused.Load():
+		return never
+	case r.detector.suspect, unsaved && idle && (flushing || r.cfg.Linger > 0):
+		return 0
+	case unsaved && flushing:
+		return r.acks.first + r.pacer.batchTime
+	case unsaved:
+		return min(r.acks.first+r.pacer.spacing, max(r.acks.last+quietTime, r.pacer.tokens.reaches(1)))
+	}
+	return r.detector.due()
+}
+
+// checkpoint anchors what each stream has acknowledged, checks that it still
+// holds what it acknowledged before, and stores the lanes' progress with that.
+func (r *relay) checkpoint(ctx context.Context) error {
+	start := r.clock.now()
+	anchors, lost, err := r.detector.check(ctx, r.acks, r.windows, start)
+	if err != nil {
+		return err
+	}
+	if lost != nil {
+		return r.heal(ctx, lost)
+	}
+	if err := r.saveProgress(ctx, anchors); err != nil {
+		return fmt.Errorf("save the relay's progress: %w", err)
+	}
+	r.pacer.saved(r.acks.bytes, start)
+	r.acks.clear()
+	r.detector.anchors, r.detector.checkedAt, r.detector.suspect = anchors, start, false
+	if was := r.notices.setWaiting(""); was != "" {
+		r.cfg.Logger.Info("the relay is moving again")
+	}
+	return nil
+}
+
+// heal stores a loss and starts again from the rewound positions. It ends with
+// another checkpoint, since every stream must be checked before a resend.
+func (r *relay) heal(ctx context.Context, lost *loss) error {
+	err := r.storage.update(ctx, inAllLanes(func(t *txn, _ []*laneTxn) error {
+		t.data.Notify(r.control.wakeUpkeep)
+		return lost.repair(t, r.windows)
+	}))
+	if err != nil {
+		return fmt.Errorf("save what stream %s has lost: %w", lost.stream, err)
+	}
+	r.acks.clear()
+	r.sender.linger.end()
+	if err := r.load(ctx); err != nil {
+		return err
+	}
+	return r.checkpoint(ctx)
+}
+
+// saveProgress stores the windows and the anchors together, if either changed.
+func (r *relay) saveProgress(ctx context.Context, anchors map[string]anchorList) error {
+	sameState := func(a, b anchor) bool { return a.confirmed == b.confirmed && a.point.Waiting == b.point.Waiting }
+	var changed []string
+	var unconfirmed anchorList
+	for stream, list := range anchors {
+		if r.acks.streams[stream] != nil || !slices.EqualFunc(list, r.detector.anchors[stream], sameState) {
+			changed = append(changed, stream)
 		}
+		unconfirmed = append(unconfirmed, list.unconfirmed()...)
 	}
-	if r.gathering.until > r.lookedAt {
-		due = min(due, r.gathering.until)
+	if len(changed) == 0 && !r.windows.unsaved() {
+		return nil
 	}
-	if r.cfg.Rate > 0 && r.rate.level < 1 {
-		due = min(due, r.rate.reaches(max(1, r.rate.perSecond/4)))
+	err := r.storage.update(ctx, inAllLanes(func(t *txn, all []*laneTxn) error {
+		for _, stream := range changed {
+			if err := t.keys.Put(anchorKey(stream), anchors[stream].encode()); err != nil {
+				return err
+			}
+		}
+		open := unconfirmed.covered()
+		for _, w := range r.windows {
+			s := &t.openedLane(w.lane.number).state
+			s.advance(w.acked)
+			through := s.sent
+			if covered, ok := open[w.lane.number]; ok {
+				through = min(through, covered.first-1)
+			}
+			s.confirmable = max(s.confirmable, through)
+		}
+		if err := r.budget.save(t.keys); err != nil {
+			return err
+		}
+		t.data.Notify(r.control.wakeUpkeep)
+		return r.history.tidy(t, all)
+	}))
+	if err != nil {
+		return err
 	}
-	if r.cfg.Budget > 0 {
-		due = min(due, now+meterInterval)
+	for _, w := range r.windows {
+		w.reset(w.acked.seq, w.acked.untold)
 	}
-	return due
-}
-
-func (r *relay) ended() bool { return closed(r.session.Done()) }
-
-// interrupted reports whether the batch in hand should end early.
-func (r *relay) interrupted() bool {
-	return closed(r.stopping) || r.contenders.Load() > 0 || r.meter.paused.Load()
-}
-
-func closed(ch <-chan struct{}) bool {
-	select {
-	case <-ch:
-		return true
-	default:
-		return false
-	}
-}
-
-// setWaiting returns the reason that it replaced.
-func (c *core) setWaiting(why string) (old string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	old, c.waiting = c.waiting, why
-	return old
-}
-
-func (c *core) noteSlow(s transport.Stream) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if s.Slow == "" {
-		delete(c.slow, s.Name)
-	} else if c.slow[s.Name] == "" {
-		c.slow[s.Name] = fmt.Sprintf("stream %s takes one message at a time: %s", s.Name, s.Slow)
-	}
+	r.control.announce()
+	return nil
 }

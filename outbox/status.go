@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/edgepost/edgepost/transport"
 )
@@ -25,7 +26,7 @@ type Status struct {
 	Budget     int64        `json:"budget,omitempty"`
 	BudgetUsed int64        `json:"budget_used,omitempty"`
 	Lanes      []LaneStatus `json:"lanes"`
-	// Missing lists the latest stretches that are lost for good.
+	// Missing lists the latest ranges of messages that are lost for good.
 	Missing []Gap `json:"missing,omitempty"`
 }
 
@@ -80,36 +81,31 @@ func (c *Counts) add(more Counts) {
 
 // Status takes the same short time whatever the backlog, and writes nothing.
 func (o *Outbox[Tx]) Status(ctx context.Context) (Status, error) {
-	s := Status{Paused: o.meter.paused.Load(), Quota: o.cfg.Quota, Budget: o.cfg.Budget}
-	if s.Budget > 0 {
-		s.BudgetUsed = o.budgetUsed()
+	s := Status{Paused: o.control.paused.Load(), Quota: o.cfg.Quota, Budget: o.cfg.Budget}
+	s.BudgetUsed, _ = o.budget.count()
+	// The unsaved progress is read before the snapshot is taken, so that what
+	// the relay saves meanwhile is in one of the two.
+	unsaved := make([]*progress, len(o.storage.lanes))
+	for i, ln := range o.storage.lanes {
+		unsaved[i] = ln.unsaved.Load()
 	}
-	// Read before the snapshot, progress that is saved meanwhile is in one of
-	// the two.
-	progress := make([]*unsaved, len(o.lanes))
-	for i, ln := range o.lanes {
-		progress[i] = ln.unsaved.Load()
-	}
-	err := o.view(ctx, func(l *ledger) error {
-		books, err := l.allBooks()
-		if err != nil {
-			return err
-		}
-		for i, b := range books {
-			if u := progress[i]; u != nil && u.from == b.sent {
-				b.advance(u.to)
+	err := o.storage.view(ctx, inAllLanes(func(t *txn, all []*laneTxn) (err error) {
+		for i, lt := range all {
+			if p := unsaved[i]; p != nil && p.from == lt.state.sent {
+				lt.state.advance(p.to)
 			}
-			ls, err := l.laneStatus(b)
+			ls, err := laneStatus(t, lt)
 			if err != nil {
 				return err
 			}
-			if s.add(ls.Counts); b.lane.offered || ls.Pending+ls.Dead > 0 {
+			s.add(ls.Counts)
+			if lt.lane.offered || ls.Pending+ls.Dead > 0 {
 				s.Lanes = append(s.Lanes, ls)
 			}
 		}
-		s.Missing, err = l.gaps()
+		s.Missing, err = readGaps(t.keys)
 		return err
-	})
+	}))
 	if err != nil {
 		return Status{}, fmt.Errorf("read the outbox's status: %w", err)
 	}
@@ -117,39 +113,40 @@ func (o *Outbox[Tx]) Status(ctx context.Context) (Status, error) {
 	return s, nil
 }
 
-func (l *ledger) laneStatus(b *book) (LaneStatus, error) {
-	s := LaneStatus{Name: b.lane.Name, Counts: Counts{
-		Pending: b.pending, Sent: b.acked, Unconfirmed: b.unconfirmed, History: b.history, Dead: b.dead,
-		Dropped: b.dropped, Bytes: b.used(), HistoryBytes: b.historyBytes,
+func laneStatus(t *txn, lt *laneTxn) (LaneStatus, error) {
+	s := &lt.state
+	ls := LaneStatus{Name: lt.lane.cfg.Name, Counts: Counts{
+		Pending: s.pending, Sent: s.acked, Unconfirmed: s.unconfirmed, History: s.history, Dead: s.dead,
+		Dropped: s.dropped, Bytes: s.used(), HistoryBytes: s.historyBytes,
 	}}
-	if b.pending == 0 {
-		return s, nil
+	if s.pending == 0 {
+		return ls, nil
 	}
-	if why := b.lane.blocked.Load(); why != nil {
-		s.Stalled = *why
+	if why := lt.lane.blocked.Load(); why != nil {
+		ls.Stalled = *why
 	}
-	oldest, err := oldestAfter(l, b.lane, b.sent)
-	s.OldestSeconds = max(0, l.now-oldest).Seconds()
-	return s, err
+	oldest, err := t.oldestAfter(lt.lane, s.sent)
+	ls.OldestSeconds = max(0, t.now-oldest).Seconds()
+	return ls, err
 }
 
-// explain fills in Slow and Waiting.
-func (c *core) explain(s *Status) {
-	c.mu.Lock()
-	s.Slow = strings.Join(slices.Sorted(maps.Values(c.slow)), "; ")
-	waiting := c.waiting
-	c.mu.Unlock()
+// explain fills in Slow and Stalled.
+func (o *Outbox[Tx]) explain(s *Status) {
+	o.notices.mu.Lock()
+	s.Slow = strings.Join(slices.Sorted(maps.Values(o.notices.slow)), "; ")
+	waiting := o.notices.waiting
+	o.notices.mu.Unlock()
 	blocked := slices.IndexFunc(s.Lanes, func(l LaneStatus) bool { return l.Stalled != "" })
 	var link transport.State
-	if c.link != nil {
-		link = c.link.State()
+	if o.link != nil {
+		link = o.link.State()
 	}
 
 	switch {
 	case s.Pending == 0:
-	case c.link == nil:
+	case o.link == nil:
 		s.Stalled = "the node has no link, and holds its messages"
-	case !c.running.Load():
+	case !o.running.Load():
 		s.Stalled = "the node is not running"
 	case s.Paused:
 		s.Stalled = "sending is paused"
@@ -160,10 +157,35 @@ func (c *core) explain(s *Status) {
 	case waiting != "":
 		s.Stalled = waiting
 	case s.Budget > 0 && s.BudgetUsed >= s.Budget:
-		s.Stalled = fmt.Sprintf("this %s's budget of %d bytes is used up, so only urgent lanes send", c.cfg.BudgetPeriod, s.Budget)
+		s.Stalled = fmt.Sprintf("this %s's budget of %d bytes is used up, so only urgent lanes send", o.cfg.BudgetPeriod, s.Budget)
 	case blocked >= 0:
 		s.Stalled = fmt.Sprintf("lane %s is stalled at %s", s.Lanes[blocked].Name, s.Lanes[blocked].Stalled)
-	case s.OldestSeconds < c.cfg.Linger.Seconds():
-		s.Stalled = fmt.Sprintf("messages are gathered for %v before they are sent", c.cfg.Linger)
+	case s.OldestSeconds < o.cfg.Linger.Seconds():
+		s.Stalled = fmt.Sprintf("messages are gathered for %v before they are sent", o.cfg.Linger)
+	}
+}
+
+// notices is what the relay has to say in the status.
+type notices struct {
+	mu      sync.Mutex
+	waiting string            // why the relay as a whole is not sending
+	slow    map[string]string // by stream
+}
+
+// setWaiting returns the reason that it replaced.
+func (n *notices) setWaiting(why string) (old string) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	old, n.waiting = n.waiting, why
+	return old
+}
+
+func (n *notices) noteSlow(s transport.Stream) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if s.Slow == "" {
+		delete(n.slow, s.Name)
+	} else if n.slow[s.Name] == "" {
+		n.slow[s.Name] = fmt.Sprintf("stream %s takes one message at a time: %s", s.Name, s.Slow)
 	}
 }

@@ -120,7 +120,7 @@ func TestALossIsFoundWhenTheSyncWaitEndsWithNothingNewToSend(t *testing.T) {
 func TestAnotherBrokerGetsTheHistory(t *testing.T) {
 	eachEngine(t, func(t *testing.T, r *rig) {
 		r.run(Config{SyncWait: -1})
-		r.sendAll(0, 400) // more anchors than a chain keeps
+		r.sendAll(0, 400) // more anchors than are kept
 		r.useServer(natstest.Options{}, natstest.Stream{})
 		r.run(Config{SyncWait: -1})
 		r.sendAll(400, 401)
@@ -151,7 +151,8 @@ func TestWhatHistoryNoLongerReachesIsNamedExactly(t *testing.T) {
 		if log := r.logged.String(); !strings.Contains(log, "first="+first+" last="+last) {
 			t.Errorf("the log has %s", log)
 		}
-		if r.open(cfg); len(r.status().Missing) != 1 {
+		r.open(cfg)
+		if len(r.status().Missing) != 1 {
 			t.Error("a restart forgot the gap")
 		}
 	})
@@ -211,7 +212,7 @@ func TestARelayThatMayNotReadSaysSoOnceAndGoesByInfo(t *testing.T) {
 func TestAStoreThatGoesBackUnderTheOutboxStopsItBeforeAnIDIsReused(t *testing.T) {
 	eachEngine(t, func(t *testing.T, r *rig) {
 		r.open(Config{})
-		ln := r.numbered(defaultLog)
+		ln := laneNumbered(r.storage.lanes, defaultLog)
 		r.put(msg("before"))
 		var state []byte
 		r.must(r.db.View(t.Context(), func(d store.Data) error {

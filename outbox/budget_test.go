@@ -113,11 +113,12 @@ func TestTrafficInANewPeriodIsSavedWithNothingToSend(t *testing.T) {
 		today := time.Date(2027, 3, 1, 12, 0, 0, 0, time.UTC)
 		r.dateAt.Store(&today)
 		r.open(Config{Budget: 1_000_000, BudgetPeriod: Day})
-		r.meter.used = 900_000
+		r.budget.used = 900_000
 		r.must(r.saveClock(t.Context()))
 		r.dateAt.Store(new(today.AddDate(0, 0, 1)))
-		r.budgetUsed()
-		if r.meter.used += 500_000; !r.meterUnsaved() {
+		r.budget.count()
+		r.budget.used += 500_000
+		if !r.budget.needsSaving() {
 			t.Error("a crash would forget half of the new day's budget")
 		}
 	})

@@ -1,0 +1,265 @@
+package outbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/edgepost/edgepost/internal/ids"
+	"github.com/edgepost/edgepost/transport"
+)
+
+const (
+	// recheckInterval is how often an idle relay checks that the broker still
+	// has what history could replace.
+	recheckInterval = time.Hour
+	// A pack that waits is asked about less often the longer it has waited.
+	minPackInterval = 250 * time.Millisecond
+	maxPackInterval = 5 * time.Minute
+)
+
+// lossDetector takes anchors, and checks them to learn whether the broker has
+// lost messages that it acknowledged. It writes nothing to the store.
+type lossDetector struct {
+	cfg     *Config
+	clock   *clocks
+	session transport.Session
+
+	anchors    map[string]anchorList // by stream, as they are stored
+	suspect    bool                  // a check must come before anything more is sent
+	checkedAt  time.Duration         // when the last complete check began
+	created    map[string]time.Time  // of each stream, when a batch last began
+	saidDenied bool                  // the log has said that a stream may not be read
+}
+
+// load reads the stored anchors. A damaged list is replaced by a void anchor
+// that covers all that can be resent, so that the next check resends it.
+func (d *lossDetector) load(t *txn, resendable laneRanges) error {
+	d.anchors = map[string]anchorList{}
+	prefix := kindKey(anchorKeys)
+	for e, err := range under(t.keys, prefix) {
+		if err != nil {
+			return err
+		}
+		stream := string(e.Key[len(prefix):])
+		d.anchors[stream] = decodeAnchors(stream, e.Value)
+		if e.Damaged || len(d.anchors[stream]) == 0 {
+			d.anchors[stream] = anchorList{{void: true, covers: resendable}}
+		}
+	}
+	return nil
+}
+
+// recreated reports, once, that s has replaced the stream that was sent to. No
+// Send fails to show that when another user of the link, such as a route, was
+// the first to find the stream missing.
+func (d *lossDetector) recreated(s transport.Stream) bool {
+	before, known := d.created[s.Name]
+	if list := d.anchors[s.Name]; !known && len(list) > 0 && !list[len(list)-1].point.Waiting {
+		before, known = list[len(list)-1].point.Created, true
+	}
+	d.created[s.Name] = s.Created
+	return known && !before.Equal(s.Created)
+}
+
+// due returns when a check could next confirm an anchor, or is routinely due.
+func (d *lossDetector) due() time.Duration {
+	due, wait := never, d.cfg.SyncWait
+	for _, list := range d.anchors {
+		open, newest := list.unconfirmed(), list[len(list)-1]
+		if len(open) == 0 && d.checkedAt-newest.at < d.cfg.HistoryAge {
+			due = min(due, d.checkedAt+max(recheckInterval, d.cfg.Linger))
+		}
+		if len(open) > 0 && newest.point.Waiting {
+			due = min(due, d.checkedAt+min(max(d.checkedAt-newest.at, minPackInterval), maxPackInterval)+d.cfg.Linger)
+		}
+		if i := slices.IndexFunc(open, func(a anchor) bool { return !a.point.Waiting }); i >= 0 {
+			due = min(due, max(open[i].at+wait, min(d.checkedAt+wait/2, newest.at+wait))+d.cfg.Linger)
+		}
+	}
+	return due
+}
+
+// check anchors the new acknowledgements and checks the earlier anchors. It
+// returns the anchors to store or, for the first stream that fails, the loss.
+func (d *lossDetector) check(ctx context.Context, acks *acks, ws windows, start time.Duration) (map[string]anchorList, *loss, error) {
+	// New anchors are taken first. One that was taken after the check could
+	// follow a loss, and would then wrongly vouch for the anchors before it.
+	fresh := make(map[string]anchor, len(acks.streams))
+	for _, stream := range slices.Sorted(maps.Keys(acks.streams)) {
+		a, err := d.take(ctx, stream, acks)
+		if err != nil {
+			return nil, nil, fmt.Errorf("read back from stream %s: %w", stream, err)
+		}
+		fresh[stream] = a
+	}
+	lists := make(map[string]anchorList, len(d.anchors))
+	for _, stream := range slices.Sorted(maps.Keys(d.anchors)) {
+		list := slices.Clone(d.anchors[stream])
+		switch holds, err := d.review(ctx, list, start); {
+		case err != nil:
+			return nil, nil, fmt.Errorf("check that stream %s still has what it acknowledged: %w", stream, err)
+		case !holds:
+			lost, err := d.findLoss(ctx, stream, list, ws)
+			return nil, lost, err
+		}
+		lists[stream] = list
+	}
+	for stream, a := range fresh {
+		lists[stream] = lists[stream].with(a)
+	}
+	return lists, nil, nil
+}
+
+// take returns an anchor that the stream holds only if it holds all that it
+// acknowledged since the last checkpoint.
+func (d *lossDetector) take(ctx context.Context, stream string, acks *acks) (anchor, error) {
+	s, before := acks.streams[stream], d.anchors[stream]
+	// The furthest proof becomes the anchor. It is read first, so that a loss
+	// while the others are read takes the anchor too.
+	for i := range s.proofs {
+		if s.proofs[i].beyond(&s.proofs[0]) {
+			s.proofs[0], s.proofs[i] = s.proofs[i], s.proofs[0]
+		}
+	}
+	a := anchor{at: acks.last, covers: s.covers}
+	for i := range s.proofs {
+		point, err := d.readBack(ctx, stream, &s.proofs[i], s.last)
+		if err != nil {
+			return anchor{}, err
+		}
+		if i == 0 {
+			a.point = point
+		}
+	}
+	d.land(&a)
+	a.synced = s.synced && a.point.Waiting
+	// A confirmed anchor vouches for those before it, so they must be confirmed too.
+	a.confirmed = (s.synced || d.cfg.SyncWait == 0) && !a.point.Waiting && len(before.unconfirmed()) == 0
+	if a.point.Denied && !d.saidDenied {
+		d.saidDenied = true
+		d.cfg.Logger.Warn("the relay may not read the stream, so it goes by the stream's info and can miss a rollback", "stream", stream)
+	}
+	// Repeats can lie before the previous anchor, and the list must not go back.
+	if n := len(before) - 1; n >= 0 && !a.point.Waiting && before[n].point.Seq > a.point.Seq {
+		a.point = before[n].point
+	}
+	return a, nil
+}
+
+// readBack returns the point in the stream that p names, or fails if the stream
+// may have lost what p stands for.
+func (d *lossDetector) readBack(ctx context.Context, stream string, p *proof, lastAck time.Duration) (transport.Anchor, error) {
+	a, err := d.session.Anchor(ctx, stream, p.seq)
+	switch {
+	case err != nil:
+		return a, err
+	case p.seq == 0 && !a.Waiting && d.clock.now()-lastAck >= restartTime:
+		return a, errors.New("it fell silent in the middle of a batch, and may have lost what it acknowledged")
+	case p.seq == 0 && !a.Waiting:
+	case a.Time.IsZero():
+		// A message that cannot be read may have been consumed, or lost.
+		if holds, err := d.session.Holds(ctx, a); err != nil || holds {
+			return a, err
+		}
+		if a.Waiting {
+			return a, errors.New("packed messages did not reach it")
+		}
+		return a, fmt.Errorf("it no longer reaches sequence %d, which it acknowledged", p.seq)
+	case a.Seq == p.seq && !p.has(a.ID):
+		return a, fmt.Errorf("sequence %d holds message %q, not the one that it acknowledged", a.Seq, a.ID)
+	}
+	return a, nil
+}
+
+// land gives a waiting anchor its point in the stream, once the link has seen
+// its pack unpacked. The sync wait starts only then.
+func (d *lossDetector) land(a *anchor) {
+	if lander, ok := d.session.(transport.Lander); ok && a.point.Waiting {
+		a.point = lander.Landed(a.point)
+		if !a.point.Waiting {
+			a.at = d.clock.now()
+		}
+	}
+}
+
+func (d *lossDetector) holds(ctx context.Context, a anchor) (bool, error) {
+	if a.void {
+		return false, nil
+	}
+	return d.session.Holds(ctx, a.point)
+}
+
+// review reports whether the stream holds all of list. If so, it confirms in
+// list the anchors whose sync wait had ended when the check began at start.
+func (d *lossDetector) review(ctx context.Context, list anchorList, start time.Duration) (bool, error) {
+	newest := list[len(list)-1]
+	if holds, err := d.holds(ctx, newest); err != nil || !holds {
+		return false, err
+	}
+	ripe := -1 // the newest anchor whose sync wait has ended
+	for i := len(list) - len(list.unconfirmed()); i < len(list); i++ {
+		a := &list[i]
+		d.land(a)
+		if !a.point.Waiting && (a.synced || d.cfg.SyncWait == 0 || a.at+d.cfg.SyncWait <= start) {
+			ripe = i
+		}
+	}
+	// A waiting anchor holds as long as its pack waits, which says nothing of
+	// the stream. So the anchor to be confirmed is checked as well.
+	if ripe >= 0 && newest.point.Waiting {
+		if holds, err := d.holds(ctx, list[ripe]); err != nil || !holds {
+			for i := ripe; i < len(list); i++ {
+				list[i].void = true
+			}
+			return false, err
+		}
+	}
+	for i := range ripe + 1 {
+		list[i].confirmed = true
+	}
+	return true, nil
+}
+
+// findLoss walks back from the newest anchor of list, which the stream does not
+// hold, to the first that it does hold.
+func (d *lossDetector) findLoss(ctx context.Context, stream string, list anchorList, ws windows) (*loss, error) {
+	kept := len(list) - 1
+	for ; kept > 0; kept-- {
+		holds, err := d.holds(ctx, list[kept-1])
+		if err != nil {
+			return nil, fmt.Errorf("find out what stream %s has lost: %w", stream, err)
+		}
+		if holds {
+			break
+		}
+	}
+	l := &loss{stream: stream, ranges: list[kept:].covered(), kept: list[:kept]}
+	d.findSurvivor(ctx, l, ws)
+	return l, nil
+}
+
+// findSurvivor anchors the message that the stream now ends in, if that is among
+// those lost. Its lane is almost surely whole up to there, which is enough to
+// keep a report exact. It is not enough to skip a resend: after an earlier loss,
+// a message can lie in the stream behind a later one.
+func (d *lossDetector) findSurvivor(ctx context.Context, l *loss, ws windows) {
+	end, err := d.session.Anchor(ctx, l.stream, 0)
+	id, _ := ids.Parse(end.ID)
+	// A copy, or what was sent since the last checkpoint, may have come after
+	// the loss.
+	if retry := ws.retry(); err != nil || id.String() != end.ID || retry.lane.tail.Load() > retry.stored {
+		return
+	}
+	for _, w := range ws {
+		r, sent := l.ranges[w.lane.number]
+		if held, _, ok := r.split(id); sent && ok && !w.lane.holdsCopies() && held.last <= w.stored {
+			l.survived = laneRanges{w.lane.number: held}
+			l.kept = l.kept.with(anchor{point: end, at: d.clock.now(), covers: l.survived})
+			return
+		}
+	}
+}

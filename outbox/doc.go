@@ -1,0 +1,68 @@
+// Package outbox stores outgoing messages in the caller's own transaction and
+// relays them to a broker in order. It owns lanes, the quota, history and
+// outbound dead letters, and knows no engine, no broker and no inbox.
+// Most programs use it through package app.
+//
+// # States
+//
+// Each lane is a log. Its stored positions divide it into confirmed messages, which
+// are history, then sent ones, then pending ones (laneState, in lane.go).
+//
+// [Outbox.Enqueue] appends a pending message, if the quota has room (enqueue.go,
+// quota.go). The relay reads it into its lane's window (reader.go, window.go) and
+// sends it in a batch (sender.go). An acknowledgement moves only the window, in
+// memory. A checkpoint (relay.go) then reads an acknowledged message back from the
+// stream, and stores the new position together with that anchor (anchor.go). If the
+// stream still holds the anchor after Config.SyncWait, the messages are confirmed,
+// and may be pruned (history.go). A pending message can also be dropped by a policy
+// (expiry.go, quota.go) or become a dead letter (dead.go, operate.go).
+//
+// # When an acknowledgement never arrives
+//
+// The link's Send fails, and the stored position has not moved. If the session
+// lives on, the windows go back to their last acknowledgements and the lane backs
+// off (sender.send, relay.failed). If the session or the process ends, all progress
+// since the last checkpoint is given up, and the next session starts from the store
+// (relay.abandon, relay.load). Either way the message is sent again under the same
+// ID, so the stream's duplicate window or the receiver's inbox drops a repeat.
+//
+// # When the broker loses what it acknowledged
+//
+// Each checkpoint asks each stream whether it holds its newest anchor
+// (lossDetector.check, in detector.go). A checkpoint comes before anything more is
+// sent in a new session, after a failed Send and when a stream was re-created. It
+// also comes when a sync wait ends, and hourly while history lasts.
+//
+// A loss since the last checkpoint fails the read-back (lossDetector.readBack), and
+// the relay gives up its progress as above. An older loss shows as an anchor that is
+// not held. The detector then walks back to the newest anchor that is held
+// (lossDetector.findLoss). One transaction moves each lane's position back over what
+// the later anchors cover (relay.heal, loss.go), so those messages are pending again
+// and go first. What history no longer has is reported as a [Gap].
+//
+// # Invariants
+//
+//   - A message is stored as sent only in the same transaction as its anchor.
+//   - Only confirmed messages are pruned, so what a broker has not synced can be resent.
+//   - No policy drops a message that the link may have seen (laneState.claimed).
+//   - A pending message follows an earlier dead letter of its key and lane, to keep their order.
+//   - An ID is never given to two committed messages: each start begins new series.
+//   - Ages and deadlines are in running time. The date decides only a budget's period.
+//
+// # Goroutines and locks
+//
+// [Outbox.Run] starts three goroutines: the relay, upkeep, which prunes and expires,
+// and one that watches for a full disk. The relay alone uses its windows, sender,
+// reader, acks, pacer (pace.go) and detector. Others see its progress through the
+// store, the atomic fields of lane, and notices (status.go).
+//
+// All stored state is reached through a txn and its laneTxns (storage.go, lanetxn.go).
+// keys.go and entry.go encode it, and query.go reads it for an operator.
+// The store lets one transaction write at a time, and that guards the quota's credit.
+// Outbox.appending orders the enqueues of goroutines that share a transaction.
+//
+// The relay lock (control.go) keeps an operator from moving messages under the
+// windows. The relay holds it while it sends or has progress in memory, and reloads
+// after an operator has held it. It is taken before a transaction begins. The
+// mutexes of control, notices and budget (budget.go) guard only their own fields.
+package outbox

@@ -1,0 +1,132 @@
+package outbox
+
+import (
+	"context"
+	"math"
+	"time"
+)
+
+const (
+	// A batch ends after so many round trips, within these bounds, to have its
+	// progress saved. That leaves the link idle for some five round trips.
+	batchRoundTrips = 100
+	minBatchTime    = 2 * time.Second
+	maxBatchTime    = 30 * time.Second
+
+	// A checkpoint costs a commit and two reads of the stream. So it waits
+	// for a quiet moment, and a steady trickle gets one only now and then.
+	quietTime         = 30 * time.Millisecond
+	checkpointBurst   = 8
+	checkpointSpacing = 10 * time.Second
+	meteredSpacing    = time.Minute
+)
+
+// pacer decides how much one batch may send, and how often checkpoints come.
+type pacer struct {
+	batchTime time.Duration
+	batchSize int64
+	full      bool   // the last batch reached one of those two limits
+	rate      bucket // of bytes; unused without Config.Rate
+
+	spacing     time.Duration // the longest that acknowledgements wait for a checkpoint
+	tokens      bucket        // of checkpoints that may come sooner
+	checkpoints uint64        // how many have saved acknowledgements
+}
+
+func newPacer(cfg *Config, now time.Duration) *pacer {
+	p := &pacer{batchTime: minBatchTime, batchSize: math.MaxInt64, spacing: checkpointSpacing}
+	if cfg.Budget > 0 || cfg.Rate > 0 {
+		p.spacing = meteredSpacing
+	}
+	p.rate = bucket{perSecond: float64(cfg.Rate), size: float64(cfg.Rate), level: float64(cfg.Rate), at: now}
+	p.tokens = bucket{perSecond: 1 / p.spacing.Seconds(), size: checkpointBurst, level: checkpointBurst, at: now}
+	return p
+}
+
+// room returns the bytes that a batch may take if it begins now.
+func (p *pacer) room(now time.Duration) int64 {
+	if p.rate.perSecond == 0 {
+		return p.batchSize
+	}
+	return min(p.batchSize, int64(p.rate.fill(now)))
+}
+
+// sent accounts for a batch that was given room, and used some bytes of it.
+func (p *pacer) sent(room, used int64, took time.Duration) {
+	p.rate.level -= float64(used)
+	p.rate.size = p.rate.perSecond * min(10, max(1, 2*took.Seconds()))
+	p.full = used >= room && room == p.batchSize || took >= p.batchTime
+}
+
+// saved accounts for a checkpoint. Batches grow again after a full one is saved.
+func (p *pacer) saved(bytes int64, start time.Duration) {
+	if bytes > 0 {
+		p.tokens.level = max(0, p.tokens.fill(start)-1)
+		if p.full {
+			p.batchSize += min(p.batchSize, math.MaxInt64-p.batchSize)
+		}
+		p.checkpoints++
+	}
+	p.full = false
+}
+
+// abandoned accounts for bytes that were sent in vain. The next batches are
+// smaller, so that a link which breaks all the time still gets somewhere.
+func (p *pacer) abandoned(bytes int64) {
+	if bytes > 0 {
+		p.batchSize = bytes/4 + 1
+	}
+}
+
+// bucket is a token bucket. It may go into debt, so that an item larger than
+// its size still passes.
+type bucket struct {
+	perSecond, size float64
+	level           float64
+	at              time.Duration // when level was brought up to date
+}
+
+func (b *bucket) fill(now time.Duration) float64 {
+	b.level = min(b.size, b.level+(now-b.at).Seconds()*b.perSecond)
+	b.at = now
+	return b.level
+}
+
+// reaches returns the running time at which the bucket holds level.
+func (b *bucket) reaches(level float64) time.Duration {
+	return b.at + time.Duration(max(0, level-b.level)/b.perSecond*float64(time.Second))
+}
+
+// linger holds back the lanes that are not urgent for Config.Linger, counted
+// from the oldest pending message. It then stays open until nothing is left.
+type linger struct {
+	open  bool
+	until time.Duration // when the wait ends; zero while nothing is pending
+}
+
+func (l *linger) end() { *l = linger{open: true} }
+
+// check ends the wait if its time is up.
+func (l *linger) check(ctx context.Context, s *storage, ws windows) error {
+	if !l.open && l.until == 0 {
+		oldest := never
+		err := s.view(ctx, func(t *txn) error {
+			for _, w := range ws {
+				at, err := t.oldestAfter(w.lane, w.acked.seq)
+				if err != nil {
+					return err
+				}
+				oldest = min(oldest, at)
+			}
+			return nil
+		})
+		if err != nil || oldest == never {
+			return err
+		}
+		l.until = oldest + min(s.cfg.Linger, never-oldest)
+	}
+	if l.until != 0 && l.until <= s.clock.now() {
+		l.end()
+	}
+	return nil
+}

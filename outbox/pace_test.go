@@ -1,0 +1,70 @@
+package outbox
+
+import (
+	"testing"
+	"time"
+
+	"github.com/edgepost/edgepost/internal/clock"
+	"github.com/edgepost/edgepost/transport"
+)
+
+func TestBatchesShrinkAfterWastedWorkAndGrowWhenAFullOneIsSaved(t *testing.T) {
+	p := newPacer(&Config{}, 0)
+	p.abandoned(4000)
+	for _, c := range []struct{ room, used int64 }{{1001, 500}, {1001, 1001}, {2002, 0}} {
+		if room := p.room(0); room != c.room {
+			t.Fatalf("the room is %d, want %d", room, c.room)
+		}
+		p.sent(c.room, c.used, time.Millisecond)
+		p.saved(c.used, 0)
+	}
+}
+
+func TestABatchThatOvershootsTheRateIsPaidOffFirst(t *testing.T) {
+	p := newPacer(&Config{Rate: 1000}, 0)
+	p.sent(p.room(0), 3000, 0)
+	for at, want := range []int64{-2000, -1000, 0, 1000, 1000} {
+		if room := p.room(time.Duration(at) * time.Second); room != want {
+			t.Errorf("after %d seconds the room is %d, want %d", at, room, want)
+		}
+	}
+}
+
+func TestLingerCountsFromTheOldestPendingMessage(t *testing.T) {
+	r := offline(t, Config{Linger: time.Hour})
+	var l linger
+	ws := windows{{lane: r.storage.lanes[defaultLog]}}
+	for i, want := range []bool{false, false, false, true} { // The first check finds nothing pending.
+		r.must(l.check(t.Context(), r.storage, ws))
+		if l.open != want {
+			t.Fatalf("check %d gave %+v", i, l)
+		}
+		r.age(40 * time.Minute)
+		r.put(msg("reading"))
+	}
+}
+
+// countingLink is a link that only has a byte count.
+type countingLink struct {
+	transport.Link
+	bytes uint64
+}
+
+func (l *countingLink) State() transport.State { return transport.State{Bytes: l.bytes} }
+
+func TestABudgetIsRenewedOnlyByALaterDate(t *testing.T) {
+	link := &countingLink{}
+	var date time.Time
+	clocks := &clocks{running: clock.Resume(0), date: func() time.Time { return date }}
+	b := budget{cfg: &Config{Budget: 1000, BudgetPeriod: Month}, clock: clocks, link: link}
+	for _, c := range []struct {
+		year int
+		left int64
+	}{{2027, 900}, {1970, 800}, {2027, 700}, {2028, 1000}, {2028, 900}} {
+		date = time.Date(c.year, 3, 1, 0, 0, 0, 0, time.UTC)
+		link.bytes += 100
+		if left := b.left(); left != c.left {
+			t.Errorf("in %d, %d bytes are left, want %d", c.year, left, c.left)
+		}
+	}
+}

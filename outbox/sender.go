@@ -1,0 +1,258 @@
+package outbox
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/edgepost/edgepost/internal/subject"
+	"github.com/edgepost/edgepost/internal/wire"
+	"github.com/edgepost/edgepost/transport"
+)
+
+// sender moves messages from the windows to the link, one batch at a time, and
+// records the acknowledgements. It stores no progress.
+type sender struct {
+	cfg      *Config
+	clock    *clocks
+	storage  *storage
+	control  *control
+	stopping <-chan struct{}
+	windows  windows
+	reader   *reader
+	acks     *acks
+	pacer    *pacer
+
+	linger          linger
+	served          float64 // window.served of the lane that went last
+	given, prefixed string  // the last subject, without and with the prefix
+	batch           batch   // the current batch, or the last one
+}
+
+// batch is one call of Send. It takes from all lanes whose next message goes to
+// its stream.
+type batch struct {
+	ctx     context.Context
+	session transport.Session
+	stream  transport.Stream
+	began   time.Duration
+	room    int64 // the bytes that the batch may still take
+	budget  int64 // the bytes that lanes which are not urgent may still send
+
+	inFlight []*item // handed to the link and not yet acknowledged, oldest first
+	proof    proof   // of what was acknowledged
+	more     bool    // a read stopped early, so messages may be left
+	err      error   // from the store
+}
+
+// begin starts a batch, and reports whether it has a stream to send to.
+func (s *sender) begin(ctx context.Context, session transport.Session, budget int64) bool {
+	now := s.clock.now()
+	s.batch = batch{ctx: ctx, session: session, began: now, room: s.pacer.room(now), budget: budget}
+	b := &s.batch
+	if b.room <= 0 || s.control.paused.Load() {
+		return false
+	}
+	if s.cfg.Linger == 0 || s.control.flushes.Load() > 0 {
+		s.linger.end()
+	}
+	b.err = s.linger.check(ctx, s.storage, s.windows)
+	// One message is enough to learn the stream. The link asks for the rest.
+	if b.err == nil && s.pick(1) != nil {
+		return true
+	}
+	s.linger.open = s.linger.open && b.more
+	return false
+}
+
+// send sends the batch that begin started. An error is the link's, and leaves
+// each window at its last acknowledgement.
+func (s *sender) send() error {
+	b := &s.batch
+	room := b.room
+	seq, err := b.session.Send(b.ctx, b.stream.Name, s)
+	s.pacer.sent(room, room-b.room, s.clock.now()-b.began)
+	if !b.proof.empty() {
+		b.proof.seq = seq
+		s.acks.streams[b.stream.Name].prove(b.proof)
+	}
+	if err != nil {
+		for _, w := range s.windows {
+			w.rewind()
+		}
+	}
+	return err
+}
+
+// interrupted reports whether the current batch should end early.
+func (s *sender) interrupted() bool {
+	return signalled(s.stopping) || s.control.operators.Load() > 0 || s.control.paused.Load()
+}
+
+// due returns when something that held the last batch back will end.
+func (s *sender) due() time.Duration {
+	due := never
+	for _, w := range s.windows {
+		if w.retryAt > s.batch.began {
+			due = min(due, w.retryAt)
+		}
+	}
+	if s.linger.until > s.batch.began {
+		due = min(due, s.linger.until)
+	}
+	if rate := &s.pacer.rate; rate.perSecond > 0 && rate.level < 1 {
+		due = min(due, rate.reaches(max(1, rate.perSecond/4)))
+	}
+	return due
+}
+
+// pick returns the window that sends next, with messages in its queue, or nil.
+// The lane that has had least for its share goes first, and one that was idle
+// starts level with the rest. So a new alarm is next, and no lane starves.
+func (s *sender) pick(limit int) *window {
+	b := &s.batch
+	for _, w := range s.windows {
+		w.served = max(w.served, s.served)
+	}
+	slices.SortStableFunc(s.windows, func(x, y *window) int {
+		return cmp.Or(cmp.Compare(x.served, y.served), cmp.Compare(y.lane.cfg.Share, x.lane.cfg.Share))
+	})
+	for _, w := range s.windows {
+		held := !w.lane.cfg.Urgent && (b.budget <= 0 || !s.linger.open)
+		if held || !w.mayHaveMore() || w.retryAt > s.clock.now() {
+			continue
+		}
+		if len(w.queue) == 0 {
+			more, err := s.reader.fill(b.ctx, w, b.allowance(w, limit), func(it *item) bool {
+				_, ok := s.streamOf(it)
+				return ok
+			})
+			b.more, b.err = b.more || more, err
+			if err != nil {
+				return nil
+			}
+		}
+		if len(w.queue) == 0 {
+			if w.retryAt <= s.clock.now() {
+				w.unblock()
+			}
+			continue
+		}
+		stream, ok := s.streamOf(&w.queue[0])
+		if !ok {
+			continue
+		}
+		if b.stream.Name != "" && !b.goesTo(stream) {
+			return nil
+		}
+		b.stream = stream
+		return w
+	}
+	return nil
+}
+
+// Next implements transport.Source.
+func (s *sender) Next(limit int) []transport.Message {
+	b := &s.batch
+	if b.err != nil || b.room <= 0 || s.clock.now()-b.began >= s.pacer.batchTime || s.interrupted() {
+		return nil
+	}
+	w := s.pick(limit)
+	if w == nil {
+		return nil
+	}
+	s.served = w.served
+	if w.lane.cfg.Urgent {
+		s.linger.end() // The radio is awake anyway.
+	}
+	msgs := make([]transport.Message, 0, len(w.queue))
+	now := s.clock.now()
+	for left := b.allowance(w, limit); left > 0 && len(w.queue) > 0; {
+		it := &w.queue[0]
+		if len(msgs) > 0 && it.msg.Subject != b.inFlight[len(b.inFlight)-1].msg.Subject {
+			if stream, ok := s.streamOf(it); !ok || !b.goesTo(stream) {
+				break
+			}
+		}
+		msgs = append(msgs, s.outgoing(it, now))
+		b.inFlight = append(b.inFlight, it)
+		w.hand()
+		left -= it.size
+		b.room -= int64(it.size)
+		b.budget -= int64(it.size)
+	}
+	return msgs
+}
+
+// Acked implements transport.Source.
+func (s *sender) Acked(n int) {
+	if n == 0 {
+		return
+	}
+	b, now := &s.batch, s.clock.now()
+	stream := s.acks.of(b.stream, now)
+	if b.proof.empty() {
+		s.pacer.batchTime = min(maxBatchTime, max(minBatchTime, batchRoundTrips*(now-b.began)))
+		b.proof.afterSilence = now-stream.last >= restartTime
+	}
+	stream.last = now
+	for _, it := range b.inFlight[:n] {
+		it.window.ack(it)
+		stream.covers.add(it.window.lane.number, seqRange{it.after.seq, it.after.seq, it.id, it.id})
+		b.proof.add(it)
+		s.acks.bytes += int64(it.size)
+	}
+	b.inFlight = b.inFlight[n:]
+	for _, w := range s.windows {
+		w.publish()
+	}
+}
+
+// subject remembers its last answer, since a backlog repeats its subjects.
+func (s *sender) subject(it *item) string {
+	if s.given != it.msg.Subject {
+		s.given, s.prefixed = it.msg.Subject, subject.Join(s.cfg.Prefix, it.msg.Subject)
+	}
+	return s.prefixed
+}
+
+func (s *sender) outgoing(it *item, now time.Duration) transport.Message {
+	id := it.id.String()
+	if it.replay != 0 {
+		id = it.id.Replay(it.replay)
+	}
+	m := it.msg.wire(s.cfg.Name, id, it.deadline-now)
+	m.Subject = s.subject(it)
+	if len(it.untold) > 0 {
+		// Telling of drops must not make a message too large to send.
+		dropped := droppedHeader(it.untold, it.id)
+		if size := len(m.Data) + it.msg.headerSize(s.cfg.Name) + headerLineSize(wire.Dropped, dropped); int64(size) <= s.cfg.MaxMessageSize {
+			m.Headers[wire.Dropped] = dropped
+		}
+	}
+	return m
+}
+
+// streamOf returns the stream that the item goes to, or else blocks its lane.
+// A session that has ended blocks no lane, since the link's state says why.
+func (s *sender) streamOf(it *item) (_ transport.Stream, ok bool) {
+	stream, err := s.batch.session.Stream(s.batch.ctx, s.subject(it))
+	if err != nil && !signalled(s.batch.session.Done()) {
+		it.window.block(it, s.subject(it), err, s.clock.now())
+	}
+	return stream, err == nil
+}
+
+func (b *batch) goesTo(s transport.Stream) bool {
+	return s.Name == b.stream.Name && s.Created.Equal(b.stream.Created)
+}
+
+// allowance returns the bytes that w may send now, if the link asks for limit.
+func (b *batch) allowance(w *window, limit int) int {
+	allowed := min(int64(min(limit, maxChunk)), b.room)
+	if !w.lane.cfg.Urgent {
+		allowed = min(allowed, b.budget)
+	}
+	return max(1, int(allowed))
+}
