@@ -133,7 +133,8 @@ func TestMessageThatKillsTheProcessAloneBecomesADeadLetter(t *testing.T) {
 		n.shut()
 		deaths := 0
 		for !n.live(t, kind, 0) {
-			if deaths++; deaths > 12 {
+			deaths++
+			if deaths > 12 {
 				t.Fatal("the node is in a crash loop")
 			}
 		}
@@ -196,7 +197,8 @@ func (n *node) onTrial(t *testing.T, kind string, deaths int) (finish func()) {
 		return ctx.Err()
 	}
 	routes := crashRoutes()
-	if n.open(); kind == "inside" {
+	n.open()
+	if kind == "inside" {
 		n.ok(n.Handle(routes[0], func(ctx context.Context, _ tx, m inbox.Message) error { return work(ctx, m) }))
 	} else {
 		n.ok(n.HandleOutside(routes[0], work))

@@ -82,7 +82,8 @@ func (n *node) lose(pick func(key, value []byte) bool) {
 		n.ok(err)
 		var keys [][]byte
 		for e, err := range data.Keys().Scan([]byte{0}, []byte{0xff}) {
-			if n.ok(err); pick(e.Key, e.Value) {
+			n.ok(err)
+			if pick(e.Key, e.Value) {
 				keys = append(keys, bytes.Clone(e.Key))
 			}
 		}
@@ -187,7 +188,8 @@ func TestMessagesBehindOneKeyTakeNoMemoryAndDoNotStopFetching(t *testing.T) {
 	}
 	var last uint64
 	n.ok(n.open().Handle(route(strict, func(r *inbox.Route) { r.MaxBacklog = 1000 }), func(_ context.Context, _ tx, m inbox.Message) error {
-		if last++; m.Version != last {
+		last++
+		if m.Version != last {
 			t.Errorf("version %d came as number %d", m.Version, last)
 		}
 		return nil
@@ -206,7 +208,8 @@ func TestMessagesBehindOneKeyTakeNoMemoryAndDoNotStopFetching(t *testing.T) {
 	var listed int
 	for opts := (inbox.ListOptions{Limit: 5000}); ; {
 		page, err := n.List(t.Context(), "r", opts)
-		if n.ok(err); len(page) == 0 {
+		n.ok(err)
+		if len(page) == 0 {
 			break
 		}
 		listed, opts.After = listed+len(page), page[len(page)-1].Seq

@@ -16,7 +16,8 @@ import (
 func (n *node) retryAll(opts inbox.DeadOptions, wantRetried, wantRefused int) {
 	n.t.Helper()
 	retried, refused, err := n.RetryAllDead(context.Background(), "r", opts)
-	if n.ok(err); retried != wantRetried || refused != wantRefused {
+	n.ok(err)
+	if retried != wantRetried || refused != wantRefused {
 		n.t.Fatalf("%d were retried and %d refused, want %d and %d", retried, refused, wantRetried, wantRefused)
 	}
 }
@@ -24,7 +25,8 @@ func (n *node) retryAll(opts inbox.DeadOptions, wantRetried, wantRefused int) {
 func (n *node) dropAll(opts inbox.DeadOptions, want int) {
 	n.t.Helper()
 	dropped, err := n.DropAllDead(context.Background(), "r", opts)
-	if n.ok(err); dropped != want {
+	n.ok(err)
+	if dropped != want {
 		n.t.Fatalf("%d were dropped, want %d", dropped, want)
 	}
 }

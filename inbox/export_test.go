@@ -1,4 +1,4 @@
 package inbox
 
-// SetMaxSpans lowers the cap on a route's ranges of IDs.
-func (in *Inbox[Tx]) SetMaxSpans(n uint64) { in.maxSpans = n }
+// SetMaxRanges lowers the cap on a route's ranges of IDs.
+func (in *Inbox[Tx]) SetMaxRanges(n uint64) { in.env.maxRanges = n }

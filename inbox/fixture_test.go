@@ -215,7 +215,8 @@ func (n *node) stop() {
 }
 
 func (n *node) shut() {
-	if n.stop(); n.db != nil {
+	n.stop()
+	if n.db != nil {
 		db := n.db
 		n.db = nil
 		n.ok(db.Close())

@@ -274,7 +274,7 @@ func TestRewindPastWhatIsRememberedNeedsForce(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			onEngines(t, func(t *testing.T, n *node) {
 				stream := n.script()
-				n.open().SetMaxSpans(0)
+				n.open().SetMaxRanges(0)
 				n.ok(n.Handle(route(func(r *inbox.Route) { r.Retention = c.retention }), n.record))
 				n.run()
 				var s inbox.RouteStatus

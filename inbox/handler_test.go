@@ -157,7 +157,8 @@ func TestFullOutboxOrFailingStorePausesAndCountsNoAttempt(t *testing.T) {
 					return nil
 				}
 				work := func(_ context.Context, m inbox.Message) error {
-					if runs.Add(1); m.Attempt != 1 {
+					runs.Add(1)
+					if m.Attempt != 1 {
 						t.Errorf("this is attempt %d", m.Attempt)
 					}
 					if cause, ok := map[string]error{"full disk": errFull, "failing disk": errBoom}[name]; ok && broken.Load() {
@@ -183,12 +184,41 @@ func TestFullOutboxOrFailingStorePausesAndCountsNoAttempt(t *testing.T) {
 					n.refusal.Store(nil)
 					return map[bool]string{true: "messages are left"}[n.status("r").Done < 2]
 				})
-				if n.reach(counts{done: 2}); name == "outside settling" && runs.Load() != 2 {
+				n.reach(counts{done: 2})
+				if name == "outside settling" && runs.Load() != 2 {
 					t.Errorf("outside work was done %d times for 2 messages", runs.Load())
 				}
 			})
 		})
 	}
+}
+
+func TestSQLitesOwnFailureCountsAsNoAttempt(t *testing.T) {
+	t.Parallel()
+	n := newNode(t, "sqlite").open()
+	var broken atomic.Bool
+	broken.Store(true)
+	n.ok(n.Handle(route(local, oneTry), func(ctx context.Context, tx tx, m inbox.Message) error {
+		exec := func(statement string) error {
+			_, err := tx.(*sql.Tx).ExecContext(ctx, statement)
+			return err
+		}
+		switch {
+		case string(m.Data) == "bad":
+			return exec(`nonsense`)
+		case broken.Load():
+			return errors.Join(exec(`PRAGMA query_only = ON`), exec(`CREATE TABLE t(n)`), exec(`PRAGMA query_only = OFF`))
+		}
+		return nil
+	}))
+	n.deliver(msg("bad"), msg("good"))
+	n.run()
+	s := n.until("r", func(s inbox.RouteStatus) bool { return strings.Contains(s.Stalled, "readonly") || s.Dead > 1 })
+	if s.Dead != 1 {
+		t.Fatalf("%d messages are dead, want only the one whose statement is at fault", s.Dead)
+	}
+	broken.Store(false)
+	n.reach(counts{done: 1, dead: 1})
 }
 
 func TestSettlementsCommitWithTheirMessages(t *testing.T) {
@@ -240,7 +270,8 @@ func TestOverrunIsCancelledAndShows(t *testing.T) {
 					return ctx.Err()
 				}
 				r := route(local, oneTry, func(r *inbox.Route) { r.Timeout = time.Millisecond })
-				if n.open(); kind == "outside" {
+				n.open()
+				if kind == "outside" {
 					n.ok(n.HandleOutside(r, work))
 				} else {
 					n.ok(n.Handle(r, func(ctx context.Context, _ tx, m inbox.Message) error { return work(ctx, m) }))
@@ -269,12 +300,14 @@ func TestStopCountsNoAttemptAndRunCanBeCalledAgain(t *testing.T) {
 						return map[bool]error{true: errBoom}[m.Attempt != 1]
 					}
 					close(started)
-					if <-ctx.Done(); strings.HasSuffix(kind, "deaf") {
+					<-ctx.Done()
+					if strings.HasSuffix(kind, "deaf") {
 						<-release
 					}
 					return errBoom
 				}
-				if n.open(); strings.HasPrefix(kind, "outside") {
+				n.open()
+				if strings.HasPrefix(kind, "outside") {
 					n.ok(n.HandleOutside(route(local, oneTry), work))
 				} else {
 					n.ok(n.Handle(route(local, oneTry), func(ctx context.Context, _ tx, m inbox.Message) error { return work(ctx, m) }))
@@ -310,7 +343,8 @@ func TestOutsideHandlersRunAtOnceAcrossKeysAndInOrderWithin(t *testing.T) {
 		n.ok(n.open().HandleOutside(route(local, func(r *inbox.Route) { r.Concurrency = 3 }), func(_ context.Context, m inbox.Message) error {
 			mu.Lock()
 			active++
-			if peak = max(peak, active); active == 3 {
+			peak = max(peak, active)
+			if active == 3 {
 				allThere()
 			}
 			mu.Unlock()
@@ -321,7 +355,8 @@ func TestOutsideHandlersRunAtOnceAcrossKeysAndInOrderWithin(t *testing.T) {
 			if before, ok := keys[m.IdempotencyKey]; ok != (m.Attempt == 2) || ok && before != string(m.Data) {
 				t.Errorf("attempt %d of %s has the idempotency key of %q", m.Attempt, m.Data, before)
 			}
-			if keys[m.IdempotencyKey] = string(m.Data); m.Attempt == 1 {
+			keys[m.IdempotencyKey] = string(m.Data)
+			if m.Attempt == 1 {
 				return errBoom
 			}
 			order[m.Key] = append(order[m.Key], string(m.Data))

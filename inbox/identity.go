@@ -2,6 +2,7 @@ package inbox
 
 import (
 	"cmp"
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -10,129 +11,131 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/edgepost/edgepost/internal/ids"
 	"github.com/edgepost/edgepost/internal/record"
-	"github.com/edgepost/edgepost/internal/subject"
 	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/transport"
 )
 
-// Where a message's ID came from. Equal IDs from two sources are different
-// IDs. The letters are stored.
+// These say where a message's ID came from. Equal IDs from two sources are
+// different IDs. The letters are stored.
 const (
 	fromUser      = 'u'
 	fromMessageID = 'n'
-	fromPlace     = 'p'
-	// fromCloudEvent replaces fromUser in the memo of an ID that has an origin.
+	fromPosition  = 'p'
+	// fromCloudEvent replaces fromUser in the record of an ID that has an origin.
 	fromCloudEvent = 'c'
 )
 
-// takes reports whether a subject, without its prefix, is for the route.
-func (r *route) takes(s string) bool {
-	return subject.Match(r.Subject, s) && (!r.own(s) || r.own(r.Subject))
+// identity is what the guards know of a message besides its ID, key and version.
+type identity struct {
+	// source says where the ID came from, and origin is a CloudEvent's source.
+	source byte
+	origin string
+	// versionZero tells version 0 from none.
+	versionZero bool
+	// Of idSpelling, only what was written is stored.
+	idSpelling, keySpelling spelling
+	// fault says why the ID, key, version or TTL could not be read.
+	fault string
+	// absent names a field that the message lacks, and aggregate is a cache of
+	// the version guard's. Neither is stored.
+	absent, aggregate string
 }
 
-func (r *route) own(s string) bool {
-	if r.cfg.SenderInSubject {
-		_, s, _ = strings.Cut(s, ".")
-	}
-	token, _, _ := strings.Cut(s, ".")
-	return token == wire.Own
+func newItem(m transport.Message) *item {
+	id := messageID(m.Headers)
+	return &item{msg: Message{ID: id, MessageID: id, Subject: m.Subject, Headers: m.Headers, Data: m.Data}, ident: identity{source: fromMessageID}}
 }
 
-func messageID(headers map[string]string) string {
-	id := headers[wire.ID]
-	if parsed, ok := ids.Parse(id); ok && strings.Count(id, ".") > 2 {
-		return parsed.String()
-	}
-	return id
-}
-
-// inbound makes an item of what a stream delivered.
-func (r *route) inbound(d transport.Delivery, prefix, stream string) *item {
+// streamItem makes an item of what a stream delivered.
+func streamItem(r *route, d transport.Delivery, prefix, stream string) *item {
 	if prefix != "" {
 		d.Subject = strings.TrimPrefix(d.Subject, prefix+".")
 	}
 	it := newItem(d.Message)
-	it.streamSeq, it.Time, it.Sender = d.Seq, d.Time, d.Headers[wire.From]
-	if r.cfg.SenderInSubject {
-		it.Sender, _, _ = strings.Cut(d.Subject, ".")
+	it.streamSeq, it.msg.Time, it.msg.Sender = d.Seq, d.Time, d.Headers[wire.From]
+	if r.env.cfg.SenderInSubject {
+		it.msg.Sender, _, _ = strings.Cut(d.Subject, ".")
 	}
-	if it.ID == "" {
+	if it.msg.ID == "" {
 		// The timestamp tells apart the lives of a stream. Its creation time
 		// would too, but differs between replicas.
-		it.ID, it.source = fmt.Sprintf("%s-%d-%d", stream, d.Seq, nanos(d.Time)), fromPlace
+		it.msg.ID, it.ident.source = fmt.Sprintf("%s-%d-%d", stream, d.Seq, nanos(d.Time)), fromPosition
 	}
-	if r.takes(it.Subject) {
-		r.identify(it, nanos(d.Time))
+	if r.takes(d.Subject) {
+		identify(&r.cfg, it, nanos(d.Time))
 	}
 	return it
 }
 
-func newItem(m transport.Message) *item {
-	it := &item{Message: Message{Subject: m.Subject, Headers: m.Headers, Data: m.Data}}
-	it.MessageID = messageID(m.Headers)
-	it.ID, it.source = it.MessageID, fromMessageID
+// localItem makes an item of a message that this node enqueues.
+func localItem(r *route, m transport.Message) *item {
+	it := newItem(m)
+	it.msg.Sender = r.env.cfg.Name
+	if it.msg.ID == "" {
+		it.msg.ID, it.ident.source = rand.Text(), fromPosition
+	}
+	identify(&r.cfg, it, int64(r.now()))
 	return it
 }
 
 // identify reads an item's event ID, key, version and deadline; its TTL counts
-// from born. What cannot be read is its fault, and makes it a dead letter when
-// its turn comes.
-func (r *route) identify(it *item, born int64) {
-	it.fault, it.absent, it.aggregate = "", "", ""
-	it.Key = it.Headers[wire.Key]
-	var keyErr error
-	if it.Version, keyErr = parseVersion(it.Headers[wire.Version]); r.Versions == IgnoreVersions {
+// from born. What cannot be read becomes the item's fault, which makes it a dead
+// letter when the queue reaches it.
+func identify(cfg *Route, it *item, born int64) {
+	m, id := &it.msg, &it.ident
+	id.fault, id.absent, id.aggregate = "", "", ""
+	version, keyErr := parseVersion(m.Headers[wire.Version])
+	if cfg.Versions == IgnoreVersions {
 		keyErr = nil
 	}
-	it.versionZero = keyErr == nil && it.Version == 0 && it.Headers[wire.Version] != ""
-	idErr := r.readEventID(it)
-	if r.KeyVersion != nil {
-		keyErr = r.readKeyVersion(it)
+	m.Key, m.Version = m.Headers[wire.Key], version
+	id.versionZero = keyErr == nil && version == 0 && m.Headers[wire.Version] != ""
+	idErr := readEventID(cfg, m, id)
+	if cfg.KeyVersion != nil {
+		keyErr = readKeyVersion(cfg, m, id)
 	}
 	if keyErr != nil {
-		it.Version, it.versionZero, keyErr = 0, false, fmt.Errorf("read the key and version: %w", keyErr)
+		m.Version, id.versionZero, keyErr = 0, false, fmt.Errorf("read the key and version: %w", keyErr)
 	}
-	if err := errors.Join(idErr, keyErr, it.readTTL(born)); err != nil {
-		it.fault = errorText(err)
+	if err := errors.Join(idErr, keyErr, readTTL(it, born)); err != nil {
+		id.fault = errorText(err)
 	}
 }
 
-func (r *route) readEventID(it *item) (err error) {
-	if r.EventID != nil {
-		id, spelled, found, readErr := readWith(it.Message, r.EventID)
-		switch {
+func readEventID(cfg *Route, m *Message, id *identity) (err error) {
+	if cfg.EventID != nil {
+		switch text, spelled, found, readErr := readWith(*m, cfg.EventID); {
 		case readErr != nil:
 			err = fmt.Errorf("read the event ID: %w", readErr)
-		case id == "":
-			it.absent = found.absent
+		case text == "":
+			id.absent = found.absent
 		default:
-			it.ID, it.source, it.origin, it.idSpelling = id, fromUser, found.origin, spelled
+			m.ID, id.source, id.origin, id.idSpelling = text, fromUser, found.origin, spelled
 			return nil
 		}
 	}
-	if event := it.Headers[wire.Event]; event != "" {
-		it.ID, it.source, it.origin, it.idSpelling = event, fromUser, "", spelling{}
+	if event := m.Headers[wire.Event]; event != "" {
+		m.ID, id.source, id.origin, id.idSpelling = event, fromUser, "", spelling{}
 	}
 	return err
 }
 
-func (r *route) readKeyVersion(it *item) error {
+func readKeyVersion(cfg *Route, m *Message, id *identity) error {
 	var version uint64
-	key, spelled, found, err := readWith(it.Message, func(m Message) (key string, err error) {
-		key, version, err = r.KeyVersion(m)
+	key, spelled, found, err := readWith(*m, func(m Message) (key string, err error) {
+		key, version, err = cfg.KeyVersion(m)
 		return key, err
 	})
-	it.Key, it.keySpelling, it.Version, it.versionZero = key, spelled, version, found.versionZero
+	m.Key, id.keySpelling, m.Version, id.versionZero = key, spelled, version, found.versionZero
 	if err == nil && (key == "" || version == 0 && !found.versionZero) {
-		it.absent = cmp.Or(it.absent, found.absent)
+		id.absent = cmp.Or(id.absent, found.absent)
 	}
 	return err
 }
 
-func (it *item) readTTL(born int64) error {
-	text := it.Headers[wire.TTL]
+func readTTL(it *item, born int64) error {
+	text := it.msg.Headers[wire.TTL]
 	if text == "" {
 		return nil
 	}
@@ -140,34 +143,25 @@ func (it *item) readTTL(born int64) error {
 	if err != nil {
 		return fmt.Errorf("the header %s is %.40q, and not a duration such as 1m30s", wire.TTL, text)
 	}
-	const century = 100 * 365 * 24 * time.Hour // Keeps the sum in range.
+	const century = 100 * 365 * 24 * time.Hour // This limit keeps the sum in range.
 	it.deadline = max(born+int64(min(max(ttl, 0), century)), 1)
 	return nil
 }
 
-func (it *item) place() place { return place{it.streamSeq, nanos(it.Time)} }
-
-// scope returns the sender within whom an item's event ID and key are unique.
-func (r *route) scope(it *item) string {
-	if r.Global {
-		return ""
-	}
-	return it.Sender
-}
-
 // idempotencyKey takes an ID as it was written, since outside services hold keys
-// that were made so. One that has lost bytes in decoding may stand for others too.
-func (r *route) idempotencyKey(it *item) string {
-	id := it.idSpelling.written
+// that were made so. The exception is an ID that has lost bytes in decoding,
+// which may stand for other IDs too.
+func idempotencyKey(r *route, it *item) string {
+	id := it.ident.idSpelling.written
 	if id == "" || strings.ContainsRune(id, utf8.RuneError) {
-		id = it.ID
+		id = it.msg.ID
 	}
 	var w record.Writer
-	for _, part := range []string{r.cfg.Name, r.Name, r.scope(it), string(it.source), id} {
+	for _, part := range []string{r.env.cfg.Name, r.cfg.Name, r.scope(it), string(it.ident.source), id} {
 		w.Text(part)
 	}
-	if it.origin != "" {
-		w.Text(it.origin)
+	if it.ident.origin != "" {
+		w.Text(it.ident.origin)
 	}
 	sum := sha256.Sum256(w)
 	return hex.EncodeToString(sum[:16])

@@ -3,9 +3,13 @@ package inbox
 import (
 	"bytes"
 	"fmt"
+	"hash/crc32"
+	"strings"
 	"time"
 
+	"github.com/edgepost/edgepost/internal/ids"
 	"github.com/edgepost/edgepost/internal/record"
+	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/store"
 )
 
@@ -13,154 +17,163 @@ import (
 type phase uint8
 
 const (
-	fresh   phase = iota // its first turn, which comes in the log's order
+	fresh   phase = iota // the log's cursor to reach it
 	due                  // the end of a backoff, which may be none
 	untimed              // the broker to tell the time
-	waiting              // the head of its line, or a version
+	waiting              // the head of its order key, or a missing version
 	leased               // the holder of a lease that runs out
 	handed               // the holder of a lease that does not
 	dead                 // an operator
 	phases
 )
 
-// item is a message in a route's log.
-//
-// One that is applied at its first turn is written once and deleted once. Any
-// other is set aside: rewritten with its phase, and entered in that phase's
-// index.
+// item is a message with all that the inbox stores about it.
 type item struct {
-	Message
+	msg   Message
 	phase phase
-	// streamSeq is its sequence at the broker.
+	ident identity
+	// streamSeq is the message's sequence at the broker.
 	streamSeq uint64
-	// deadline is when it expires, or 0: on the broker's clock if it has a
-	// Time, and else in running time.
+	// deadline is when the message expires, or 0. It is on the broker's clock
+	// if the message has a Time, and otherwise in running time.
 	deadline int64
-	// source says where its ID came from.
-	source byte
-	// fault says why its ID, key, version or TTL could not be read.
-	fault string
-	// origin is the source within which a CloudEvent's ID is unique.
-	origin string
-	// versionZero tells version 0 from none.
-	versionZero bool
-	// Of idSpelling, only what was written is stored.
-	idSpelling, keySpelling spelling
 	// emptied says that the message was too large, and its payload is left out.
 	emptied bool
-	// addresseeSum is a checksum of whom its receipt is for, as it was stored.
+	// addresseeSum is a checksum of whom the receipt is for, as it was stored.
 	addresseeSum uint64
 
-	// These are not stored. The first is known only when it arrives.
-	absent    string
-	aggregate string
+	// Messages with one orderKey run one at a time, and head is true for the
+	// one that the others wait for. Those are sorted by rank, then by Seq.
+	orderKey string
+	head     bool
+	rank     uint64
+	// A backoff or a lease ends at until, or when the boot with this number
+	// does. A lease has a token, and began at since. A dead letter died then.
+	boot, token  uint64
+	until, since time.Duration
+	attempts     attempts
+	// expired is true for a dead letter whose deadline passed before it ran.
+	expired bool
+	// damaged says that Data is what is left of the record, and the rest is
+	// lost. With stray the record is sound, and an index points at it wrongly.
+	damaged, stray bool
 
-	// line names the messages that it keeps order with, and holds says that it
-	// is their head. Waiting messages are sorted by rank, then by Seq.
-	line  string
-	holds bool
-	rank  uint64
-	// A backoff or a lease ends at until, or with the run numbered boot.
-	boot  uint64
-	until time.Duration
-	// A lease has a token, and began at since. A dead letter died then.
-	token uint64
-	since time.Duration
-
-	// tries is failures plus the attempts that a restart cut short.
-	tries, failures uint64
-	// crashes and strikes belong to crash.go.
-	crashes, strikes uint64
-	errors           []string
-	expired          bool
-	// damaged says that Data is the wreck of a record, and the rest is lost.
-	damaged bool
-	// stray says that an index points at a message which is sound, and elsewhere.
-	stray bool
-
-	// Its key in an index and its share of the quota, as last stored.
+	// index and cost are its index key and its part of the quota, as last stored.
 	index []byte
 	cost  uint64
 }
 
+// attempts is the history of a message's attempts.
+type attempts struct {
+	// tries is failures plus the attempts that a restart cut short.
+	tries, failures uint64
+	// crashes and strikes are the evidence that crash.go keeps.
+	crashes, strikes uint64
+	errors           []string
+}
+
+// note keeps the first error and the latest four.
+func (a *attempts) note(err error) {
+	if len(a.errors) >= 5 {
+		a.errors = append(a.errors[:1], a.errors[2:]...)
+	}
+	a.errors = append(a.errors, errorText(err))
+}
+
+func (a *attempts) lastError() string { return a.errors[len(a.errors)-1] }
+
 // messageCost adds an allowance for the engine and an index.
 func messageCost(value []byte) uint64 { return uint64(len(value)) + 64 }
 
+// messageID returns the ID in the headers, without a replay's suffix.
+func messageID(headers map[string]string) string {
+	id := headers[wire.ID]
+	if parsed, ok := ids.Parse(id); ok && strings.Count(id, ".") > 2 {
+		return parsed.String()
+	}
+	return id
+}
+
 func (it *item) encode() []byte {
-	w := make(record.Writer, 0, len(it.Data)+256)
+	w := make(record.Writer, 0, len(it.msg.Data)+256)
 	w.Uint(uint64(it.phase))
-	w.Text(it.Subject)
-	w.Map(it.Headers)
-	w.Bytes(it.Data)
-	w.Uint(uint64(it.source))
-	if it.source != fromMessageID {
-		w.Text(it.ID)
+	w.Text(it.msg.Subject)
+	w.Map(it.msg.Headers)
+	w.Bytes(it.msg.Data)
+	w.Uint(uint64(it.ident.source))
+	if it.ident.source != fromMessageID {
+		w.Text(it.msg.ID)
 	}
-	w.Text(it.Sender)
-	w.Text(it.Key)
-	w.Uint(it.Version)
+	w.Text(it.msg.Sender)
+	w.Text(it.msg.Key)
+	w.Uint(it.msg.Version)
 	w.Uint(it.streamSeq)
-	w.Int(nanos(it.Time))
+	w.Int(nanos(it.msg.Time))
 	w.Int(it.deadline)
-	w.Text(it.fault)
+	w.Text(it.ident.fault)
 	if it.phase != fresh {
-		it.encodeProgress(&w)
+		w.Text(it.orderKey)
+		w.Bool(it.head)
+		w.Int(int64(it.until))
+		w.Int(int64(it.since))
+		for _, n := range it.numbers() {
+			w.Uint(*n)
+		}
+		w.Bool(it.expired)
+		w.Bool(it.damaged)
+		w.Uint(uint64(len(it.attempts.errors)))
+		for _, text := range it.attempts.errors {
+			w.Text(text)
+		}
 	}
-	w.Text(it.origin)
-	w.Bool(it.versionZero)
-	w.Text(it.keySpelling.written)
-	w.Bool(it.keySpelling.integer)
+	w.Text(it.ident.origin)
+	w.Bool(it.ident.versionZero)
+	w.Text(it.ident.keySpelling.written)
+	w.Bool(it.ident.keySpelling.integer)
 	w.Bool(it.emptied)
-	w.Text(it.idSpelling.written)
+	w.Text(it.ident.idSpelling.written)
 	if to, asked := it.addressee(); asked {
 		w.Uint(to.checksum())
 	}
 	return w
 }
 
-// encodeProgress writes what only a message that was set aside has.
-func (it *item) encodeProgress(w *record.Writer) {
-	w.Text(it.line)
-	w.Bool(it.holds)
-	w.Int(int64(it.until))
-	w.Int(int64(it.since))
-	for _, n := range it.counters() {
-		w.Uint(*n)
-	}
-	w.Bool(it.expired)
-	w.Bool(it.damaged)
-	w.Uint(uint64(len(it.errors)))
-	for _, text := range it.errors {
-		w.Text(text)
-	}
-}
-
-func (it *item) counters() [7]*uint64 {
-	return [...]*uint64{&it.rank, &it.boot, &it.token, &it.tries, &it.failures, &it.crashes, &it.strikes}
+// numbers lists, in their stored order, the numbers that a fresh message lacks.
+func (it *item) numbers() [7]*uint64 {
+	a := &it.attempts
+	return [...]*uint64{&it.rank, &it.boot, &it.token, &a.tries, &a.failures, &a.crashes, &a.strikes}
 }
 
 func decodeItem(seq uint64, value []byte) (*item, error) {
 	r := record.Read(value)
-	it := &item{cost: messageCost(value)}
 	p := r.Uint()
 	if p >= uint64(phases) {
 		return nil, fmt.Errorf("%w: a message is in the unknown phase %d", store.ErrCorrupt, p)
 	}
-	it.Seq, it.phase = seq, phase(p)
-	it.Subject, it.Headers, it.Data = r.Text(), r.Map(), bytes.Clone(r.Bytes())
-	it.MessageID = messageID(it.Headers)
-	if it.ID, it.source = it.MessageID, byte(r.Uint()); it.source != fromMessageID {
-		it.ID = r.Text()
+	it := &item{msg: Message{Seq: seq}, phase: phase(p), cost: messageCost(value)}
+	m, id := &it.msg, &it.ident
+	m.Subject, m.Headers, m.Data = r.Text(), r.Map(), bytes.Clone(r.Bytes())
+	m.MessageID = messageID(m.Headers)
+	m.ID, id.source = m.MessageID, byte(r.Uint())
+	if id.source != fromMessageID {
+		m.ID = r.Text()
 	}
-	it.Sender, it.Key, it.Version = r.Text(), r.Text(), r.Uint()
-	it.streamSeq, it.Time, it.deadline, it.fault = r.Uint(), instant(r.Int()), r.Int(), r.Text()
+	m.Sender, m.Key, m.Version = r.Text(), r.Text(), r.Uint()
+	it.streamSeq, m.Time, it.deadline, id.fault = r.Uint(), instant(r.Int()), r.Int(), r.Text()
 	if it.phase != fresh {
-		it.decodeProgress(r)
+		it.orderKey, it.head, it.until, it.since = r.Text(), r.Bool(), time.Duration(r.Int()), time.Duration(r.Int())
+		for _, n := range it.numbers() {
+			*n = r.Uint()
+		}
+		it.expired, it.damaged = r.Bool(), r.Bool()
+		for range r.Count() {
+			it.attempts.errors = append(it.attempts.errors, r.Text())
+		}
 	}
 	if r.More() {
-		it.origin, it.versionZero = r.Text(), r.Bool()
-		it.keySpelling, it.emptied = spelling{r.Text(), r.Bool()}, r.Bool()
-		it.idSpelling.written = r.Text()
+		id.origin, id.versionZero = r.Text(), r.Bool()
+		id.keySpelling, it.emptied = spelling{r.Text(), r.Bool()}, r.Bool()
+		id.idSpelling.written = r.Text()
 	}
 	if r.More() {
 		it.addresseeSum = r.Uint()
@@ -168,66 +181,110 @@ func decodeItem(seq uint64, value []byte) (*item, error) {
 	return it, r.Err()
 }
 
-func (it *item) decodeProgress(r *record.Reader) {
-	it.line, it.holds, it.until, it.since = r.Text(), r.Bool(), time.Duration(r.Int()), time.Duration(r.Int())
-	for _, n := range it.counters() {
-		*n = r.Uint()
-	}
-	it.expired, it.damaged = r.Bool(), r.Bool()
-	for range r.Count() {
-		it.errors = append(it.errors, r.Text())
-	}
-}
-
-// message returns the item as its next attempt sees it.
-func (it *item) message() Message {
-	m := it.Message
-	m.Attempt = int(it.tries) + 1
-	if !it.Time.IsZero() {
-		m.Expires = instant(it.deadline)
-	}
-	return m
-}
-
-func (r *route) indexKey(it *item) []byte {
-	switch it.phase {
-	case due:
-		return r.key(tagDue, "", it.boot, uint64(it.until), it.Seq)
-	case untimed:
-		return r.key(tagUntimed, "", it.Seq)
-	case waiting:
-		return r.key(tagWaiting, it.line, it.rank, it.Seq)
-	case leased:
-		return r.key(tagLeased, "", it.boot, uint64(it.until), it.Seq)
-	case handed:
-		return r.key(tagHanded, "", it.Seq)
-	case dead:
-		return r.key(tagDead, "", it.Seq)
-	}
-	return nil
-}
-
-// stub repeats in an index what must be known even if the message's record is
-// damaged: the line that it holds, and its lease.
+// stub is the value of the item's index entry. It repeats what must be known
+// even if the record is damaged: the order key that it heads, and its lease.
 func (it *item) stub() []byte {
 	var w record.Writer
-	if w.Bool(it.holds); it.holds {
-		w.Text(it.line)
+	w.Bool(it.head)
+	if it.head {
+		w.Text(it.orderKey)
 	}
-	if w.Uint(it.token); it.phase == handed {
+	w.Uint(it.token)
+	if it.phase == handed {
 		w.Int(it.deadline)
-		w.Int(nanos(it.Time))
+		w.Int(nanos(it.msg.Time))
 	}
 	return w
 }
 
 func (it *item) readStub(value []byte) (ok bool) {
 	r := record.Read(value)
-	if it.holds = r.Bool(); it.holds {
-		it.line = r.Text()
+	it.head = r.Bool()
+	if it.head {
+		it.orderKey = r.Text()
 	}
-	if it.token = r.Uint(); r.More() {
-		it.deadline, it.Time = r.Int(), instant(r.Int())
+	it.token = r.Uint()
+	if r.More() {
+		it.deadline, it.msg.Time = r.Int(), instant(r.Int())
 	}
 	return r.Err() == nil
+}
+
+// message returns the item as its next attempt sees it.
+func (it *item) message() Message {
+	m := it.msg
+	m.Attempt = int(it.attempts.tries) + 1
+	if !m.Time.IsZero() {
+		m.Expires = instant(it.deadline)
+	}
+	return m
+}
+
+func (it *item) state() State {
+	switch {
+	case it.phase == leased, it.phase == handed:
+		return Processing
+	case it.phase != dead:
+		return Pending
+	case it.expired:
+		return Expired
+	}
+	return Dead
+}
+
+// addressee says whom a receipt is for.
+type addressee struct{ messageID, sender string }
+
+// addressee reports false if the message asked for no receipt.
+func (it *item) addressee() (addressee, bool) {
+	if it.damaged {
+		// The checksum of the addressee keeps damage from naming another message.
+		left, _ := decodeItem(it.msg.Seq, it.msg.Data)
+		if left == nil || left.damaged || left.addresseeSum == 0 {
+			return addressee{}, false
+		}
+		to := addressee{left.msg.MessageID, left.msg.Sender}
+		return to, to.checksum() == left.addresseeSum
+	}
+	if it.msg.Headers[wire.Receipt] == "" {
+		return addressee{}, false
+	}
+	_, numbered := ids.Parse(it.msg.MessageID)
+	return addressee{it.msg.MessageID, it.msg.Sender}, numbered
+}
+
+func (a addressee) encode() []byte {
+	var w record.Writer
+	w.Text(a.messageID)
+	w.Text(a.sender)
+	return w
+}
+
+func (a addressee) checksum() uint64 { return uint64(crc32.ChecksumIEEE(a.encode())) + 1 }
+
+// streamPos is where and when a stream stored a message.
+type streamPos struct {
+	seq  uint64
+	time int64
+}
+
+func (it *item) pos() streamPos { return streamPos{it.streamSeq, nanos(it.msg.Time)} }
+
+func (p streamPos) max(q streamPos) streamPos {
+	return streamPos{max(p.seq, q.seq), max(p.time, q.time)}
+}
+
+// nanos and instant store a time that may be the zero one.
+func nanos(t time.Time) int64 {
+	if t.IsZero() {
+		return 0
+	}
+	return t.UnixNano()
+}
+
+func instant(nanos int64) time.Time {
+	if nanos == 0 {
+		return time.Time{}
+	}
+	return time.Unix(0, nanos).UTC()
 }

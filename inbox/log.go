@@ -3,59 +3,116 @@ package inbox
 import (
 	"bytes"
 	"errors"
+	"time"
 
 	"github.com/edgepost/edgepost/store"
 )
 
-// read returns message seq, or nil if there is none. A record that is damaged
-// comes back as a wreck, whose phase is not known.
-func (t *txn) read(seq uint64) (it *item, wrecked bool) {
-	if t.err != nil || seq == 0 || seq >= t.end {
+// messageLog owns a route's stored messages, the index of each phase, and their
+// counts. A message that is applied while it is fresh is written once and
+// deleted once. Any other is rewritten with its phase, and indexed.
+type messageLog struct {
+	keys    *keyspace
+	records store.Log
+	counts  *logCounters
+	boot    uint64
+	// newWork is true once there may be more for the route's worker to do.
+	newWork bool
+	// nextDue is when the first backoff ends, or 0 until that is looked up.
+	nextDue time.Duration
+	// steps counts the messages that the transaction has worked through.
+	steps int
+}
+
+// spent reports whether the transaction has done enough. It must stay short,
+// since the application's writes wait for it.
+func (l *messageLog) spent() bool { return l.steps >= maxSteps }
+
+// logCounters is the log's part of the stored counters.
+type logCounters struct {
+	// The messages from cursor up to end are fresh. The next to arrive gets end.
+	cursor, end uint64
+	// in counts the messages in each phase, and bytes sums their costs.
+	in    [phases]uint64
+	bytes uint64
+}
+
+// backlog counts the messages that need nothing but time.
+func (c *logCounters) backlog() uint64 { return c.in[fresh] + c.in[due] + c.in[untimed] }
+
+func (c *logCounters) stored() uint64 {
+	return c.backlog() + c.in[waiting] + c.in[leased] + c.in[handed] + c.in[dead]
+}
+
+var indexTags = [phases]byte{due: tagDue, untimed: tagUntimed, waiting: tagWaiting, leased: tagLeased, handed: tagHanded, dead: tagDead}
+
+func (l *messageLog) indexKey(it *item) []byte {
+	tag := indexTags[it.phase]
+	switch it.phase {
+	case fresh:
+		return nil
+	case due, leased:
+		return l.keys.key(tag, "", it.boot, uint64(it.until), it.msg.Seq)
+	case waiting:
+		return l.keys.key(tag, it.orderKey, it.rank, it.msg.Seq)
+	}
+	return l.keys.key(tag, "", it.msg.Seq)
+}
+
+// ends returns when the backoff or lease in an index entry is over.
+func (l *messageLog) ends(e store.Entry) time.Duration {
+	if fromEnd(e.Key, 2) != l.boot {
+		return 0
+	}
+	return time.Duration(fromEnd(e.Key, 1))
+}
+
+// read returns message seq, or nil if there is none. A record that cannot be
+// read comes back as a damaged item whose phase is not known.
+func (l *messageLog) read(seq uint64) (it *item, unreadable bool) {
+	if l.keys.err != nil || seq == 0 || seq >= l.counts.end {
 		return nil, false
 	}
-	value, err := t.log.Get(seq)
+	value, err := l.records.Get(seq)
 	switch {
 	case err == nil:
-		if it, err = decodeItem(seq, value); err == nil {
-			it.index = t.indexKey(it)
-			return it, false
+		if it, err = decodeItem(seq, value); err != nil {
+			return damagedItem(seq, value), true
 		}
+		it.index = l.indexKey(it)
+		return it, false
 	case errors.Is(err, store.ErrNotFound):
 		return nil, false
 	case errors.Is(err, store.ErrCorrupt):
-		for e, scanErr := range t.log.Scan(seq) {
+		// A scan yields the record unless more than this record is damaged.
+		for e, scanErr := range l.records.Scan(seq) {
 			if scanErr == nil && e.Seq == seq {
-				return wreck(seq, e.Value), true
+				return damagedItem(seq, e.Value), true
 			}
 			break
 		}
-		t.err = err // More than this record is damaged.
-		return nil, false
-	default:
-		t.err = err
-		return nil, false
 	}
-	return wreck(seq, value), true
+	l.keys.check(err)
+	return nil, false
 }
 
-func wreck(seq uint64, value []byte) *item {
-	return &item{Message: Message{Seq: seq, Data: bytes.Clone(value)}, damaged: true, cost: messageCost(value)}
+func damagedItem(seq uint64, value []byte) *item {
+	return &item{msg: Message{Seq: seq, Data: bytes.Clone(value)}, damaged: true, cost: messageCost(value)}
 }
 
 // fetch returns message seq, which the entry e of p's index points to. If its
-// record is damaged or gone, the result is a wreck that can be moved like any
-// other item.
-func (t *txn) fetch(p phase, seq uint64, e store.Entry) *item {
-	it, wrecked := t.read(seq)
-	if it != nil && !wrecked && it.phase == p {
-		it.index = e.Key
-		return it
-	}
+// record is damaged or gone, the result is a damaged item that can be moved
+// like any other.
+func (l *messageLog) fetch(p phase, seq uint64, e store.Entry) *item {
+	it, unreadable := l.read(seq)
 	switch {
 	case it == nil:
-		it = wreck(seq, nil)
-	case !wrecked:
-		it = &item{Message: Message{Seq: seq}, damaged: true, stray: true}
+		it = damagedItem(seq, nil)
+	case !unreadable && it.phase == p:
+		it.index = e.Key
+		return it
+	case !unreadable:
+		it = &item{msg: Message{Seq: seq}, damaged: true, stray: true}
 	}
 	it.phase, it.index = p, e.Key
 	if !e.Damaged {
@@ -65,79 +122,136 @@ func (t *txn) fetch(p phase, seq uint64, e store.Entry) *item {
 }
 
 // at returns the message that an index entry points to.
-func (t *txn) at(p phase, e store.Entry) *item { return t.fetch(p, fromEnd(e.Key, 0), e) }
+func (l *messageLog) at(p phase, e store.Entry) *item { return l.fetch(p, fromEnd(e.Key, 0), e) }
 
-// find returns message seq, or nil. A wreck is found only in the phases that
-// a message leaves at someone's request; the others come upon it by themselves.
-func (t *txn) find(seq uint64) *item {
-	it, wrecked := t.read(seq)
-	if it != nil && !wrecked {
+// first returns the lowest entry of a phase's index. Only the index of waiting
+// messages takes an order key.
+func (l *messageLog) first(p phase, orderKey string) (store.Entry, bool) {
+	return l.keys.first(l.keys.key(indexTags[p], orderKey))
+}
+
+// find returns message seq, or nil. An unreadable one is found only in the
+// phases that a message leaves on request. In the others the queue meets it.
+func (l *messageLog) find(seq uint64) *item {
+	it, unreadable := l.read(seq)
+	if it != nil && !unreadable {
 		return it
 	}
 	for _, p := range []phase{dead, handed, leased} {
-		key := t.indexKey(&item{Message: Message{Seq: seq}, phase: p, boot: t.boot, until: forever})
-		if value, found, damaged := t.get(key); found {
-			it = t.fetch(p, seq, store.Entry{Key: key, Value: value, Damaged: damaged})
-			it.boot, it.until = t.boot, forever
+		key := l.indexKey(&item{msg: Message{Seq: seq}, phase: p, boot: l.boot, until: forever})
+		if value, found, damaged := l.keys.get(key); found {
+			it = l.fetch(p, seq, store.Entry{Key: key, Value: value, Damaged: damaged})
+			it.boot, it.until = l.boot, forever
 			return it
 		}
 	}
 	return nil
 }
 
-// add appends a fresh message to the log.
-func (t *txn) add(value []byte) {
-	if t.err == nil {
-		t.err, t.wrote, t.stirred = t.log.Put(t.end, value), true, true
+// candidate returns the next message that waits for nothing, or nil. Fresh ones
+// come last, since all others arrived before them.
+func (l *messageLog) candidate(now time.Duration, broker *brokerClock) *item {
+	if l.counts.in[due] > 0 && l.nextDue <= now {
+		e, ok := l.first(due, "")
+		l.nextDue = forever
+		if ok {
+			l.nextDue = l.ends(e)
+		}
+		if l.nextDue <= now {
+			return l.at(due, e)
+		}
 	}
-	if t.kind == pulled && t.Versions == Strict {
-		t.data.Notify(t.lent)
+	if l.counts.in[untimed] > 0 && broker.known() {
+		if e, ok := l.first(untimed, ""); ok {
+			return l.at(untimed, e)
+		}
 	}
-	t.end++
-	t.count[fresh]++
-	t.messageBytes += messageCost(value)
+	if l.counts.cursor < l.counts.end {
+		return l.fetch(fresh, l.counts.cursor, store.Entry{})
+	}
+	return nil
 }
 
-// leave takes an item out of its phase.
-func (t *txn) leave(it *item) {
+// page returns the numbers of up to limit messages, starting at from.
+func (l *messageLog) page(from uint64, limit int, onlyDead bool) (seqs []uint64) {
+	if onlyDead {
+		for _, e := range l.keys.scanFrom(l.keys.key(tagDead, ""), l.keys.key(tagDead, "", from), limit) {
+			seqs = append(seqs, fromEnd(e.Key, 0))
+		}
+		return seqs
+	}
+	for e, err := range l.records.Scan(from) {
+		l.keys.check(err)
+		if err != nil || len(seqs) == limit {
+			break
+		}
+		seqs = append(seqs, e.Seq)
+	}
+	return seqs
+}
+
+// hasHead reports whether a message that is not fresh heads an order key.
+func (l *messageLog) hasHead(orderKey string) bool {
+	return orderKey != "" && l.counts.stored() > l.counts.in[fresh] && l.keys.has(l.keys.key(tagHead, orderKey))
+}
+
+// hasGap reports whether an order key's messages wait for a missing version.
+func (l *messageLog) hasGap(orderKey string) bool { return l.keys.has(l.keys.key(tagGap, orderKey)) }
+
+func (l *messageLog) put(seq uint64, value []byte) {
+	if l.keys.err == nil {
+		l.keys.err, l.keys.wrote = l.records.Put(seq, value), true
+	}
+	l.counts.bytes += messageCost(value)
+}
+
+// add appends a fresh message.
+func (l *messageLog) add(value []byte) {
+	l.put(l.counts.end, value)
+	l.counts.end++
+	l.counts.in[fresh]++
+	l.newWork = true
+}
+
+// unindex takes an item out of its phase.
+func (l *messageLog) unindex(it *item) {
 	if it.phase == fresh {
-		t.cursor = it.Seq + 1
+		l.counts.cursor = it.msg.Seq + 1
 	} else {
-		t.delete(it.index)
+		l.keys.delete(it.index)
 	}
 	if it.phase == dead {
-		t.delete(t.key(tagExpired, "", it.Seq))
+		l.keys.delete(l.keys.key(tagExpired, "", it.msg.Seq))
 	}
-	less(&t.count[it.phase], 1)
-	less(&t.messageBytes, it.cost)
-	t.stirred = t.stirred || it.phase == handed
+	subtract(&l.counts.in[it.phase], 1)
+	subtract(&l.counts.bytes, it.cost)
+	l.newWork = l.newWork || it.phase == handed
 }
 
 // move stores an item, with its changes, in a phase other than fresh.
-func (t *txn) move(it *item, to phase) {
-	t.leave(it)
+func (l *messageLog) move(it *item, to phase) {
+	l.unindex(it)
 	it.phase = to
 	value := it.encode()
-	it.index, it.cost = t.indexKey(it), messageCost(value)
-	if t.put(it.index, it.stub()); t.err == nil {
-		t.err = t.log.Put(it.Seq, value)
-	}
+	it.index, it.cost = l.indexKey(it), messageCost(value)
+	l.keys.put(it.index, it.stub())
+	l.put(it.msg.Seq, value)
 	if it.state() == Expired {
-		t.put(t.key(tagExpired, "", it.Seq), nil)
+		l.keys.put(l.keys.key(tagExpired, "", it.msg.Seq), nil)
 	}
-	t.count[to]++
-	t.messageBytes += it.cost
+	l.counts.in[to]++
 	if to == due {
-		t.stirred, t.nextDue = true, 0
+		l.newWork, l.nextDue = true, 0
 	}
 }
 
 // remove deletes an item.
-func (t *txn) remove(it *item) {
-	if t.leave(it); t.err == nil {
-		t.err, t.wrote = t.log.Delete(it.Seq, it.Seq), true
+func (l *messageLog) remove(it *item) {
+	l.unindex(it)
+	if l.keys.err == nil {
+		l.keys.err, l.keys.wrote = l.records.Delete(it.msg.Seq, it.msg.Seq), true
 	}
-	if t.stored() == 0 {
-		t.messageBytes = 0 // Whatever damage made of the sum.
+	if l.counts.stored() == 0 {
+		l.counts.bytes = 0 // Damage may have left the sum too high.
 	}
 }

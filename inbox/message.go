@@ -3,6 +3,8 @@ package inbox
 import (
 	"errors"
 	"fmt"
+	"runtime/debug"
+	"strings"
 	"time"
 
 	"github.com/edgepost/edgepost/store"
@@ -85,6 +87,16 @@ type Settlement struct {
 	Err error
 }
 
+// Receipt is what a route owes the sender of a message that asked for one.
+type Receipt struct {
+	Route Route
+	// MessageID and Sender are those of the [Message].
+	MessageID, Sender string
+	// Outcome is Done, Dead or Expired, and Err says why it is not Done.
+	Outcome State
+	Err     error
+}
+
 // ErrAlreadyApplied is what a handler returns or wraps if the message's result
 // is there already. The handler's writes are undone, and the message counts as
 // a duplicate.
@@ -108,7 +120,7 @@ func RetryAfter(d time.Duration, err error) error {
 	return &steered{error: err, after: max(d, 0)}
 }
 
-// steered is an error that says what to do next.
+// steered is a handler's error that says whether and when to retry.
 type steered struct {
 	error
 	permanent bool
@@ -116,3 +128,40 @@ type steered struct {
 }
 
 func (s *steered) Unwrap() error { return s.error }
+
+// blameless reports whether a handler's error says nothing about its message.
+func blameless(err error) bool {
+	if errors.Is(err, errStopped) {
+		return true
+	}
+	if s, ok := errors.AsType[*steered](err); ok && s.permanent {
+		return false
+	}
+	return errors.Is(err, store.ErrFull) || errors.Is(err, store.ErrClosed)
+}
+
+var errStopped = errors.New("the inbox was stopped")
+
+// errorText is an error as a message stores it, cut short.
+func errorText(err error) string {
+	const maxLen = 2000
+	text := err.Error()
+	if len(text) > maxLen {
+		text = strings.ToValidUTF8(text[:maxLen], "") + "..."
+	}
+	return text
+}
+
+// protect turns a panic in a user's function into an error.
+func protect(fn func() error) (err error) {
+	defer func() {
+		if p := recover(); p != nil {
+			stack := string(debug.Stack())
+			if _, below, ok := strings.Cut(stack, "\npanic("); ok {
+				stack = "panic(" + below
+			}
+			err = fmt.Errorf("panic: %v\n%s", p, stack)
+		}
+	}()
+	return fn()
+}

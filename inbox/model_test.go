@@ -60,7 +60,8 @@ type model struct {
 func (m *model) receive(e event) {
 	stale := m.versions == inbox.Strict && e.key != "" && e.version <= m.last[e.line()]
 	repeat := m.seen[e.name]
-	if m.seen[e.name] = true; repeat || stale {
+	m.seen[e.name] = true
+	if repeat || stale {
 		m.skipped++
 		return
 	}
@@ -73,7 +74,8 @@ func (m *model) receive(e event) {
 }
 
 func (m *model) attempt(e *event) {
-	if e.tries += modelAttempts; e.fails >= e.tries {
+	e.tries += modelAttempts
+	if e.fails >= e.tries {
 		m.dead[e.name] = e
 		return
 	}
@@ -95,7 +97,8 @@ func (m *model) drain(line string) {
 			}
 		}
 		e := m.lines[line][0]
-		if m.lines[line] = m.lines[line][1:]; m.versions != inbox.IgnoreVersions && e.version <= m.last[line] {
+		m.lines[line] = m.lines[line][1:]
+		if m.versions != inbox.IgnoreVersions && e.version <= m.last[line] {
 			m.skipped++
 		} else {
 			m.attempt(e)
@@ -157,7 +160,8 @@ func checkAgainstModel(rt *rapid.T, n *node) {
 		return errBoom
 	}
 	restart := func() {
-		if n.open(); outside {
+		n.open()
+		if outside {
 			n.ok(n.HandleOutside(r, func(ctx context.Context, msg inbox.Message) error {
 				return n.db.Batch(ctx, func(tx tx) error {
 					if err := apply(ctx, tx, msg); err != nil {
@@ -182,7 +186,7 @@ func checkAgainstModel(rt *rapid.T, n *node) {
 	}
 	settle := func(*rapid.T) {
 		if s := n.reach(m.counts()); s.Damaged > 0 {
-			rt.Fatalf("the indexes disagree with the ledger: %+v", s)
+			rt.Fatalf("the indexes disagree with the counters: %+v", s)
 		}
 		if got, want := inLineOrder(n.journal()), inLineOrder(m.applied); !slices.Equal(got, want) {
 			rt.Fatalf("applied %q, want %q", got, want)

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"iter"
 	"maps"
 	"strconv"
 	"strings"
@@ -35,7 +36,7 @@ func Header(name string) func(Message) (string, error) {
 	return func(m Message) (string, error) {
 		id, found := header(m.Headers, name), m.findings()
 		if id == "" {
-			found.absent = absence("header", name, nearMatch(name, maps.Keys(m.Headers)))
+			found.absent = absence("header", name, name, maps.Keys(m.Headers))
 		} else if source != "" {
 			found.origin = header(m.Headers, source)
 		}
@@ -127,7 +128,8 @@ func findField(m Message, path string) (field, error) {
 		if err := json.Unmarshal(f.value, &f.object); err != nil {
 			return f, fmt.Errorf("look for the field %q in the payload, which must be a JSON object in UTF-8: %w", path, err)
 		}
-		if f.value = f.object[name]; f.value == nil {
+		f.value = f.object[name]
+		if f.value == nil {
 			break
 		}
 	}
@@ -147,7 +149,7 @@ func (f field) text(found *findings) (text string, err error) {
 		return "", fmt.Errorf("the field %q holds %.40s, which is neither a string nor a number", f.path, f.value)
 	}
 	if text == "" && found.absent == "" {
-		found.absent = absence("field", f.path, nearMatch(f.name, maps.Keys(f.object)))
+		found.absent = absence("field", f.path, f.name, maps.Keys(f.object))
 	}
 	return text, nil
 }
@@ -184,4 +186,61 @@ func (f field) cloudEventSource() (source string) {
 		return ""
 	}
 	return source
+}
+
+// findings is what [Header], [JSONField] and [JSONKeyVersion] learn beyond the
+// values that they return. It travels in the Message, so it reaches the route
+// through any function that the user has wrapped around them.
+type findings struct {
+	// absent names the header or field that the message lacks.
+	absent string
+	// origin is the source of a CloudEvent.
+	origin      string
+	versionZero bool
+	// integer says that the ID or key was a JSON number with no fraction.
+	integer bool
+	// respelled says that the ID or key was written differently. The route then reads it
+	// again with asWritten set.
+	respelled, asWritten bool
+}
+
+// findings returns a scratch value unless a route is reading m.
+func (m Message) findings() *findings {
+	if m.found == nil {
+		return &findings{}
+	}
+	return m.found
+}
+
+// readWith calls a function of the route's, which reads an ID or a key.
+func readWith(m Message, read func(Message) (string, error)) (text string, s spelling, found findings, err error) {
+	err = protect(func() (err error) {
+		m.found = &found
+		text, err = read(m)
+		if found.respelled {
+			m.found = &findings{asWritten: true}
+			s.written, _ = read(m) // The first call has told of any error.
+		}
+		return err
+	})
+	s.integer = found.integer
+	return text, s, found, err
+}
+
+var withoutSeparators = strings.NewReplacer("_", "", "-", "")
+
+// absence says that the header or field at path is missing, and names the lowest
+// of the others that differs from name only in case, dashes and underscores.
+func absence(kind, path, name string, others iter.Seq[string]) string {
+	var near string
+	bare := withoutSeparators.Replace(name)
+	for other := range others {
+		if other != name && (near == "" || other < near) && strings.EqualFold(withoutSeparators.Replace(other), bare) {
+			near = other
+		}
+	}
+	if near == "" {
+		return fmt.Sprintf("no value in the %s %q", kind, path)
+	}
+	return fmt.Sprintf("no value in the %s %q, but there is %.80q", kind, path, near)
 }

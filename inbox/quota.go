@@ -3,104 +3,89 @@ package inbox
 import (
 	"fmt"
 
-	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/store"
 )
 
-// share is the part of the quota that a route may hold. Half of the quota is
+// quota keeps one route within its share of Config.Quota. Half of the quota is
 // reserved in equal parts, so that a stuck route cannot stop the rest.
-type share struct {
-	// now is the quota less what the other routes hold or have reserved, and
-	// atBest is what it would be if they held no messages.
-	now, atBest uint64
-	reserved    uint64
+type quota struct {
+	t      *txn
+	routes *registry
+	// share is the quota less what the other routes hold or have reserved, and
+	// atBest is what the share would be if they held no messages.
+	share, atBest, reserved uint64
 }
 
-func (t *txn) share() share {
-	routes, quota := t.all(), uint64(t.cfg.Quota)
+// measureQuota works out a route's share from the other routes' stored counters.
+func measureQuota(t *txn, routes *registry) quota {
+	all, total := routes.all(), uint64(t.route.env.cfg.Quota)
 	var active uint64
-	for _, r := range routes {
-		if r.kind != unregistered {
+	for _, r := range all {
+		if r.mode != unregistered {
 			active++
 		}
 	}
-	s := share{now: quota, atBest: quota, reserved: quota / 2 / max(active, 1)}
-	for _, r := range routes {
-		if r.number == t.number {
+	q := quota{t: t, routes: routes, share: total, atBest: total, reserved: total / 2 / max(active, 1)}
+	for _, r := range all {
+		if r.number == t.route.number {
 			continue
 		}
-		var other ledger
-		if value, _, _ := t.get(r.key(tagLedger, r.Name)); other.decode(value) != nil {
-			other = ledger{}
+		var other counters
+		value, _, _ := t.keys.get(keyspace{route: r.number}.key(tagCounters, r.cfg.Name))
+		if other.decode(value) != nil {
+			other = counters{}
 		}
-		less(&s.now, max(other.bytes(), s.reservedFor(r)))
-		less(&s.atBest, max(other.memoBytes, s.reservedFor(r)))
+		subtract(&q.share, max(other.bytes(), q.reservedFor(r)))
+		subtract(&q.atBest, max(other.memory.bytes, q.reservedFor(r)))
 	}
-	return s
+	return q
 }
 
-func (s share) reservedFor(r *route) uint64 {
-	if r.kind == unregistered {
+func (q *quota) reservedFor(r *route) uint64 {
+	if r.mode == unregistered {
 		return 0
 	}
-	return s.reserved
+	return q.reserved
 }
 
 // large reports whether a message's own size can be why it does not fit. A small
 // one waits, however little is left of the share.
-func (s share) large(need uint64) bool { return need > s.reserved/2 }
+func (q *quota) large(need uint64) bool { return need > q.reserved/2 }
 
-// roomFor returns the bytes that a message needs with its memos.
+// roomFor returns the bytes that a message needs with its guard records.
 func roomFor(value []byte) uint64 {
-	const memos = 600 // The most that an event ID and a span can cost.
-	return messageCost(value) + memos
+	const records = 600 // This is the most that an event ID and a range can cost.
+	return messageCost(value) + records
 }
 
 // tooLarge returns an error for a message that no waiting will make room for.
-func (t *txn) tooLarge(s share, value []byte) error {
-	need, most := roomFor(value), s.atBest
-	less(&most, t.memoBytes-min(t.eventBytes, t.memoBytes))
-	if value == nil || need <= most || !s.large(need) {
+func (q *quota) tooLarge(value []byte) error {
+	r, mem, need, most := q.t.route, &q.t.counts.memory, roomFor(value), q.atBest
+	subtract(&most, mem.bytes-min(mem.eventBytes, mem.bytes))
+	if value == nil || need <= most || !q.large(need) {
 		return nil
 	}
 	return fmt.Errorf("the message is %w: it needs %d bytes, and route %s can have at most %d of the inbox's quota of %d; raise the quota",
-		store.ErrTooLarge, need, t.Name, most, t.cfg.Quota)
+		store.ErrTooLarge, need, r.cfg.Name, most, r.env.cfg.Quota)
 }
 
-// emptied returns what stands in for a message that is too large: a dead letter
-// to be, without the payload. It has no version, so that to drop it does not
-// make a strict route skip the message when it is read again.
-func emptied(it *item, cause error) *item {
-	short := func(s string) string { return s[:min(len(s), 256)] }
-	left := &item{source: fromPlace, streamSeq: it.streamSeq, emptied: true}
-	left.ID, left.Subject, left.Sender, left.Time = short(it.ID), short(it.Subject), short(it.Sender), it.Time
-	if short(it.Key) == it.Key {
-		left.Key = it.Key
-	}
-	if to, asked := it.addressee(); asked {
-		left.MessageID, left.Headers = to.messageID, map[string]string{wire.ID: to.messageID, wire.Receipt: "1"}
-	}
-	left.fault = fmt.Sprintf("%v, drop this dead letter, which has no payload, and rewind the route to sequence %d", cause, it.streamSeq)
-	return left
-}
-
-// makeRoom fails unless a message and its memos fit into the route's share.
+// makeRoom fails unless a message and its guard records fit into the share.
 // Expired dead letters give way first. Then event IDs that take up over half of
 // the share are forgotten early, the oldest first: the route's status shows how
 // far back it remembers, whereas a route full of nothing but memory would stand
 // still for weeks.
-func (t *txn) makeRoom(s *share, value []byte) error {
-	need := roomFor(value)
-	for t.bytes()+need > s.now {
-		switch now := t.clock.Now(); {
-		case t.evictExpired():
-		case t.evictOthersExpired(*s):
-			*s = t.share()
-		case (t.eventBytes > s.now/2 || t.onlyEventsInTheWay(*s, need)) && t.prune(memoEvent, now, 16):
-		case t.spans*memoCost(memoSpan) > s.now/4 && t.prune(memoSpan, now, 16):
+func (q *quota) makeRoom(value []byte) error {
+	t, mem, need := q.t, &q.t.counts.memory, roomFor(value)
+	for t.counts.bytes()+need > q.share {
+		switch now := t.route.now(); {
+		case evictExpired(t):
+		case q.evictOthersExpired():
+			*q = measureQuota(t, q.routes)
+		case (mem.eventBytes > q.share/2 || q.onlyEventsInTheWay(need)) && t.memory.prune(kindEvent, now, 16):
+		case mem.ranges*recordCost(kindRange) > q.share/4 && t.memory.prune(kindRange, now, 16):
 		default:
 			return fmt.Errorf("the inbox is %w: route %s holds %d bytes, needs %d more and may have %d of the quota of %d; %s",
-				store.ErrFull, t.Name, t.bytes(), need, s.now, t.cfg.Quota, t.remedy())
+				store.ErrFull, t.route.cfg.Name, t.counts.bytes(), need, q.share, t.route.env.cfg.Quota, remedy(&t.counts.log))
 		}
 	}
 	return nil
@@ -108,66 +93,67 @@ func (t *txn) makeRoom(s *share, value []byte) error {
 
 // onlyEventsInTheWay reports whether a large message can fit in no other way
 // than by forgetting event IDs.
-func (t *txn) onlyEventsInTheWay(s share, need uint64) bool {
-	total := t.bytes() + need
-	return s.large(need) && t.stored() == 0 && s.atBest < total && total <= s.now+t.eventBytes
+func (q *quota) onlyEventsInTheWay(need uint64) bool {
+	c := &q.t.counts
+	total := c.bytes() + need
+	return q.large(need) && c.log.stored() == 0 && q.atBest < total && total <= q.share+c.memory.eventBytes
 }
 
-func (t *txn) remedy() string {
+func remedy(log *logCounters) string {
 	switch {
-	case t.count[dead] > 0:
-		return fmt.Sprintf("retry or drop its %d dead letters, or raise the quota", t.count[dead])
-	case t.stored() > 0:
+	case log.in[dead] > 0:
+		return fmt.Sprintf("retry or drop its %d dead letters, or raise the quota", log.in[dead])
+	case log.stored() > 0:
 		return "settle its messages or raise the quota"
 	}
 	return "it holds no messages, so settle those of other routes or raise the quota"
 }
 
-// evictExpired deletes the oldest expired dead letter, and reports whether the
-// index had one.
-func (t *txn) evictExpired() bool {
-	if t.count[dead] == 0 {
+// evictExpired deletes a route's oldest expired dead letter, and reports whether
+// the index had one.
+func evictExpired(t *txn) bool {
+	if t.counts.log.in[dead] == 0 {
 		return false
 	}
-	e, ok := t.first(t.key(tagExpired, ""))
+	e, ok := t.keys.first(t.keys.key(tagExpired, ""))
 	if !ok {
 		return false
 	}
-	t.delete(e.Key)
-	if it := t.find(fromEnd(e.Key, 0)); it != nil && it.state() == Expired {
-		t.discard(it)
-		t.evicted++
-		t.warnings.evicted.Do(func() {
-			t.cfg.Logger.Warn("the inbox is full, so a route's expired dead letters give way to new messages", "route", t.Name)
+	t.keys.delete(e.Key)
+	if it := t.log.find(fromEnd(e.Key, 0)); it != nil && it.state() == Expired {
+		t.settler.discard(it)
+		t.counts.totals.evicted++
+		t.route.warnEvicted.Do(func() {
+			t.route.warn("the inbox is full, so a route's expired dead letters give way to new messages")
 		})
 	}
 	return true
 }
 
-// evictExcess keeps the route within its share after messages have expired. A
-// dead letter is larger than the message that room was made for.
-func (t *txn) evictExcess() {
-	for most := t.share().now; t.bytes() > most; {
-		if !t.evictExpired() {
-			return
-		}
-	}
-}
-
-// evictOthersExpired is evictExpired for a route that holds more than is
-// reserved for it.
-func (t *txn) evictOthersExpired(s share) bool {
-	for _, r := range t.all() {
-		// One whose handler has called us would write its own ledger over ours.
-		if r.number == t.number || r.callsOut.Load() > 0 || t.err != nil {
+// evictOthersExpired calls evictExpired for another route that holds more than
+// is reserved for it.
+func (q *quota) evictOthersExpired() bool {
+	for _, r := range q.routes.all() {
+		// A route whose handler has called us would write its counters over ours.
+		if r.number == q.t.route.number || r.callsOut.Load() > 0 || q.t.keys.err != nil {
 			continue
 		}
-		other := r.begin(t.data)
-		if other.bytes() > s.reservedFor(r) && other.evictExpired() {
-			t.check(other.save())
-			t.wrote = true
-			return t.err == nil
+		other := begin(r, q.t.data)
+		if other.counts.bytes() > q.reservedFor(r) && evictExpired(other) {
+			q.t.keys.check(other.counters.save())
+			q.t.keys.wrote = true
+			return q.t.keys.err == nil
 		}
 	}
 	return false
+}
+
+// evictExcess keeps a route within its share after messages have expired. A
+// dead letter is larger than the message that room was made for.
+func evictExcess(t *txn, routes *registry) {
+	for share := measureQuota(t, routes).share; t.counts.bytes() > share; {
+		if !evictExpired(t) {
+			return
+		}
+	}
 }

@@ -30,7 +30,8 @@ func TestExpiredCommandsGiveWayToAFreshOne(t *testing.T) {
 					want = append(want, fmt.Sprint(i+1, " expired"))
 				}
 				stream.publish(msg("fresh"))
-				if n.open().noteReceipts(); claimed {
+				n.open().noteReceipts()
+				if claimed {
 					n.ok(n.Register(route()))
 					n.run()
 					n.until("r", func(s inbox.RouteStatus) bool { return s.Pending+s.Expired == total+1 })
@@ -46,7 +47,8 @@ func TestExpiredCommandsGiveWayToAFreshOne(t *testing.T) {
 				if s.Bytes > n.cfg.Quota {
 					t.Errorf("the route holds %d bytes", s.Bytes)
 				}
-				if n.wrote(want...); log.Count("give way") != 1 {
+				n.wrote(want...)
+				if log.Count("give way") != 1 {
 					t.Errorf("the log says so %d times, want once", log.Count("give way"))
 				}
 			})

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/edgepost/edgepost/internal/backoff"
@@ -14,41 +12,97 @@ import (
 	"github.com/edgepost/edgepost/transport"
 )
 
-// reader brings in a route's messages under one prefix.
-type reader struct {
-	*route
-	index  int
-	prefix string
-	// room gets a signal when a limit may have eased.
-	room chan struct{}
-	// interrupt ends the read under way.
-	interrupt atomic.Pointer[context.CancelCauseFunc]
-	// passage is how far it has got since it last stored its position.
-	passage atomic.Pointer[passage]
-}
+var errRewound = errors.New("the route was rewound")
 
-func newReaders(r *route) []*reader {
-	var readers []*reader
-	for i, prefix := range r.cfg.Prefixes {
-		readers = append(readers, &reader{route: r, index: i, prefix: prefix, room: make(chan struct{}, 1)})
+// follow reads a subscription until ctx ends, and starts over after whatever
+// goes wrong.
+func follow[Tx any](ctx context.Context, w worker[Tx], link transport.Link, sub *subscription) {
+	defer w.route.activity.stall(sub.index, nil)
+	for failures := 0; ctx.Err() == nil; {
+		start, rd := time.Now(), &reader[Tx]{db: w.db, route: w.route, sub: sub}
+		switch err := rd.read(ctx, link); {
+		case ctx.Err() != nil, errors.Is(err, errRewound):
+			continue
+		case errors.Is(err, transport.ErrClosed):
+			<-ctx.Done()
+		case errors.Is(err, transport.ErrDown):
+			w.route.activity.stall(sub.index, nil) // The status shows the link's own state.
+		default:
+			w.route.activity.stall(sub.index, fmt.Errorf("read %s: %w", subject.Join(sub.prefix, w.route.cfg.Subject), err))
+			w.abortIfClosed(ctx, err)
+		}
+		failures++
+		if time.Since(start) > time.Minute {
+			failures = 1
+		}
+		backoff.Sleep(ctx, pauseAfter(failures))
 	}
-	return readers
+	if sub.skipped.Load() != nil {
+		// If this fails, the next run passes over the same messages again.
+		_ = w.changeLate(ctx, func(t *txn) { sub.saveSkipped(&t.keys) })
+	}
 }
 
-func (rd *reader) query(b bookmark, found bool) transport.Query {
-	q := transport.Query{Filter: subject.Join(rd.prefix, rd.Subject), Name: fmt.Sprintf("%s~%s~%d", rd.cfg.Name, rd.Name, rd.index)}
-	q.AllowOmitted = true
-	switch floor := *rd.floor.Load(); {
-	case found && !b.rewound:
-		q.After = b.Position
-	case b.fromSeq > 1 && b.Stream != "":
+// reader stores what one call of a session's Read delivers.
+type reader[Tx any] struct {
+	db    *transactor[Tx]
+	route *route
+	sub   *subscription
+	// at is how far it has got, and rewinds is the route's count when it began.
+	at      checkpoint
+	rewinds uint64
+	// reached is false while at is only a start that was asked for.
+	reached bool
+	// opened is true once the first batch is dealt with.
+	opened bool
+}
+
+func (rd *reader[Tx]) read(ctx context.Context, link transport.Link) error {
+	session, err := link.Session(ctx)
+	if err != nil {
+		return err
+	}
+	readCtx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	rd.sub.interrupt.Store(&cancel)
+
+	var found bool
+	err = rd.db.view(ctx, rd.route, func(t *txn) error {
+		rd.at, found = loadCheckpoint(&t.keys, rd.sub.prefix)
+		if s := rd.sub.skipped.Load(); s.extends(rd.at) {
+			rd.at.pos = s.to
+		} else {
+			rd.sub.skipped.Store(nil)
+		}
+		rd.rewinds, rd.reached = t.counts.rewinds, found && !rd.at.rewound
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	err = session.Read(readCtx, rd.query(found), func(b transport.Batch) error { return rd.take(readCtx, b) })
+	if cause := context.Cause(readCtx); cause != nil {
+		return cause
+	}
+	return err
+}
+
+// query asks for what follows rd.at. Found says whether a checkpoint was stored.
+func (rd *reader[Tx]) query(found bool) transport.Query {
+	r, c := rd.route, rd.at
+	name := fmt.Sprintf("%s~%s~%d", r.env.cfg.Name, r.cfg.Name, rd.sub.index)
+	q := transport.Query{Filter: subject.Join(rd.sub.prefix, r.cfg.Subject), Name: name, AllowOmitted: true}
+	switch floor := *r.env.floor.Load(); {
+	case rd.reached:
+		q.After = c.pos
+	case c.fromSeq > 1 && c.pos.Stream != "":
 		// Unlike StartSeq, this skips nothing of a stream that was re-created.
-		q.After = transport.Position{Stream: b.Stream, Created: b.Created, Seq: b.fromSeq - 1}
-	case b.fromSeq > 1:
-		q.StartSeq = b.fromSeq
-	case !b.fromTime.IsZero():
-		q.StartTime = b.fromTime
-	case !found && rd.StartNew:
+		q.After = transport.Position{Stream: c.pos.Stream, Created: c.pos.Created, Seq: c.fromSeq - 1}
+	case c.fromSeq > 1:
+		q.StartSeq = c.fromSeq
+	case !c.fromTime.IsZero():
+		q.StartTime = c.fromTime
+	case !found && r.cfg.StartNew:
 		q.StartNew = true
 	case floor.Seq > 0:
 		q.After = floor
@@ -56,127 +110,77 @@ func (rd *reader) query(b bookmark, found bool) transport.Query {
 	return q
 }
 
-var errRewound = errors.New("the route was rewound")
-
-// follow reads until ctx ends, and starts over after whatever goes wrong.
-func (in *Inbox[Tx]) follow(ctx context.Context, rd *reader) {
-	defer rd.stall(rd.index, nil)
-	defer in.saveAtStop(ctx, rd)
-	for failures := 0; ; {
-		start := time.Now()
-		err := in.read(ctx, rd)
-		switch {
-		case ctx.Err() != nil:
-			return
-		case errors.Is(err, errRewound):
-			continue
-		case errors.Is(err, transport.ErrClosed):
-			<-ctx.Done()
-			return
-		case errors.Is(err, transport.ErrDown):
-			rd.stall(rd.index, nil) // The link's own state says it better.
-		default:
-			rd.stall(rd.index, fmt.Errorf("read %s: %w", subject.Join(rd.prefix, rd.Subject), err))
-			in.abortIfClosed(ctx, err)
-		}
-		if failures++; time.Since(start) > time.Minute {
-			failures = 1
-		}
-		backoff.Sleep(ctx, pauseAfter(failures))
-	}
-}
-
-// reading is one call of a session's Read.
-type reading struct {
-	*reader
-	mark    bookmark
-	rewinds uint64
-	// placed is false until mark is a position that was really reached.
-	placed bool
-	// opened is true once the first batch is dealt with.
-	opened bool
-}
-
-func (in *Inbox[Tx]) read(ctx context.Context, rd *reader) error {
-	session, err := in.link.Session(ctx)
-	if err != nil {
-		return err
-	}
-	readCtx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	rd.interrupt.Store(&cancel)
-
-	g := &reading{reader: rd}
-	var q transport.Query
-	err = in.look(ctx, rd.route, func(t *txn) error {
-		mark, found := t.bookmark(rd.prefix)
-		if p := rd.passage.Load(); p.extends(mark) {
-			mark.Position = p.to
-		} else {
-			rd.passage.Store(nil)
-		}
-		g.mark, g.rewinds, g.placed, q = mark, t.rewinds, found && !mark.rewound, rd.query(mark, found)
-		return nil
-	})
-	if err != nil {
-		return err
-	}
-	err = session.Read(readCtx, q, func(b transport.Batch) error { return in.take(readCtx, g, b) })
-	if cause := context.Cause(readCtx); cause != nil {
-		return cause
-	}
-	return err
-}
-
-// take stores a batch, in as many transactions as the route's limits need.
-func (in *Inbox[Tx]) take(ctx context.Context, g *reading, b transport.Batch) error {
-	defer func() { g.opened = true }()
-	if in.broker.set(b.Now) {
-		for _, r := range in.all() {
-			signal(r.work)
+// take deals with a batch. One that holds nothing for the route costs no write.
+func (rd *reader[Tx]) take(ctx context.Context, b transport.Batch) error {
+	defer func() { rd.opened = true }()
+	r := rd.route
+	if r.env.broker.set(b.Now) {
+		for _, other := range rd.db.routes.all() {
+			signal(other.work)
 		}
 	}
-	if !g.placed {
+	if !rd.reached {
 		b.Reset, b.Removed = false, 0 // A start that was only asked for has lost nothing.
 	}
-	floor := *g.floor.Load()
-	deliveries := slices.DeleteFunc(slices.Clone(b.Messages), func(d transport.Delivery) bool { return belowFloor(floor, b.Position, d) })
-	if len(deliveries) == 0 && g.placed && !b.Reset && b.Removed == 0 {
-		g.pass(b.Position)
-		g.stall(g.index, nil)
-		return nil
+	floor, items := *r.env.floor.Load(), make([]*item, 0, len(b.Messages))
+	for _, d := range b.Messages {
+		below := d.Seq <= floor.Seq && inFloorsStream(floor, b.Position) && (floor.Time.IsZero() || !d.Time.After(floor.Time))
+		if !below {
+			items = append(items, streamItem(r, d, rd.sub.prefix, b.Position.Stream))
+		}
 	}
-	items := make([]*item, len(deliveries))
-	for i, d := range deliveries {
-		items[i] = g.inbound(d, g.prefix, b.Position.Stream)
+	if len(items) > 0 || !rd.reached || b.Reset || b.Removed > 0 {
+		return rd.store(ctx, b, items)
 	}
+	if rd.sub.skip(rd.at.pos, b.Position) {
+		r.env.skipped.Store(true)
+	}
+	rd.at.pos = b.Position
+	r.activity.stall(rd.sub.index, nil)
+	return nil
+}
+
+// progress is what one transaction made of a batch.
+type progress struct {
+	// If saved is true, it stored the checkpoint at after dealing with taken items.
+	saved bool
+	at    checkpoint
+	taken int
+	// removed is what it added to the route's count of removed sequences.
+	removed uint64
+	// limit is what stopped it, if the reader must wait for room.
+	limit error
+}
+
+// store stores a batch's items, in as many transactions as the route's limits need.
+func (rd *reader[Tx]) store(ctx context.Context, b transport.Batch, items []*item) error {
 	for blocked := false; ; blocked = true {
 		var p progress
 		// No write may put an older position over the one that is stored here.
-		passed := g.passage.Swap(nil)
-		err := in.update(ctx, g.route, func(t *txn) (err error) {
-			p, err = g.step(t, b, items, blocked)
+		skipped := rd.sub.skipped.Swap(nil)
+		err := rd.db.update(ctx, rd.route, func(t *txn) (err error) {
+			p, err = rd.step(t, b, items, blocked)
 			return err
 		})
 		if err != nil || !p.saved {
-			g.passage.Store(passed)
+			rd.sub.skipped.Store(skipped)
 		}
 		if err != nil {
 			return err
 		}
 		if p.saved {
-			g.logLosses(b, p.removed)
-			g.mark, g.placed = p.mark, true
+			rd.logLosses(b, p.removed)
+			rd.at, rd.reached = p.at, true
 			items, b.Reset, b.Removed = items[p.taken:], false, 0
 		}
-		g.stall(g.index, p.limit)
+		rd.route.activity.stall(rd.sub.index, p.limit)
 		switch {
 		case p.saved && len(items) == 0:
 			return nil
 		case errors.Is(p.limit, store.ErrFull):
-			await(ctx, g.room, time.Minute) // Memos that age make room too.
+			await(ctx, rd.sub.room, time.Minute) // Guard records that age make room too.
 		case p.limit != nil:
-			await(ctx, g.room, forever)
+			await(ctx, rd.sub.room, forever)
 		}
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
@@ -184,64 +188,67 @@ func (in *Inbox[Tx]) take(ctx context.Context, g *reading, b transport.Batch) er
 	}
 }
 
-// progress is what one transaction made of a batch.
-type progress struct {
-	taken int
-	saved bool
-	mark  bookmark
-	// removed is what it added to the route's count.
-	removed uint64
-	// limit is what stopped it, if it must wait for room.
-	limit error
-}
-
-func (g *reading) step(t *txn, b transport.Batch, items []*item, blocked bool) (p progress, err error) {
-	switch limit := uint64(t.MaxBacklog); {
-	case t.rewinds != g.rewinds:
+// step stores as many items as it can, with the checkpoint that follows them.
+func (rd *reader[Tx]) step(t *txn, b transport.Batch, items []*item, blocked bool) (p progress, err error) {
+	switch limit := uint64(rd.route.cfg.MaxBacklog); {
+	case t.counts.rewinds != rd.rewinds:
 		return p, errRewound
-	case t.forgetting:
-		t.forgetSome()
+	case t.counts.memory.forgetting:
+		t.memory.wipeSome()
 		return p, nil
-	case blocked && t.backlog() > limit-limit/8: // Not a commit for each message that leaves.
-		return progress{limit: expected{t.backlogError()}}, nil
+	case blocked && t.counts.log.backlog() > limit-limit/8: // This saves a commit for each message that leaves.
+		return progress{limit: backlogError(rd.route)}, nil
 	}
-	// A first position is stored even with no room, or StartNew would start anew.
-	if p.taken, p.limit = t.accept(items); p.limit != nil && !errors.Is(p.limit, store.ErrFull) {
-		p.limit = expected{p.limit}
-	}
-	p.mark = bookmark{Position: b.Position, latest: g.mark.latest}
+	p.taken, p.limit = accept(t, rd.db.routes, items)
+	p.at = checkpoint{pos: b.Position, latest: rd.at.latest}
 	if !b.Reset {
-		p.mark.lost = g.mark.lost
+		p.at.lostAfter, p.at.lostLast = rd.at.lostAfter, rd.at.lostLast
 	}
 	if p.taken > 0 {
-		p.mark.latest = items[p.taken-1].Time
-	} else if !g.placed && !g.mark.rewound && g.StartNew {
-		p.mark.latest = b.Now
+		p.at.latest = items[p.taken-1].msg.Time
+	} else if !rd.reached && !rd.at.rewound && rd.route.cfg.StartNew {
+		p.at.latest = b.Now
 	}
-	switch {
+	switch pos := &p.at.pos; {
 	case p.taken == len(items):
 	case p.taken > 0:
-		p.mark.Seq, p.mark.Time, p.mark.Scanned = items[p.taken-1].streamSeq, items[p.taken-1].Time, 0
-	case !g.placed:
-		p.mark.Seq, p.mark.Time, p.mark.Scanned = items[0].streamSeq-1, time.Time{}, 0
+		pos.Seq, pos.Time, pos.Scanned = items[p.taken-1].streamSeq, p.at.latest, 0
+	case !rd.reached: // A first position is stored even with no room, or StartNew would start anew.
+		pos.Seq, pos.Time, pos.Scanned = items[0].streamSeq-1, time.Time{}, 0
 	default:
 		return p, nil
 	}
-	if p.saved, p.removed = true, b.Removed; b.Removed > 0 && !g.opened {
-		p.mark.lost = stretch{b.Position.Seq - b.Removed, b.Position.Seq}
-		less(&p.removed, g.countedElsewhere(t, p.mark))
+	p.saved, p.removed = true, b.Removed
+	if b.Removed > 0 && !rd.opened {
+		p.at.lostAfter, p.at.lostLast = b.Position.Seq-b.Removed, b.Position.Seq
+		subtract(&p.removed, rd.countedElsewhere(&t.keys, p.at))
 	}
-	t.removed += p.removed
-	t.putBookmark(g.prefix, p.mark)
+	t.counts.totals.removed += p.removed
+	p.at.save(&t.keys, rd.sub.prefix)
 	return p, nil
 }
 
-func (g *reading) logLosses(b transport.Batch, removed uint64) {
-	log := g.cfg.Logger
+// countedElsewhere returns how much of what c has lost was counted under another
+// prefix already. A node's two prefixes lie in one stream.
+func (rd *reader[Tx]) countedElsewhere(keys *keyspace, c checkpoint) (most uint64) {
+	for _, sibling := range rd.route.subscriptions {
+		if sibling == rd.sub {
+			continue
+		}
+		other, _ := loadCheckpoint(keys, sibling.prefix)
+		after, last := max(c.lostAfter, other.lostAfter), min(c.lostLast, other.lostLast)
+		if sameStream(other.pos, c.pos) && last > after {
+			most = max(most, last-after)
+		}
+	}
+	return most
+}
+
+func (rd *reader[Tx]) logLosses(b transport.Batch, removed uint64) {
 	if b.Reset {
-		log.Warn("a route's stream was re-created or rolled back; reading it again", "route", g.Name, "stream", b.Position.Stream)
+		rd.route.warn("a route's stream was re-created or rolled back; reading it again", "stream", b.Position.Stream)
 	}
 	if removed > 0 {
-		log.Warn("a route may have missed messages: retention removed some before it could see whose they were", "route", g.Name, "stream", b.Position.Stream, "sequences", removed)
+		rd.route.warn("a route may have missed messages: retention removed some before it could see whose they were", "stream", b.Position.Stream, "sequences", removed)
 	}
 }

@@ -182,7 +182,8 @@ func TestIdleInboxLeavesTheStoreAlone(t *testing.T) {
 		before := n.commits.Load()
 		start()
 		still()
-		if n.stop(); n.commits.Load() != before {
+		n.stop()
+		if n.commits.Load() != before {
 			t.Errorf("an idle run made %d commits", n.commits.Load()-before)
 		}
 	})

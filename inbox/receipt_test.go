@@ -112,7 +112,8 @@ func TestRepeatsPastTheLimitAreTurnedAwayOldestFirst(t *testing.T) {
 		want := []string{"2 dead", "3 dead", "1 done"}
 		var all []transport.Message
 		for i := 1; i <= 103; i++ {
-			if all = append(all, asking(i, wire.Event, "e")); i > 3 {
+			all = append(all, asking(i, wire.Event, "e"))
+			if i > 3 {
 				want = append(want, strconv.Itoa(i)+" done")
 			}
 		}
@@ -198,7 +199,8 @@ func TestReceiptsThatDoNotFitOneTransactionGoInSeveral(t *testing.T) {
 			if tx != last {
 				last, held = tx, 0
 			}
-			if held++; held > 3 {
+			held++
+			if held > 3 {
 				return store.ErrFull
 			}
 			return nil

@@ -1,118 +1,193 @@
 package inbox
 
 import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"maps"
 	"slices"
+	"time"
 
+	"github.com/edgepost/edgepost/internal/clock"
+	"github.com/edgepost/edgepost/internal/intx"
+	"github.com/edgepost/edgepost/internal/layout"
 	"github.com/edgepost/edgepost/store"
 )
 
-// A route's log is the truth about its messages. Its ledger and indexes can be
-// rebuilt from that after damage, or after a salvage that left some out.
-
-// recount rebuilds a damaged ledger from the route's other records. Its
-// totals start again, and it no longer vouches for its memory of the past.
-func (t *txn) recount() {
-	t.ledger = ledger{end: 1, cursor: 1, damaged: 1}
-	for e, err := range t.log.Scan(1) {
-		if t.check(err); err != nil {
-			return
+// resume finds the stored routes and where the running time left off, and
+// mends what it can.
+func resume[Tx any](ctx context.Context, db *transactor[Tx], e *env) error {
+	var routes, unsound, behind []*route
+	var now time.Duration
+	err := db.store.View(ctx, intx.Data(db.store, func(data store.Data) (err error) {
+		if routes, err = storedRoutes(e, data); err != nil {
+			return err
 		}
-		if t.stored() == 0 && t.end == 1 {
-			t.cursor = e.Seq
+		for _, r := range routes {
+			t := begin(r, data)
+			if !sound(t) {
+				unsound = append(unsound, r)
+			}
+			if t.counts.behind {
+				behind = append(behind, r)
+			}
+			if t.keys.err != nil {
+				return t.keys.err
+			}
+			e.boot, now, db.routes.nextNumber = max(e.boot, t.counts.lastBoot), max(now, t.counts.lastClock), r.number+1
 		}
-		t.end = e.Seq + 1
-		t.messageBytes += messageCost(e.Value)
-		if it, err := decodeItem(e.Seq, e.Value); err == nil && !e.Damaged && it.phase != fresh {
-			t.cursor = e.Seq + 1
-			t.count[it.phase]++
-			t.lastBoot = max(t.lastBoot, it.boot)
-		}
-	}
-	t.count[fresh] = t.end - t.cursor
-	t.each(t.key(tagMemo, ""), func(e store.Entry) {
-		if len(e.Key) > keyHead {
-			t.charge(string(e.Key[keyHead:]))
-		}
-		if m := decodeMemo(e.Value, e.Damaged); !m.damaged {
-			t.latest, t.lastClock = t.latest.max(m.place), max(t.lastClock, m.touched)
-			if seq := highestSeq(e.Key, m); seq >= t.end && t.count[fresh] == 0 {
-				t.cursor, t.end = seq+1, seq+1 // No new message may pass for that one.
+		// A new route must not take over the records of one whose name was lost.
+		for ; db.routes.nextNumber < maxRoutes; db.routes.nextNumber++ {
+			if t := begin(newRoute(e, Route{}, unregistered, db.routes.nextNumber), data); !inUse(t) {
+				return t.keys.err
 			}
 		}
-	})
-	t.each(t.key(tagRepeat, ""), func(e store.Entry) { t.repeatBytes += messageCost(e.Value) })
-	t.horizon = t.latest
-	t.inherit() // There is no telling which release wrote the records.
+		return nil
+	}))
+	if err != nil {
+		return err
+	}
+	e.boot++
+	e.clock = clock.Resume(now)
+	db.routes.list.Store(&routes)
+	for _, r := range unsound {
+		if err := db.change(ctx, r, reindex); err != nil { // Most of the route can go on, and the next start tries again.
+			e.cfg.Logger.Error("a route's indexes are damaged, and could not be rebuilt", "route", r.cfg.Name, "error", err)
+		} else {
+			r.warn("a route's indexes were damaged, and are rebuilt")
+		}
+	}
+	for _, r := range behind {
+		for from := uint64(1); from != 0; {
+			if err := db.change(ctx, r, func(t *txn) { from = catchUp(t, from) }); err != nil {
+				e.cfg.Logger.Error("a route's stored messages could not be indexed; the next start tries again", "route", r.cfg.Name, "error", err)
+				break
+			}
+		}
+	}
+	return nil
 }
 
-var indexTags = map[phase]byte{due: tagDue, untimed: tagUntimed, waiting: tagWaiting, leased: tagLeased, handed: tagHanded, dead: tagDead}
+func storedRoutes(e *env, data store.Data) ([]*route, error) {
+	found := map[uint16]*route{}
+	for _, tag := range []byte{tagCounters, tagName} {
+		prefix := []byte{layout.Inbox, tag}
+		for entry, err := range data.Keys().Scan(prefix, layout.End(prefix)) {
+			if err != nil {
+				return nil, err
+			}
+			if len(entry.Key) <= keyHead {
+				continue
+			}
+			// The damage may be in the key, so a whole entry is believed first.
+			if number := binary.BigEndian.Uint16(entry.Key[len(prefix):]); number < maxRoutes && (found[number] == nil || !entry.Damaged) {
+				found[number] = newRoute(e, Route{Name: string(entry.Key[keyHead:])}, unregistered, number)
+			}
+		}
+	}
+	return slices.SortedFunc(maps.Values(found), func(a, b *route) int { return cmp.Compare(a.number, b.number) }), nil
+}
 
-// sound reports whether the indexes have a whole entry for each message that
-// is set aside, and the lines a mark for each head. It reads no message.
-func (t *txn) sound() bool {
-	sound := t.ledger == t.saved
-	var heads, marks int
-	for p, tag := range indexTags {
+// inUse reports whether there are records under a number whose name may be lost.
+func inUse(t *txn) bool {
+	last, err := t.log.records.Last()
+	t.keys.check(err)
+	return last > 0 || len(t.keys.scan(t.keys.key(tagMemory, ""), 1)) > 0 || len(t.keys.scan(t.keys.key(tagCheckpoint, ""), 1)) > 0
+}
+
+// sound reports whether the counters were whole, the indexes have a whole entry
+// for each message that is not fresh, and each head has its record. It reads no
+// message.
+func sound(t *txn) bool {
+	ok := t.counts == t.counters.saved
+	var heads, headRecords int
+	for p := due; p < phases; p++ {
 		var entries uint64
-		t.each(t.key(tag, ""), func(e store.Entry) {
+		t.keys.each(indexTags[p], func(e store.Entry) {
 			var it item
-			sound = sound && !e.Damaged && it.readStub(e.Value)
-			if entries++; it.holds {
+			ok = ok && !e.Damaged && it.readStub(e.Value)
+			entries++
+			if it.head {
 				heads++
 			}
 		})
-		sound = sound && entries == t.count[p]
+		ok = ok && entries == t.counts.log.in[p]
 	}
-	t.each(t.key(tagHold, ""), func(store.Entry) { marks++ })
-	return sound && heads == marks
+	t.keys.each(tagHead, func(store.Entry) { headRecords++ })
+	return ok && heads == headRecords
 }
 
-// reindex rebuilds the indexes and their counts. It needs memory for the
-// number of each message that is set aside, which is a price worth paying once.
-func (t *txn) reindex() {
-	t.damaged++
-	for _, tag := range []byte{tagDue, tagUntimed, tagWaiting, tagLeased, tagHanded, tagDead, tagExpired, tagHold, tagGap} {
+// reindex rebuilds the indexes and their counts from the log, after damage or a
+// salvage that left some out. It holds the number of each message that is not
+// fresh in memory, which is a price worth paying once.
+func reindex(t *txn) {
+	t.counts.totals.damaged++
+	for _, tag := range []byte{tagDue, tagUntimed, tagWaiting, tagLeased, tagHanded, tagDead, tagExpired, tagHead, tagGap} {
 		for more := true; more; {
-			more = t.deleteSome(tag)
+			more = t.keys.deleteSome(tag)
 		}
 	}
 	var seqs []uint64
-	t.count, t.messageBytes = [phases]uint64{fresh: t.end - t.cursor}, 0
-	for e, err := range t.log.Scan(1) {
-		t.check(err)
-		if t.messageBytes += messageCost(e.Value); err == nil && e.Seq < t.cursor {
+	c := &t.counts.log
+	c.in, c.bytes = [phases]uint64{fresh: c.end - c.cursor}, 0
+	for e, err := range t.log.records.Scan(1) {
+		t.keys.check(err)
+		c.bytes += messageCost(e.Value)
+		if err == nil && e.Seq < c.cursor {
 			seqs = append(seqs, e.Seq)
 		}
 	}
-	var lines []string
+	var orderKeys []string
 	for _, seq := range seqs {
-		it, wrecked := t.read(seq)
+		it, unreadable := t.log.read(seq)
 		if it == nil {
 			return
 		}
-		if wrecked || it.phase == fresh {
-			it.phase = due // Its turn sets a wreck aside.
+		if unreadable || it.phase == fresh {
+			it.phase = due // The queue then meets the item, and quarantines it if it is damaged.
 		}
-		t.count[it.phase]++
-		it.index = t.indexKey(it)
-		if t.move(it, it.phase); it.holds {
-			t.put(t.key(tagHold, it.line), nil)
+		c.in[it.phase]++
+		it.index = t.log.indexKey(it)
+		t.log.move(it, it.phase)
+		if it.head {
+			t.keys.put(t.keys.key(tagHead, it.orderKey), nil)
 		} else if it.phase == waiting {
-			lines = append(lines, it.line)
+			orderKeys = append(orderKeys, it.orderKey)
 		}
 	}
-	slices.Sort(lines)
-	for _, line := range slices.Compact(lines) {
-		t.advance(line)
+	slices.Sort(orderKeys)
+	for _, key := range slices.Compact(orderKeys) {
+		t.order.advance(key)
 	}
 }
 
-// inUse reports whether a route with no name left has records under a number.
-func (t *txn) inUse() bool {
-	last, err := t.log.Last()
-	t.check(err)
-	return last > 0 || slices.ContainsFunc([]byte{tagMemo, tagPosition}, func(tag byte) bool {
-		_, found := t.first(t.key(tag, ""))
-		return found
-	})
+// catchUp takes a bounded step of bringing an inherited route up to date, and
+// returns the Seq to go on from, or 0 at the end.
+//
+// A route is inherited if its counters end after the field watched. The release
+// that wrote it kept no index of expired dead letters, and no note of which
+// events are yet to be applied, so both are added here. It also stored IDs and
+// keys as they were written, and CloudEvents without their source, so the event
+// and version guards look for those names too.
+func catchUp(t *txn, from uint64) (next uint64) {
+	var size uint64
+	for _, seq := range t.log.page(from, maxSteps, false) {
+		if size > bulkBytes {
+			break
+		}
+		next = seq + 1
+		it, _ := t.log.read(seq)
+		if it == nil {
+			continue
+		}
+		size += it.cost
+		if it.state() == Expired {
+			t.keys.put(t.keys.key(tagExpired, "", seq), nil)
+		}
+		if it.ident.source == fromUser {
+			t.guards.events.noteUnapplied(it)
+		}
+	}
+	t.counts.behind = next != 0
+	return next
 }

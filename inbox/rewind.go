@@ -47,22 +47,21 @@ func (in *Inbox[Tx]) Rewind(ctx context.Context, route string, opts RewindOption
 // it and [Config.Floor] allows. What it remembers is skipped as a duplicate. It
 // never moves a route forward, and needs no link.
 func (in *Inbox[Tx]) Reread(ctx context.Context, route string, opts RewindOptions) (Rewound, error) {
-	r, err := in.named(route)
+	r, err := in.routes.named(route)
 	if err != nil {
 		return Rewound{}, err
 	}
 	var result Rewound
 	var written bool
-	err = in.update(ctx, r, func(t *txn) error {
-		result = t.foresee(opts)
-		err := t.rewind(opts)
+	err = in.db.update(ctx, r, func(t *txn) error {
+		err := rewind(t, opts, &result)
 		written = err == nil
 		return err
 	})
 	// A commit that failed may have happened, and must not take effect at some
 	// reconnect weeks from now.
-	for _, rd := range r.readers {
-		if interrupt := rd.interrupt.Load(); written && interrupt != nil {
+	for _, sub := range r.subscriptions {
+		if interrupt := sub.interrupt.Load(); written && interrupt != nil {
 			(*interrupt)(errRewound)
 		}
 	}
@@ -70,74 +69,66 @@ func (in *Inbox[Tx]) Reread(ctx context.Context, route string, opts RewindOption
 		return Rewound{}, fmt.Errorf("rewind route %s: %w", route, err)
 	}
 	for forgetting := opts.Forget; forgetting && err == nil; {
-		err = in.update(ctx, r, func(t *txn) error {
-			t.forgetSome()
-			forgetting = t.forgetting
-			return nil
+		err = in.db.change(ctx, r, func(t *txn) {
+			t.memory.wipeSome()
+			forgetting = t.counts.memory.forgetting
 		})
 	}
 	if err != nil {
 		return result, fmt.Errorf("route %s is rewound, and will finish forgetting before it reads: %w", route, err)
 	}
-	result.Waits = in.absentLink(r)
-	if idle := in.notWorking(r); idle != "" {
-		result.Waits = idle
-	}
+	result.Waits = cmp.Or(in.notWorking(r), absentLink(r, in.link))
 	return result, nil
 }
 
-// foresee works out what a rewind will do, from the positions before it.
-func (t *txn) foresee(opts RewindOptions) Rewound {
-	floor := *t.floor.Load()
-	result := Rewound{Reapplies: opts.Forget || !t.remembers(opts)}
-	for _, prefix := range t.cfg.Prefixes {
-		b, _ := t.bookmark(prefix)
-		// The floor does not hold in a stream that was re-created.
-		holds := floor.Seq > 0 && (b.Stream == "" || inFloorsStream(floor, b.Position))
-		if holds && opts.reaches(floor.Seq, cmp.Or(floor.Time, floor.Created)) {
-			result.FloorSeq, result.FloorTime = floor.Seq, floor.Time
-		}
-	}
-	return result
-}
-
-func (t *txn) rewind(opts RewindOptions) error {
+// rewind moves the route's checkpoints back and says in result what will come of
+// that, or it refuses.
+func rewind(t *txn, opts RewindOptions, result *Rewound) error {
+	stored, horizon := t.counts.log.stored(), t.counts.memory.horizon
 	switch {
 	case opts.Seq > 0 && !opts.Since.IsZero():
 		return fmt.Errorf("%w: give a sequence or a time, and not both", store.ErrInvalid)
-	case t.Local:
+	case t.route.cfg.Local:
 		return fmt.Errorf("%w: it is local, and has no stream", store.ErrInvalid)
-	case opts.Forget && t.stored() > 0:
-		return fmt.Errorf("%w: it holds %d messages, which would be applied twice; let them finish and drop its dead letters first", store.ErrConflict, t.stored())
-	case !opts.Forget && !opts.Force && !t.remembers(opts):
+	case opts.Forget && stored > 0:
+		return fmt.Errorf("%w: it holds %d messages, which would be applied twice; let them finish and drop its dead letters first", store.ErrConflict, stored)
+	case !opts.Forget && !opts.Force && !opts.after(horizon):
 		return fmt.Errorf("%w: it remembers only what came after sequence %d, stored at %s, and would apply earlier messages again; choose a later point, or force it",
-			store.ErrConflict, t.horizon.seq, instant(t.horizon.time).Format(time.RFC3339Nano))
+			store.ErrConflict, horizon.seq, instant(horizon.time).Format(time.RFC3339Nano))
 	}
+	result.Reapplies = opts.Forget || !opts.after(horizon)
+	floor := *t.route.env.floor.Load()
+	reachesFloor := floor.Seq > 0 && opts.reaches(floor.Seq, cmp.Or(floor.Time, floor.Created))
 	if !opts.Since.After(time.Unix(0, 0)) {
 		opts.Since = time.Time{}
 	}
 	var moved bool
-	for _, prefix := range t.cfg.Prefixes {
-		b, found := t.bookmark(prefix)
+	for _, prefix := range t.route.env.cfg.Prefixes {
+		c, found := loadCheckpoint(&t.keys, prefix)
+		// The floor does not hold in a stream that was re-created.
+		if reachesFloor && (c.pos.Stream == "" || inFloorsStream(floor, c.pos)) {
+			result.FloorSeq, result.FloorTime = floor.Seq, floor.Time
+		}
 		// To start beyond what was read would skip the messages in between.
-		ahead := opts.Seq > b.Seq+1 || opts.Since.After(b.latest)
-		if ahead && (found || !t.StartNew) {
+		ahead := opts.Seq > c.pos.Seq+1 || opts.Since.After(c.latest)
+		if ahead && (found || !t.route.cfg.StartNew) {
 			continue
 		}
-		if moved = true; b.rewound && !opts.reaches(b.fromSeq, b.fromTime) {
-			if pending := (RewindOptions{Seq: b.fromSeq, Since: b.fromTime}); pending.reaches(opts.Seq, opts.Since) {
+		moved = true
+		if c.rewound && !opts.reaches(c.fromSeq, c.fromTime) {
+			if pending := (RewindOptions{Seq: c.fromSeq, Since: c.fromTime}); pending.reaches(opts.Seq, opts.Since) {
 				continue
 			}
 			return fmt.Errorf("%w: an earlier rewind is still to be read, and a time cannot be compared with a sequence", store.ErrConflict)
 		}
-		b.rewound, b.fromSeq, b.fromTime = true, opts.Seq, opts.Since
-		t.putBookmark(prefix, b)
+		c.rewound, c.fromSeq, c.fromTime = true, opts.Seq, opts.Since
+		c.save(&t.keys, prefix)
 	}
 	if !moved {
 		return fmt.Errorf("%w: it has read nothing from that point on", store.ErrInvalid)
 	}
-	t.rewinds++
-	t.forgetting = t.forgetting || opts.Forget
+	t.counts.rewinds++
+	t.counts.memory.forgetting = t.counts.memory.forgetting || opts.Forget
 	return nil
 }
 
@@ -149,20 +140,7 @@ func (o RewindOptions) reaches(seq uint64, at time.Time) bool {
 	return !o.Since.After(at)
 }
 
-func (t *txn) remembers(opts RewindOptions) bool {
-	return t.horizon == place{} || opts.Seq > t.horizon.seq || opts.Since.After(instant(t.horizon.time))
-}
-
-// forgetSome takes a step of wiping the route's memory.
-func (t *txn) forgetSome() {
-	if !t.forgetting {
-		return
-	}
-	for _, tag := range []byte{tagMemo, tagAge, tagTally} {
-		if t.deleteSome(tag) {
-			return
-		}
-	}
-	t.forgetting, t.horizon, t.latest = false, place{}, place{}
-	t.memoBytes, t.eventBytes, t.spans, t.inherited = 0, 0, 0, false
+// after reports whether o is known to start after all that a route has forgotten.
+func (o RewindOptions) after(horizon streamPos) bool {
+	return horizon == streamPos{} || o.Seq > horizon.seq || o.Since.After(instant(horizon.time))
 }

@@ -12,7 +12,8 @@ import (
 func (n *node) reread(opts inbox.RewindOptions, want inbox.Rewound) {
 	n.t.Helper()
 	got, err := n.Reread(context.Background(), "r", opts)
-	if n.ok(err); got != want {
+	n.ok(err)
+	if got != want {
 		n.t.Fatalf("the rewind %+v gave %+v, want %+v", opts, got, want)
 	}
 }

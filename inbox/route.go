@@ -1,147 +1,168 @@
 package inbox
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+
+	"github.com/edgepost/edgepost/internal/clock"
 	"github.com/edgepost/edgepost/internal/subject"
+	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/store"
+	"github.com/edgepost/edgepost/transport"
 )
 
-// Route says which messages a handler gets, and how repeats and failures are
-// treated. Only Name and Subject are needed.
-type Route struct {
-	// Name ties the route to its position and its memory in the store. Under
-	// a new name it starts afresh.
-	Name string
-	// Subject is a filter, which may hold the wildcards * and >.
-	Subject string
-	// Local takes this node's own messages, in the transaction that enqueues
-	// them, and none from the link.
-	Local bool
-	// StartNew makes a new route pass over what the stream holds when the
-	// route first reaches it.
-	StartNew bool
-
-	// EventID reads a message's event ID; see [Header] and [JSONField]. If it
-	// is nil or returns "", the headers decide. An error makes the message a
-	// dead letter.
-	EventID func(Message) (string, error)
-	// KeyVersion reads a message's key and version, in place of the headers;
-	// see [JSONKeyVersion]. From a function of your own, version 0 means none.
-	// An error makes the message a dead letter.
-	KeyVersion func(Message) (key string, version uint64, err error)
-	// Versions turns on the guard by key and version.
-	Versions Versions
-	// Global makes equal event IDs and keys the same whoever sent them. By
-	// default each sender has its own.
-	Global bool
-	// Ordered makes every message wait for those before it, as if all had
-	// one key. It cannot be combined with [Strict].
-	Ordered bool
-
-	// MaxAttempts is the number of failures that make a dead letter. The
-	// default is 20.
-	MaxAttempts int
-	// Backoff is the wait after the first failure. It doubles up to
-	// MaxBackoff, less jitter. The defaults are 1 second and 10 minutes.
-	Backoff, MaxBackoff time.Duration
-	// Timeout ends a handler's context, and is the default length of a
-	// claimed lease. The default is 30 seconds.
-	Timeout time.Duration
-	// Concurrency is how many messages may be out at once: 1 by default for
-	// [Inbox.HandleOutside], and 1,000 for [Inbox.HandOver].
-	Concurrency int
-	// DeadLetterSubject is where the node publishes the route's dead letters.
-	// They are kept in the inbox either way.
-	DeadLetterSubject string
-
-	// MaxBacklog stops fetching while so many messages are yet to be tried or
-	// retried. Those that wait behind another do not count. The default is
-	// 10,000.
-	MaxBacklog int
-	// Retention is how long, in running time, event IDs are remembered. The
-	// default is 30 days. The IDs that edgepost makes do not age.
-	Retention time.Duration
-	// KeyRetention is the same for business keys, and for last versions under
-	// [NewestWins]. By default they are kept for good.
-	KeyRetention time.Duration
+// env is what all routes of an inbox have in common.
+type env struct {
+	cfg Config
+	// floor starts as cfg.Floor, and SetFloor replaces it.
+	floor atomic.Pointer[transport.Position]
+	// boot numbers the times that the inbox was opened and then written to.
+	boot      uint64
+	clock     clock.Running
+	broker    brokerClock
+	maxRanges uint64
+	// freed gets a signal when a route may have made room for a reader.
+	freed chan struct{}
+	// skipped is set when a reader has a skippedRange for the next write to store.
+	skipped atomic.Bool
+	// gate is read-locked around handlers, and locked for a trial that must run alone.
+	gate sync.RWMutex
 }
 
-// Versions is a way to guard by key and version. It leaves alone a message
-// that lacks either.
-type Versions int
+// mode says how a route's messages leave it.
+type mode int
 
 const (
-	// IgnoreVersions applies every version.
-	IgnoreVersions Versions = iota
-	// NewestWins skips a version that is not above the last one applied.
-	NewestWins
-	// Strict does too, and makes a version wait until all before it, from 1
-	// on, were applied. A version 0 is applied if it comes first.
-	Strict
+	unregistered mode = iota // The route is known only from the store.
+	batched                  // Inbox.Handle added it.
+	dispatched               // Inbox.HandleOutside added it.
+	claimed                  // Inbox.Register added it.
+	handedOver               // Inbox.HandOver added it.
 )
 
-// checked returns r with its defaults filled in.
-func (r Route) checked(k kind) (Route, error) {
-	if err := subject.CheckName(r.Name); err != nil {
-		return r, fmt.Errorf("%w: the route's name %w", store.ErrInvalid, err)
-	}
-	if err := r.check(); err != nil {
-		return r, fmt.Errorf("%w: route %s: %w", store.ErrInvalid, r.Name, err)
-	}
-	r.MaxAttempts = cmp.Or(r.MaxAttempts, 20)
-	r.Backoff = cmp.Or(r.Backoff, time.Second)
-	r.MaxBackoff = cmp.Or(r.MaxBackoff, max(r.Backoff, 10*time.Minute))
-	r.Timeout = cmp.Or(r.Timeout, 30*time.Second)
-	r.MaxBacklog = cmp.Or(r.MaxBacklog, 10_000)
-	r.Retention = cmp.Or(r.Retention, 30*24*time.Hour)
-	if k == handedOver {
-		r.Concurrency = cmp.Or(r.Concurrency, 1000)
-	}
-	r.Concurrency = cmp.Or(r.Concurrency, 1)
-	return r, nil
+// route is a route's settings, and its state that is not stored.
+type route struct {
+	cfg    Route
+	env    *env
+	mode   mode
+	number uint16
+	// work gets a signal when a message may have become ready, and claims when
+	// one was claimed, or has come to a strict route that takes claims.
+	work, claims  chan struct{}
+	subscriptions []*subscription
+	activity      activity
+	// These keep what can happen to every message from flooding the log.
+	warnAbsent, warnEvicted, warnTooLate rate.Sometimes
+	// callsOut counts the handlers and hooks that the route's transaction is in.
+	callsOut atomic.Int32
+	// settleSingly counts the transactions to come that settle one message each.
+	settleSingly atomic.Int64
+	// locksGate is true while the route wants or has env.gate for itself.
+	locksGate atomic.Bool
 }
 
-func (r Route) check() error {
-	if err := subject.CheckFilter(r.Subject); err != nil {
-		return fmt.Errorf("its Subject %w", err)
+func newRoute(e *env, cfg Route, m mode, number uint16) *route {
+	r := &route{cfg: cfg, env: e, mode: m, number: number, work: make(chan struct{}, 1), claims: make(chan struct{}, 1)}
+	r.activity = activity{env: e, name: cfg.Name, timeout: cfg.Timeout, stalls: map[int]error{}, running: map[*Overrun]time.Time{}}
+	r.warnAbsent.Interval, r.warnEvicted.Interval, r.warnTooLate.Interval = time.Hour, time.Hour, time.Hour
+	return r
+}
+
+func (r *route) warn(text string, args ...any) {
+	r.env.cfg.Logger.Warn(text, append([]any{"route", r.cfg.Name}, args...)...)
+}
+
+// now returns the running time.
+func (r *route) now() time.Duration { return r.env.clock.Now() }
+
+// after returns the running time that is d from now, short of forever.
+func (r *route) after(d time.Duration) time.Duration {
+	now := r.now()
+	return now + min(d, forever-now-1)
+}
+
+// timeLeft returns how long an item has until it expires.
+func (r *route) timeLeft(it *item) (left time.Duration, known bool) {
+	switch {
+	case it.deadline == 0:
+		return forever, true
+	case it.msg.Time.IsZero():
+		return time.Duration(it.deadline) - r.now(), true
 	}
-	if r.DeadLetterSubject != "" {
-		if err := subject.Check(r.DeadLetterSubject); err != nil {
-			return fmt.Errorf("its DeadLetterSubject %w", err)
+	now, known := r.env.broker.now()
+	return instant(it.deadline).Sub(now), known
+}
+
+// takes reports whether a subject, without its prefix, is for the route.
+func (r *route) takes(s string) bool {
+	return subject.Match(r.cfg.Subject, s) && (!r.ownTraffic(s) || r.ownTraffic(r.cfg.Subject))
+}
+
+// ownTraffic reports whether a subject is one of those that edgepost itself uses.
+func (r *route) ownTraffic(s string) bool {
+	if r.env.cfg.SenderInSubject {
+		_, s, _ = strings.Cut(s, ".")
+	}
+	token, _, _ := strings.Cut(s, ".")
+	return token == wire.Own
+}
+
+// scope returns the sender within whom an item's event ID and key are unique.
+func (r *route) scope(it *item) string {
+	if r.cfg.Global {
+		return ""
+	}
+	return it.msg.Sender
+}
+
+var errClosed = fmt.Errorf("the inbox is %w", store.ErrClosed)
+
+// registry lists an inbox's routes. Reading it needs no lock, and changing it
+// needs Inbox.mu.
+type registry struct {
+	// list is sorted by number. The slice is replaced, and never changed.
+	list       atomic.Pointer[[]*route]
+	nextNumber uint16
+	closed     atomic.Bool
+}
+
+func (g *registry) all() []*route { return *g.list.Load() }
+
+func (g *registry) named(name string) (*route, error) {
+	if g.closed.Load() {
+		return nil, errClosed
+	}
+	for _, r := range g.all() {
+		if r.cfg.Name == name {
+			return r, nil
 		}
 	}
-	switch {
-	case r.Versions < IgnoreVersions || r.Versions > Strict:
-		return fmt.Errorf("its Versions is %d: use IgnoreVersions, NewestWins or Strict", r.Versions)
-	case r.Ordered && r.Versions == Strict:
-		return errors.New("it is both Ordered and Strict, so an early version would hold back the one that it waits for: choose one")
-	}
-	return errors.Join(
-		notNegative("MaxAttempts", r.MaxAttempts), notNegative("Backoff", r.Backoff),
-		notNegative("MaxBackoff", r.MaxBackoff), notNegative("Timeout", r.Timeout),
-		notNegative("Concurrency", r.Concurrency), notNegative("MaxBacklog", r.MaxBacklog),
-		notNegative("Retention", r.Retention), notNegative("KeyRetention", r.KeyRetention),
-	)
+	return nil, fmt.Errorf("route %q was %w", name, store.ErrNotFound)
 }
 
-func notNegative[N int | time.Duration](field string, n N) error {
-	if n < 0 {
-		return fmt.Errorf("its %s is %v, and must not be negative", field, n)
+// add gives r the number of the stored route with its name, or a new one. It
+// writes nothing: the number is stored with the route's first counters.
+func (g *registry) add(r *route) error {
+	routes := slices.Clone(g.all())
+	switch i := slices.IndexFunc(routes, func(old *route) bool { return old.cfg.Name == r.cfg.Name }); {
+	case g.closed.Load():
+		return errClosed
+	case i >= 0 && routes[i].mode != unregistered:
+		return fmt.Errorf("%w: there is a route named %s already", store.ErrConflict, r.cfg.Name)
+	case i >= 0:
+		r.number, routes[i] = routes[i].number, r
+	case g.nextNumber >= maxRoutes:
+		return fmt.Errorf("%w: route %s is one more than the %d that a store can hold", store.ErrTooLarge, r.cfg.Name, maxRoutes)
+	default:
+		r.number, routes = g.nextNumber, append(routes, r)
+		g.nextNumber++
 	}
+	g.list.Store(&routes)
 	return nil
 }
-
-// kind says how a route's messages leave it.
-type kind int
-
-const (
-	unregistered kind = iota // known from the store alone
-	inside
-	outside
-	pulled
-	handedOver
-)

@@ -56,11 +56,13 @@ func (s *scripted) Read(ctx context.Context, q transport.Query, accept func(tran
 			if cause := d.Headers[transport.OmittedHeader]; cause != "" && !q.AllowOmitted {
 				return errors.New(cause)
 			}
-			if at.Seq, at.Time = d.Seq, d.Time; subject.Match(q.Filter, d.Subject) && !d.Time.Before(q.StartTime) {
+			at.Seq, at.Time = d.Seq, d.Time
+			if subject.Match(q.Filter, d.Subject) && !d.Time.Before(q.StartTime) {
 				b.Messages = append(b.Messages, d)
 			}
 		}
-		if b.Position = at; first || len(rest) > 0 {
+		b.Position = at
+		if first || len(rest) > 0 {
 			if err := accept(b); err != nil {
 				return err
 			}

@@ -3,147 +3,136 @@ package inbox
 import (
 	"errors"
 	"fmt"
-	"runtime/debug"
-	"strings"
 
 	"github.com/edgepost/edgepost/internal/backoff"
-	"github.com/edgepost/edgepost/store"
 )
 
-// A message keeps its first error and its latest few, each cut short.
-const (
-	keptErrors  = 5
-	maxErrorLen = 2000
+var (
+	errExpired = errors.New("it expired before it was applied")
+	errDamaged = errors.New("its stored record is damaged; the payload is what was left of it")
 )
 
-// conclude records the end of an attempt that did not succeed.
-func (t *txn) conclude(it *item, cause error) {
+// settler makes messages done, dead or expired, and schedules the retries that
+// come before that.
+type settler struct {
+	route    *route
+	log      *messageLog
+	guards   *guards
+	order    *ordering
+	reporter *reporter
+	totals   *totals
+	// newlyDead lists the new dead letters, to be logged after the commit.
+	newlyDead []*item
+}
+
+// conclude ends an attempt with what its handler returned.
+func (s *settler) conclude(it *item, result error) {
 	switch {
-	case errors.Is(cause, ErrAlreadyApplied):
-		t.finish(it, true)
-	case blameless(cause):
-		t.schedule(it, 0)
+	case result == nil, errors.Is(result, ErrAlreadyApplied):
+		s.finish(it, result != nil)
+	case blameless(result):
+		s.order.schedule(it, 0)
 	default:
-		t.fail(it, cause)
+		s.fail(it, result)
 	}
 }
 
-// blameless reports whether a handler's error says nothing about its message.
-func blameless(err error) bool {
-	if errors.Is(err, errStopped) {
-		return true
-	}
-	if s, ok := errors.AsType[*steered](err); ok && s.permanent {
-		return false
-	}
-	return errors.Is(err, store.ErrFull) || errors.Is(err, store.ErrClosed)
-}
-
-var errStopped = errors.New("the inbox was stopped")
-
-func (t *txn) fail(it *item, cause error) {
-	it.tries++
-	it.failures++
-	it.crashes, it.strikes = 0, 0
-	s, _ := errors.AsType[*steered](cause)
-	if s != nil && s.permanent || it.failures >= uint64(t.MaxAttempts) {
-		t.bury(it, cause)
+// fail counts a failed attempt, and then retries the item or makes it a dead letter.
+func (s *settler) fail(it *item, cause error) {
+	cfg, a := &s.route.cfg, &it.attempts
+	a.tries++
+	a.failures++
+	a.crashes, a.strikes = 0, 0
+	steer, _ := errors.AsType[*steered](cause)
+	if steer != nil && steer.permanent || a.failures >= uint64(cfg.MaxAttempts) {
+		s.deadLetter(it, cause)
 		return
 	}
-	it.note(cause)
-	if s != nil {
-		t.schedule(it, s.after)
+	a.note(cause)
+	if steer != nil {
+		s.order.schedule(it, steer.after)
 	} else {
-		t.schedule(it, backoff.Delay(int(it.failures), t.Backoff, t.MaxBackoff))
+		s.order.schedule(it, backoff.Delay(int(a.failures), cfg.Backoff, cfg.MaxBackoff))
 	}
 }
 
-// finish makes a message done.
-func (t *txn) finish(it *item, skipped bool) {
-	t.remove(it)
-	t.noteApplied(it)
-	if t.versioned(it) {
-		t.raiseVersion(t.aggregate(it), it.Version)
-	}
-	t.release(it)
+// finish makes an item done. With skipped it counts as a duplicate.
+func (s *settler) finish(it *item, skipped bool) {
+	s.log.remove(it)
+	s.guards.onDone(it)
+	s.order.release(it)
 	if skipped {
-		t.duplicates++
+		s.totals.duplicates++
 	} else {
-		t.done++
+		s.totals.done++
 	}
-	t.report(it, Settlement{Outcome: Done, Skipped: skipped})
+	s.report(it, Settlement{Outcome: Done, Skipped: skipped})
 }
 
-// bury makes a dead letter that holds its line.
-func (t *txn) bury(it *item, cause error) {
-	t.hold(it)
-	t.lay(it, cause)
-	t.report(it, Settlement{Outcome: Dead, Err: cause})
+// skipLate ends an item whose version a strict route has passed over. It counts
+// as a duplicate, but its sender is told that it was not applied.
+func (s *settler) skipLate(it *item) {
+	s.log.remove(it)
+	s.order.release(it)
+	s.totals.duplicates++
+	cause := fmt.Errorf("the route had passed over version %d of key %.200q before this message came", it.msg.Version, it.msg.Key)
+	s.route.warnTooLate.Do(func() { s.route.warn("a version came too late, and is skipped", "error", cause) })
+	s.reporter.receipts(it, Dead, cause)
+	s.reporter.settlement(it, Settlement{Outcome: Done, Skipped: true})
+}
+
+// deadLetter makes a dead letter that holds back its order key.
+func (s *settler) deadLetter(it *item, cause error) {
+	s.noteDeath(it, cause)
+	s.order.moveAsHead(it, dead)
+	s.report(it, Settlement{Outcome: Dead, Err: cause})
 }
 
 // expire makes a dead letter that holds nothing back.
-func (t *txn) expire(it *item) {
+func (s *settler) expire(it *item) {
 	it.expired = true
-	t.expired++
-	t.letGo(it)
-	t.lay(it, errExpired)
-	t.passOver(it)
-	t.report(it, Settlement{Outcome: Expired, Err: errExpired})
+	s.totals.expired++
+	s.order.clearHead(it)
+	s.noteDeath(it, errExpired)
+	s.log.move(it, dead)
+	s.guards.onGiveUp(it)
+	s.order.release(it)
+	s.report(it, Settlement{Outcome: Expired, Err: errExpired})
 }
 
-// setAside makes a dead letter of a wreck. Only receipts can tell of it.
-func (t *txn) setAside(it *item) {
-	t.damaged++
+// quarantine makes a dead letter of a damaged item. It gives receipts but no
+// Settlement, since there is no message left to show.
+func (s *settler) quarantine(it *item) {
+	s.totals.damaged++
 	if it.stray {
-		t.leave(it)
+		s.log.unindex(it)
 		return
 	}
-	t.letGo(it)
-	t.lay(it, errDamaged)
-	t.advance(it.line)
-	t.giveReceipts(it, Dead, errDamaged)
+	s.order.clearHead(it)
+	s.noteDeath(it, errDamaged)
+	s.log.move(it, dead)
+	s.order.advance(it.orderKey)
+	s.reporter.receipts(it, Dead, errDamaged)
 }
 
-func (t *txn) lay(it *item, cause error) {
-	it.note(cause)
-	it.token, it.boot, it.since = 0, t.boot, t.clock.Now()
-	t.move(it, dead)
-	t.buried = append(t.buried, it)
+// noteDeath prepares an item for its move to the phase dead.
+func (s *settler) noteDeath(it *item, cause error) {
+	it.attempts.note(cause)
+	it.token, it.boot, it.since = 0, s.log.boot, s.route.now()
+	s.newlyDead = append(s.newlyDead, it)
 }
 
-// passOver lets a line go on past a message that will not be applied.
-func (t *txn) passOver(it *item) {
-	if t.Versions == Strict && t.versioned(it) {
-		t.passVersions(t.aggregate(it), it.Version)
+// discard deletes a dead letter. Its sender had the receipt when it died.
+func (s *settler) discard(it *item) {
+	s.log.remove(it)
+	s.reporter.forgetRepeats(it.msg.Seq)
+	if it.head {
+		s.guards.onGiveUp(it)
+		s.order.release(it)
 	}
-	t.release(it)
 }
 
-func (it *item) note(err error) {
-	if len(it.errors) >= keptErrors {
-		it.errors = append(it.errors[:1], it.errors[2:]...)
-	}
-	it.errors = append(it.errors, errorText(err))
-}
-
-func errorText(err error) string {
-	text := err.Error()
-	if len(text) > maxErrorLen {
-		text = strings.ToValidUTF8(text[:maxErrorLen], "") + "..."
-	}
-	return text
-}
-
-// protect turns a panic in a user's function into an error.
-func protect(fn func() error) (err error) {
-	defer func() {
-		if p := recover(); p != nil {
-			stack := string(debug.Stack())
-			if _, below, ok := strings.Cut(stack, "\npanic("); ok {
-				stack = "panic(" + below
-			}
-			err = fmt.Errorf("panic: %v\n%s", p, stack)
-		}
-	}()
-	return fn()
+func (s *settler) report(it *item, how Settlement) {
+	s.reporter.receipts(it, how.Outcome, how.Err)
+	s.reporter.settlement(it, how)
 }

@@ -6,7 +6,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/edgepost/edgepost/internal/intx"
 	"github.com/edgepost/edgepost/store"
+	"github.com/edgepost/edgepost/transport"
 )
 
 // maxGaps is the most missing versions that a route's status lists.
@@ -103,70 +105,90 @@ type SenderStatus struct {
 
 // Status describes every route, also those that are stored and not registered.
 func (in *Inbox[Tx]) Status(ctx context.Context) (Status, error) {
-	s := Status{Quota: in.cfg.Quota, Routes: map[string]RouteStatus{}}
-	err := in.view(ctx, func(data store.Data) error {
-		for _, r := range in.all() {
-			t := r.begin(data)
-			rs := t.status()
-			if t.err != nil {
-				return t.err
+	s := Status{Quota: in.env.cfg.Quota, Routes: map[string]RouteStatus{}}
+	err := in.db.store.View(ctx, intx.Data(in.db.store, func(data store.Data) error {
+		for _, r := range in.routes.all() {
+			t := begin(r, data)
+			rs := routeStatus(t)
+			if t.keys.err != nil {
+				return t.keys.err
 			}
-			rs.Stalled = strings.Join(append(in.hindrances(r), t.hindrances(rs)...), "; ")
-			s.Routes[r.Name] = rs
+			rs.Stalled = strings.Join(append(in.routeStalls(r), messageStalls(t, rs)...), "; ")
+			s.Routes[r.cfg.Name] = rs
 			s.Bytes += rs.Bytes
 		}
 		return nil
-	})
+	}))
 	if err != nil {
 		return Status{}, fmt.Errorf("read the inbox's status: %w", err)
 	}
 	return s, nil
 }
 
-func (t *txn) status() RouteStatus {
+func routeStatus(t *txn) RouteStatus {
+	log, mem, sum := &t.counts.log, &t.counts.memory, &t.counts.totals
+	running, late := t.route.activity.overruns()
 	s := RouteStatus{
-		Subject: t.Subject,
-		Pending: t.backlog() + t.count[waiting], Waiting: t.count[waiting],
-		Processing: t.count[leased] + t.count[handed], Dead: t.count[dead],
-		Done: t.done, Duplicates: t.duplicates, Expired: t.expired, Damaged: t.damaged, Removed: t.removed,
-		Evicted: t.evicted, WithoutField: t.withoutField, MissingField: t.missingField,
-		Bytes: int64(t.bytes()), MemoryBytes: int64(t.memoBytes),
-		RemembersAfter: instant(t.horizon.time), RemembersAfterSeq: t.horizon.seq,
+		Subject: t.route.cfg.Subject, Overrunning: late,
+		Pending: log.backlog() + log.in[waiting], Waiting: log.in[waiting],
+		Processing: log.in[leased] + log.in[handed], Dead: log.in[dead],
+		Done: sum.done, Duplicates: sum.duplicates, Expired: sum.expired, Damaged: sum.damaged, Removed: sum.removed,
+		Evicted: sum.evicted, WithoutField: sum.withoutField, MissingField: sum.missingField,
+		Bytes: int64(t.counts.bytes()), MemoryBytes: int64(mem.bytes),
+		RemembersAfter: instant(mem.horizon.time), RemembersAfterSeq: mem.horizon.seq,
 	}
-	var running int
-	if running, s.Overrunning = t.overruns(); t.kind == inside && running > 0 && s.Pending > 0 {
-		s.Pending-- // Its transaction is still open, so the store cannot know.
+	if t.route.mode == batched && running > 0 && s.Pending > 0 {
+		s.Pending-- // The handler's transaction is still open, so the store cannot know.
 		s.Processing++
 	}
-	gaps := t.key(tagGap, "")
-	for _, gap := range t.scan(gaps, gaps, maxGaps) {
-		line := string(gap.Key[keyHead:])
-		if e, ok := t.first(t.key(tagWaiting, line)); ok {
-			it := t.at(waiting, e)
+	for _, gap := range t.keys.scan(t.keys.key(tagGap, ""), maxGaps) {
+		orderKey := string(gap.Key[keyHead:])
+		if e, ok := t.log.first(waiting, orderKey); ok {
+			it := t.log.at(waiting, e)
 			s.MissingVersions = append(s.MissingVersions, MissingVersion{
-				Sender: t.scope(it), Key: t.keyOf(it), Version: t.recall(memoVersion+line).n + 1, Next: fromEnd(e.Key, 1),
+				Sender: t.route.scope(it), Key: storedKey(t.route, it), Version: t.guards.versions.last(orderKey).n + 1, Next: fromEnd(e.Key, 1),
 			})
 		}
 	}
-	t.each(t.key(tagTally, ""), func(e store.Entry) {
+	t.keys.each(tagSender, func(e store.Entry) {
 		if s.Senders == nil {
 			s.Senders = map[string]SenderStatus{}
 		}
 		if !e.Damaged {
-			s.Senders[string(e.Key[keyHead:])] = decodeTally(e.Value)
+			s.Senders[string(e.Key[keyHead:])] = decodeSenderStatus(e.Value)
 		}
 	})
 	return s
 }
 
-// hindrances lists what stops a route from outside.
-func (in *Inbox[Tx]) hindrances(r *route) []string {
+// storedKey returns the spelling of an item's key that its order key was made of.
+func storedKey(r *route, it *item) string {
+	spelled := it.ident.keySpelling
+	switch {
+	case spelled.written != "" && scoped(r.scope(it), spelled.written) == it.orderKey:
+		return spelled.written
+	case spelled.integer && scoped(r.scope(it), it.msg.Key+".0") == it.orderKey:
+		return it.msg.Key + ".0"
+	}
+	return it.msg.Key
+}
+
+// routeStalls lists what stops a route other than its own messages.
+func (in *Inbox[Tx]) routeStalls(r *route) []string {
 	if idle := in.notWorking(r); idle != "" {
 		return []string{idle}
 	}
-	r.paused() // Clears a pause that is over.
-	causes := append(r.stalled(), r.heldBackBy()...)
-	if absent := in.absentLink(r); absent != "" {
+	r.activity.paused() // This clears a pause that is over.
+	causes := r.activity.stalled()
+	for _, other := range in.routes.all() {
+		if other != r && other.locksGate.Load() && r.mode != claimed {
+			causes = append(causes, fmt.Sprintf("handlers are held back while route %s tries a message alone, since the process keeps dying while it is handled", other.cfg.Name))
+		}
+		if _, late := other.activity.overruns(); other != r && len(late) > 0 && other.mode != dispatched {
+			causes = append(causes, fmt.Sprintf("the handler of route %s is past its timeout, and keeps a transaction open", other.cfg.Name))
+		}
+	}
+	if absent := absentLink(r, in.link); absent != "" {
 		causes = append(causes, absent)
 	}
 	return causes
@@ -177,7 +199,7 @@ func (in *Inbox[Tx]) notWorking(r *route) string {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	switch {
-	case r.kind == unregistered:
+	case r.mode == unregistered:
 		return "the route is in the store, but not registered"
 	case in.run == nil:
 		return "the inbox is not running"
@@ -186,14 +208,14 @@ func (in *Inbox[Tx]) notWorking(r *route) string {
 }
 
 // absentLink is empty if a route has the link, or needs none.
-func (in *Inbox[Tx]) absentLink(r *route) string {
-	if r.Local {
+func absentLink(r *route, link transport.Link) string {
+	if r.cfg.Local {
 		return ""
 	}
-	if in.link == nil {
+	if link == nil {
 		return "there is no link"
 	}
-	switch state := in.link.State(); {
+	switch state := link.State(); {
 	case state.Up:
 		return ""
 	case state.Err != nil:
@@ -202,31 +224,15 @@ func (in *Inbox[Tx]) absentLink(r *route) string {
 	return "the link is down"
 }
 
-// heldBackBy lists what other routes do that this one waits for.
-func (r *route) heldBackBy() (causes []string) {
-	for _, other := range r.all() {
-		if other == r {
-			continue
-		}
-		if other.holdsStage.Load() && r.kind != pulled {
-			causes = append(causes, fmt.Sprintf("handlers are held back while route %s tries a message alone, since the process keeps dying while it is handled", other.Name))
-		}
-		if _, late := other.overruns(); len(late) > 0 && other.kind != outside {
-			causes = append(causes, fmt.Sprintf("the handler of route %s is past its timeout, and keeps a transaction open", other.Name))
-		}
-	}
-	return causes
-}
-
-// hindrances lists what a route's own messages wait for.
-func (t *txn) hindrances(s RouteStatus) (causes []string) {
+// messageStalls lists what a route's own messages wait for.
+func messageStalls(t *txn, s RouteStatus) (causes []string) {
 	if len(s.Overrunning) > 0 {
-		causes = append(causes, fmt.Sprintf("the handler of message %d is past its timeout of %v", s.Overrunning[0].Seq, t.Timeout))
+		causes = append(causes, fmt.Sprintf("the handler of message %d is past its timeout of %v", s.Overrunning[0].Seq, t.route.cfg.Timeout))
 	}
-	if t.kind == handedOver && t.backlog() > 0 && t.count[handed] >= uint64(t.Concurrency) {
-		causes = append(causes, fmt.Sprintf("the limit of %d messages are handed over and not settled: settle them, or raise the route's concurrency", t.Concurrency))
+	if handedOverAll(t) && t.counts.log.backlog() > 0 {
+		causes = append(causes, fmt.Sprintf("the limit of %d messages are handed over and not settled: settle them, or raise the route's concurrency", t.route.cfg.Concurrency))
 	}
-	if _, told := t.broker.now(); !told && t.count[untimed] > 0 {
+	if t.counts.log.in[untimed] > 0 && !t.route.env.broker.known() {
 		causes = append(causes, "messages that can expire wait for the broker to tell the time")
 	}
 	if len(s.MissingVersions) > 0 {

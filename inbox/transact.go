@@ -10,59 +10,80 @@ import (
 	"github.com/edgepost/edgepost/store"
 )
 
+// transactor gives its callers a txn in a transaction of the store, and does
+// what must happen before and after that commits.
+type transactor[Tx any] struct {
+	store     store.DB[Tx]
+	routes    *registry
+	onSettle  hooks[Tx, Settlement]
+	onReceipt hooks[Tx, Receipt]
+}
+
 // within runs fn on a route in a transaction that someone else ends.
-func (in *Inbox[Tx]) within(ctx context.Context, tx Tx, r *route, fn func(*txn) error) error {
-	data, err := in.db.Data(tx)
+func (db *transactor[Tx]) within(ctx context.Context, tx Tx, r *route, fn func(*txn) error) error {
+	data, err := db.store.Data(tx)
 	if err != nil {
 		return err
 	}
-	t := r.begin(data)
-	t.onSettle, t.onReceipt = in.onSettle.bind(ctx, tx), in.onReceipt.bind(ctx, tx)
-	if t.err == nil {
+	t := begin(r, data)
+	t.reporter.onSettle, t.reporter.onReceipt = db.onSettle.bind(ctx, tx), db.onReceipt.bind(ctx, tx)
+	if t.keys.err == nil {
 		err = fn(t)
 	}
-	if err == nil && slices.ContainsFunc(t.buried, func(it *item) bool { return it.expired }) {
-		t.evictExcess()
+	if err == nil && slices.ContainsFunc(t.settler.newlyDead, func(it *item) bool { return it.expired }) {
+		evictExcess(t, db.routes)
 	}
-	if t.err != nil {
-		return t.err // What fn made of the store's silence does not count.
-	}
-	if err != nil {
+	// After a failure of the store, fn's error comes from reads that found nothing.
+	if t.keys.err == nil && err != nil {
 		return err
 	}
-	if err := t.save(); err != nil || !t.wrote {
+	if err := t.counters.save(); err != nil || !t.keys.wrote {
 		return err
 	}
-	return in.carryPassages(data)
+	return db.saveSkipped(r.env, data)
+}
+
+// saveSkipped adds all readers' skipped ranges to a transaction that writes
+// anyway. If that is rolled back, they wait for the next skip or the stop.
+func (db *transactor[Tx]) saveSkipped(e *env, data store.Data) error {
+	if !e.skipped.CompareAndSwap(true, false) {
+		return nil
+	}
+	for _, r := range db.routes.all() {
+		// This takes no txn, since an enclosing call may be changing the counters.
+		keys := &keyspace{keys: data.Keys(), route: r.number}
+		for _, sub := range r.subscriptions {
+			sub.saveSkipped(keys)
+		}
+		if keys.err != nil {
+			return keys.err
+		}
+	}
+	return nil
 }
 
 // errNoChange rolls back a transaction, because even an empty commit writes.
 var errNoChange = errors.New("nothing changed")
 
-// update runs fn on a route in a transaction of its own.
-func (in *Inbox[Tx]) update(ctx context.Context, r *route, fn func(*txn) error) error {
-	return in.write(ctx, in.db.Update, r, func(_ Tx, t *txn) error { return fn(t) })
-}
-
 // write runs fn in a transaction that commit, which is Update or Batch, makes.
-func (in *Inbox[Tx]) write(ctx context.Context, commit func(context.Context, func(Tx) error) error, r *route, fn func(Tx, *txn) error) error {
+func (db *transactor[Tx]) write(ctx context.Context, commit func(context.Context, func(Tx) error) error, r *route, fn func(Tx, *txn) error) error {
 	var last *txn
 	err := commit(ctx, func(tx Tx) error {
-		err := in.within(ctx, tx, r, func(t *txn) error {
+		err := db.within(ctx, tx, r, func(t *txn) error {
 			last = t
 			return fn(tx, t)
 		})
-		if err == nil && !last.wrote {
+		if err == nil && !last.keys.wrote {
 			return errNoChange
 		}
 		return err
 	})
-	if last != nil && last.told > 0 {
-		last.paceHooks(err)
+	if last != nil && last.reporter.calls > 0 {
+		last.reporter.pace(err)
 	}
 	if err == nil {
-		for _, it := range last.buried {
-			r.cfg.Logger.Warn("a message became a dead letter", "route", r.Name, "seq", it.Seq, "id", fmt.Sprintf("%.200s", it.ID), "error", it.errors[len(it.errors)-1])
+		for _, it := range last.settler.newlyDead {
+			r.warn("a message became a dead letter", "seq", it.msg.Seq, "id", fmt.Sprintf("%.200s", it.msg.ID), "error", it.attempts.lastError())
 		}
 	}
 	if errors.Is(err, errNoChange) {
@@ -71,18 +92,24 @@ func (in *Inbox[Tx]) write(ctx context.Context, commit func(context.Context, fun
 	return err
 }
 
-func (in *Inbox[Tx]) view(ctx context.Context, fn func(store.Data) error) error {
-	return in.db.View(ctx, intx.Data(in.db, fn))
+// update runs fn on a route in a transaction of its own.
+func (db *transactor[Tx]) update(ctx context.Context, r *route, fn func(*txn) error) error {
+	return db.write(ctx, db.store.Update, r, func(_ Tx, t *txn) error { return fn(t) })
 }
 
-// look runs fn, which must not write, on a snapshot of a route.
-func (in *Inbox[Tx]) look(ctx context.Context, r *route, fn func(*txn) error) error {
-	return in.view(ctx, func(data store.Data) error {
-		t := r.begin(data)
-		err := fn(t)
-		if t.err != nil {
-			return t.err
-		}
-		return err
+// change is update for a function that has no error of its own.
+func (db *transactor[Tx]) change(ctx context.Context, r *route, fn func(*txn)) error {
+	return db.write(ctx, db.store.Update, r, func(_ Tx, t *txn) error {
+		fn(t)
+		return nil
 	})
+}
+
+// view runs fn, which must not write, on a snapshot of a route.
+func (db *transactor[Tx]) view(ctx context.Context, r *route, fn func(*txn) error) error {
+	return db.store.View(ctx, intx.Data(db.store, func(data store.Data) error {
+		t := begin(r, data)
+		t.keys.check(fn(t))
+		return t.keys.err
+	}))
 }

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/edgepost/edgepost/internal/backoff"
-	"github.com/edgepost/edgepost/store"
 )
 
 // leaseGrace is how long a lease outlasts the handler's timeout, so that a
@@ -23,14 +22,17 @@ const leaseGrace = time.Second
 // pass m.IdempotencyKey on. To commit writes together with the end of the
 // message, call [Inbox.Done] with m.Lease in a transaction of your own.
 func (in *Inbox[Tx]) HandleOutside(route Route, fn func(ctx context.Context, m Message) error) error {
-	return in.add(route, outside, fn != nil, in.serveOutside(fn))
+	return in.add(route, dispatched, fn != nil, func(ctx context.Context, w worker[Tx]) {
+		d := &dispatcher[Tx]{w: w, fn: fn, busy: make(chan struct{}, w.route.cfg.Concurrency)}
+		w.drive(ctx, w.route.work, d.step)
+		d.attempts.Wait()
+	})
 }
 
-// dispatcher lends a route's messages to handlers. It ends their leases
-// itself, so the stored ones need no time limit.
+// dispatcher leases a route's messages to handlers, each in a goroutine. It ends
+// their leases itself, so the stored ones need no time limit.
 type dispatcher[Tx any] struct {
-	in *Inbox[Tx]
-	r  *route
+	w  worker[Tx]
 	fn func(context.Context, Message) error
 
 	// busy has an element for each attempt under way.
@@ -40,72 +42,58 @@ type dispatcher[Tx any] struct {
 	swept bool
 }
 
-func (in *Inbox[Tx]) serveOutside(fn func(context.Context, Message) error) func(context.Context, *route) {
-	return func(ctx context.Context, r *route) {
-		d := &dispatcher[Tx]{in: in, r: r, fn: fn, busy: make(chan struct{}, r.Concurrency)}
-		in.drive(ctx, r, r.work, d.step)
-		d.attempts.Wait()
-	}
-}
-
 func (d *dispatcher[Tx]) step(ctx context.Context) (idle time.Duration, err error) {
 	if !d.swept {
-		var swept bool
-		err = d.in.update(ctx, d.r, func(t *txn) error {
-			swept = t.reclaimAll()
-			return nil
-		})
-		d.swept = swept && err == nil
+		err = d.w.change(ctx, func(t *txn) { d.swept = t.leases.reclaimAll() })
+		d.swept = d.swept && err == nil
 		return 0, err
 	}
-	if left := d.r.paused(); left > 0 {
+	if left := d.w.route.activity.paused(); left > 0 {
 		return left, nil
 	}
 	free := cap(d.busy) - len(d.busy)
 	if free == 0 {
 		return forever, nil
 	}
-	var lent []Message
+	var granted []Message
 	var suspect *item
-	err = d.in.update(ctx, d.r, func(t *txn) error {
-		lent, idle = t.lendNext(free, forever, func(it *item) bool {
-			if t.suspect(it) {
+	err = d.w.change(ctx, func(t *txn) {
+		granted, idle = t.leases.grantNext(free, forever, func(it *item) bool {
+			if isSuspect(&t.counts, it) {
 				suspect = it
 			}
 			return suspect == nil
 		})
-		return nil
 	})
 	if err != nil {
 		return 0, err
 	}
-	for _, m := range lent {
+	for _, m := range granted {
 		d.busy <- struct{}{}
 		d.attempts.Go(func() {
-			leave := d.in.shareStage()
+			leave := shareGate(d.w.route)
 			defer leave()
 			d.attempt(ctx, m, leave)
 		})
 	}
-	if suspect != nil && len(lent) == 0 {
-		return 0, d.in.trial(ctx, d.r, suspect, func(seq uint64) error { return d.tryAlone(ctx, seq) })
+	if suspect != nil && len(granted) == 0 {
+		return 0, trial(ctx, d.w, suspect, func(seq uint64) error { return d.tryAlone(ctx, seq) })
 	}
 	return idle, nil
 }
 
 func (d *dispatcher[Tx]) tryAlone(ctx context.Context, seq uint64) error {
-	var lent []Message
-	err := d.in.update(ctx, d.r, func(t *txn) error {
-		lent, _ = t.lendNext(1, forever, func(it *item) bool { return it.Seq == seq })
-		return nil
+	var granted []Message
+	err := d.w.change(ctx, func(t *txn) {
+		granted, _ = t.leases.grantNext(1, forever, func(it *item) bool { return it.msg.Seq == seq })
 	})
-	if err != nil || len(lent) == 0 {
+	if err != nil || len(granted) == 0 {
 		return err
 	}
 	d.busy <- struct{}{}
 	// The trial ends with the handler, even if its outcome cannot yet be stored.
 	ran := make(chan struct{})
-	d.attempts.Go(func() { d.attempt(ctx, lent[0], func() { close(ran) }) })
+	d.attempts.Go(func() { d.attempt(ctx, granted[0], func() { close(ran) }) })
 	<-ran
 	return nil
 }
@@ -113,19 +101,21 @@ func (d *dispatcher[Tx]) tryAlone(ctx context.Context, seq uint64) error {
 var errExited = errors.New("the handler ended its goroutine without returning")
 
 // attempt runs the handler, calls ran, and stores the outcome. A handler that
-// outlives its lease keeps its place in busy, so that such handlers cannot
+// outlives its lease keeps its element of busy, so that such handlers cannot
 // pile up.
 func (d *dispatcher[Tx]) attempt(ctx context.Context, m Message, ran func()) {
-	returned, result := make(chan struct{}), errExited
+	r, returned, result := d.w.route, make(chan struct{}), errExited
 	go func() {
 		defer close(returned)
-		if result = ctx.Err(); result == nil {
-			result = errExited
-			result = d.r.call(ctx, m, func(ctx context.Context) error { return d.fn(ctx, m) })
+		if err := ctx.Err(); err != nil {
+			result = err
+			return
 		}
+		result = r.activity.call(ctx, m, func(ctx context.Context) error { return d.fn(ctx, m) })
 	}()
-	outcome := fmt.Errorf("the lease ran out: the handler ignored its timeout of %v", d.r.Timeout)
-	if await(ctx, returned, min(d.r.Timeout, forever-leaseGrace)+leaseGrace) || ctx.Err() != nil && await(context.Background(), returned, handlerGrace) {
+	outcome := fmt.Errorf("the lease ran out: the handler ignored its timeout of %v", r.cfg.Timeout)
+	inTime := await(ctx, returned, min(r.cfg.Timeout, forever-leaseGrace)+leaseGrace)
+	if inTime || ctx.Err() != nil && await(context.Background(), returned, handlerGrace) {
 		outcome = result
 	}
 	if ctx.Err() != nil && outcome != nil && !errors.Is(outcome, ErrAlreadyApplied) {
@@ -135,24 +125,23 @@ func (d *dispatcher[Tx]) attempt(ctx context.Context, m Message, ran func()) {
 	d.record(ctx, m, outcome)
 	await(ctx, returned, forever)
 	<-d.busy
-	signal(d.r.work)
+	signal(r.work)
 }
 
-// record keeps at it, since to give up would mean doing the work again.
+// record stores an outcome. It tries until the stop, since to give up would mean
+// doing the work again.
 func (d *dispatcher[Tx]) record(ctx context.Context, m Message, outcome error) {
 	for failures := 1; ; failures++ {
 		stopping := ctx.Err() != nil
 		late, cancel := lastWrite(ctx)
-		err := d.in.end(late, m.Lease, outcome)
+		err := endLease(late, d.w.db, m.Lease, outcome)
 		cancel()
-		// After a conflict the handler has settled the message itself.
+		// If the lease is lost, the handler has settled the message itself.
 		if err == nil || errors.Is(err, errLeaseLost) || stopping {
 			return
 		}
-		d.r.pause(err)
-		if errors.Is(err, store.ErrClosed) {
-			d.in.abortIfClosed(ctx, err)
-		}
+		d.w.route.activity.pause(err)
+		d.w.abortIfClosed(ctx, err)
 		backoff.Sleep(ctx, min(pauseAfter(failures), holdOff/2))
 	}
 }

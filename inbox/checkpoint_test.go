@@ -76,7 +76,8 @@ func TestQuietRouteCountsOnlyWhatItHadNoChanceToSee(t *testing.T) {
 		before := n.commits.Load()
 		visit(4)
 		visit(4)
-		if n.mayHaveMissed(0); n.commits.Load() != before {
+		n.mayHaveMissed(0)
+		if n.commits.Load() != before {
 			t.Errorf("an idle route made %d commits", n.commits.Load()-before)
 		}
 		start() // The stop finds the link down.

@@ -1,0 +1,67 @@
+// Package inbox applies inbound messages once. It owns routes, their memory of
+// what they have seen, handlers, retries and dead letters. It knows no engine,
+// no broker and no outbox.
+//
+// Most programs reach it through package app. The guards against repeats are
+// set on a [Route], or used in a handler: [Message.Once] and
+// [ErrAlreadyApplied]. The rest of this page is for those who change the package.
+//
+// # A message's phases
+//
+// A message that no guard skips on arrival is appended to its route's log. It is
+// then in one of these phases until it is done, which deletes it.
+//
+//	phase    waits for                           then becomes
+//	fresh    the queue to reach it               done, or any other phase
+//	due      the end of a backoff, if any        done, or any phase but fresh
+//	untimed  the broker to tell the time         done, or any phase but fresh
+//	waiting  its order key's head, or a version  due
+//	leased   an outside handler or a claimer     done, due or dead
+//	handed   whoever it was handed over to       done, due or dead
+//	dead     an operator                         due, or deleted
+//
+// [Pending] is the first four, and [Processing] the next two. An order key is a
+// sender and a key, or the whole route if that is Ordered.
+//
+// # Invariants
+//
+//   - A checkpoint commits with the messages before it and their guard records,
+//     so a message that is read or sent again is recognised and skipped.
+//   - A message is deleted in the transaction of its handler's writes and of the hooks.
+//   - A message that is not fresh has one index entry. Counters and indexes can be
+//     rebuilt from the log, though the totals then start again.
+//   - An order key has at most one head, and its other messages wait for that one.
+//   - A stop, a full outbox or a failing store counts as no failed attempt.
+//   - A transaction that changes nothing is rolled back, so an idle route writes nothing.
+//
+// # Goroutines and locks
+//
+// Run starts a worker for each route and, if the route reads the link, a reader
+// for each prefix. Outside handlers get goroutines of their own. All stored state
+// is reached through a txn, which lives for one transaction in one goroutine, so
+// the store's write lock guards it. Inbox.mu guards the run and changes to the
+// registry, and activity.mu a route's stalls and running handlers. The lock
+// env.gate lets one handler run alone, and is taken before a transaction begins.
+//
+// # Files
+//
+// Each row calls only into itself and the rows below it.
+//
+//	operators   operate.go, rewind.go, status.go
+//	handlers    batcher.go, dispatcher.go, claim.go, crash.go
+//	running     inbox.go, reader.go, accept.go, repair.go, worker.go
+//	commits     transact.go, quota.go, txn.go, checkpoint.go
+//	txn's parts lease.go, queue.go, settle.go, report.go, order.go, counters.go
+//	guards      guard.go, guard_series.go, guard_event.go, guard_version.go
+//	storage     memory.go, log.go, keyspace.go
+//	values      identity.go, payload.go, spelling.go, config.go, route.go,
+//	            activity.go, item.go, message.go
+//
+// # Adding a guard
+//
+// Put the guard in a file guard_<name>.go, and call it from guard.go, which has a
+// method for each moment at which a guard can act. Add its setting to [Route] in
+// config.go, and its kind of record to the list in memory.go, which stores the
+// records and charges them to the quota. Only a new verdict needs queue.go or
+// accept.go, and only a new value kept with each message needs identity.go and item.go.
+package inbox
