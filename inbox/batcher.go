@@ -99,7 +99,7 @@ func (b *batcher[Tx]) step(ctx context.Context) (time.Duration, error) {
 }
 
 // transact runs one transaction, and works out who is to blame if it fails. It
-// returns the error that pauses the route, if no message is.
+// returns an error, which pauses the route, only if no message is to blame.
 func (b *batcher[Tx]) transact(ctx context.Context, bt *batch) error {
 	err := b.w.db.write(ctx, b.w.db.store.Update, b.w.route, func(tx Tx, t *txn) error { return b.fill(ctx, tx, t, bt) })
 	b.failed, b.failure = 0, nil

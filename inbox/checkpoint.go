@@ -71,8 +71,8 @@ func inFloorsStream(floor, at transport.Position) bool {
 	return at.Stream == floor.Stream && at.Created.Sub(floor.Created).Abs() < replicaSkew
 }
 
-// subscription is a route's state under one prefix, as far as others than its
-// reader need it.
+// subscription is what a route's reader under one prefix shares with Run, with
+// a rewind, and with other transactions.
 type subscription struct {
 	index  int
 	prefix string

@@ -97,7 +97,7 @@ type counterStore struct {
 	// now is what the transaction's parts change, and saved is what the store has.
 	now   *counters
 	saved counters
-	// shared is true while the code that callOut runs may change the route.
+	// shared is true if the code that callOut runs may change the route.
 	shared bool
 }
 

@@ -27,7 +27,8 @@
 //
 //   - A checkpoint commits with the messages before it and their guard records,
 //     so a message that is read or sent again is recognised and skipped.
-//   - A message is deleted in the transaction of its handler's writes and of the hooks.
+//   - A message is settled in the transaction that has the hooks' writes, and
+//     those of a handler given to Handle.
 //   - A message that is not fresh has one index entry. Counters and indexes can be
 //     rebuilt from the log, though the totals then start again.
 //   - An order key has at most one head, and its other messages wait for that one.
@@ -37,9 +38,9 @@
 // # Goroutines and locks
 //
 // Run starts a worker for each route and, if the route reads the link, a reader
-// for each prefix. Outside handlers get goroutines of their own. All stored state
-// is reached through a txn, which lives for one transaction in one goroutine, so
-// the store's write lock guards it. Inbox.mu guards the run and changes to the
+// for each prefix. Outside handlers get goroutines of their own. Stored state has
+// no lock but the store's own: a txn reads it afresh, and lives for one
+// transaction in one goroutine. Inbox.mu guards the run and changes to the
 // registry, and activity.mu a route's stalls and running handlers. The lock
 // env.gate lets one handler run alone, and is taken before a transaction begins.
 //
@@ -51,7 +52,7 @@
 //	handlers    batcher.go, dispatcher.go, claim.go, crash.go
 //	running     inbox.go, reader.go, accept.go, repair.go, worker.go
 //	commits     transact.go, quota.go, txn.go, checkpoint.go
-//	txn's parts lease.go, queue.go, settle.go, report.go, order.go, counters.go
+//	messages    lease.go, queue.go, settle.go, report.go, order.go, counters.go
 //	guards      guard.go, guard_series.go, guard_event.go, guard_version.go
 //	storage     memory.go, log.go, keyspace.go
 //	values      identity.go, payload.go, spelling.go, config.go, route.go,

@@ -21,7 +21,7 @@ const (
 // An event's record holds in n the Seq of its first message, or 0 once that is
 // known to be applied. So an event whose message was dropped, or lost to damage,
 // is never taken for one that was applied. To apply a message only sets a bit in
-// a record shared with its neighbours, since events' records lie on a page each.
+// a record shared with its neighbours, since each event's record lies on its own page.
 type eventGuard struct {
 	route  *route
 	memory *memory

@@ -15,7 +15,7 @@ type queue struct {
 }
 
 // next returns the next message that may run, and leaves it in its phase. On the
-// way it settles or moves those that may not. After nil, idle says for how long.
+// way it settles or moves those that may not. If it returns nil, see idle.
 func (q *queue) next() *item {
 	for ; !q.log.spent(); q.log.steps++ {
 		it := q.log.candidate(q.route.now(), &q.route.env.broker)

@@ -134,7 +134,7 @@ func evictExpired(t *txn) bool {
 // is reserved for it.
 func (q *quota) evictOthersExpired() bool {
 	for _, r := range q.routes.all() {
-		// A route whose handler has called us would write its counters over ours.
+		// A route whose handler or hook is running would write its counters over those saved here.
 		if r.number == q.t.route.number || r.callsOut.Load() > 0 || q.t.keys.err != nil {
 			continue
 		}

@@ -48,7 +48,7 @@ type reader[Tx any] struct {
 	db    *transactor[Tx]
 	route *route
 	sub   *subscription
-	// at is how far it has got, and rewinds is the route's count when it began.
+	// at is how far the read has got, and rewinds is the route's count at its start.
 	at      checkpoint
 	rewinds uint64
 	// reached is false while at is only a start that was asked for.
@@ -142,13 +142,13 @@ func (rd *reader[Tx]) take(ctx context.Context, b transport.Batch) error {
 
 // progress is what one transaction made of a batch.
 type progress struct {
-	// If saved is true, it stored the checkpoint at after dealing with taken items.
+	// saved is true if the checkpoint at was stored, behind the first taken items.
 	saved bool
 	at    checkpoint
 	taken int
-	// removed is what it added to the route's count of removed sequences.
+	// removed is what was added to the route's count of removed sequences.
 	removed uint64
-	// limit is what stopped it, if the reader must wait for room.
+	// limit is what stopped the transaction, if the reader must wait for room.
 	limit error
 }
 

@@ -61,7 +61,8 @@ type reporter struct {
 	// onSettle and onReceipt are nil if the inbox has no such hooks.
 	onSettle  func(Settlement) error
 	onReceipt func(Receipt) error
-	calls     int64
+	// calls counts the calls of hooks in this transaction.
+	calls int64
 }
 
 // hookError is a failure of a hook, for which no message is to blame.

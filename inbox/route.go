@@ -2,6 +2,7 @@ package inbox
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"sync"
@@ -16,6 +17,9 @@ import (
 	"github.com/edgepost/edgepost/store"
 	"github.com/edgepost/edgepost/transport"
 )
+
+// forever is a wait that only a signal ends.
+const forever = time.Duration(math.MaxInt64)
 
 // env is what all routes of an inbox have in common.
 type env struct {

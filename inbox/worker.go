@@ -4,15 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"time"
 
 	"github.com/edgepost/edgepost/internal/backoff"
 	"github.com/edgepost/edgepost/store"
 )
-
-// forever is a wait that only a signal ends.
-const forever = time.Duration(math.MaxInt64)
 
 // At a stop, outside handlers get handlerGrace to return, a last write gets
 // writeGrace, and Run waits stopGrace in all.
