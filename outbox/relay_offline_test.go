@@ -68,10 +68,10 @@ func (r *rig) sendBatch(relay *relay) {
 	r.must(err)
 }
 
-// sendAndAnchor sends n new messages, and returns their IDs.
-func (r *rig) sendAndAnchor(relay *relay, n int) []string {
+// sendAndAnchor sends three new messages, and returns their IDs.
+func (r *rig) sendAndAnchor(relay *relay) []string {
 	r.t.Helper()
-	ids := r.put(numbered(0, n, 4)...)
+	ids := r.put(numbered(0, 3, 4)...)
 	r.sendBatch(relay)
 	r.must(relay.checkpoint(r.t.Context()))
 	return ids
@@ -80,7 +80,7 @@ func (r *rig) sendAndAnchor(relay *relay, n int) []string {
 func TestTheDetectorWalksBackToTheNewestAnchorThatIsHeld(t *testing.T) {
 	r := offline(t, Config{})
 	relay, session := r.byHand()
-	sent := slices.Concat(r.sendAndAnchor(relay, 3), r.sendAndAnchor(relay, 3), r.sendAndAnchor(relay, 3))
+	sent := slices.Concat(r.sendAndAnchor(relay), r.sendAndAnchor(relay), r.sendAndAnchor(relay))
 	session.stored = session.stored[:4]
 
 	_, lost, err := relay.detector.check(t.Context(), relay.acks, relay.windows, r.clock.now())
@@ -99,7 +99,7 @@ func TestTheDetectorWalksBackToTheNewestAnchorThatIsHeld(t *testing.T) {
 func TestTheDetectorConfirmsOnlyAfterTheSyncWait(t *testing.T) {
 	r := offline(t, Config{SyncWait: time.Hour})
 	relay, _ := r.byHand()
-	r.sendAndAnchor(relay, 3)
+	r.sendAndAnchor(relay)
 	for _, want := range []uint64{0, 3} {
 		r.age(40 * time.Minute)
 		r.must(relay.checkpoint(t.Context()))
