@@ -18,10 +18,10 @@ const parts = "app/internal/receipts app/internal/presence"
 // unless it ends in a dot.
 var importRules = []struct{ packages, may, mayNot, reason string }{
 	{"internal/testkit", "internal store transport outbox inbox app", "", "it serves tests alone"},
-	{"internal", "internal store. transport.", "internal/testkit", "shared plumbing knows no policy, engine or broker"},
+	{"internal store/internal", "internal store. transport.", "internal/testkit", "shared plumbing knows no policy, engine or broker"},
 	{"store. transport.", "", "", "an interface stands alone"},
-	{"store/bolt", "internal store. store/bolt", "internal/testkit", "an engine knows no policy, and no other engine"},
-	{"store/sqlite", "internal store. store/sqlite", "internal/testkit", "an engine knows no policy, and no other engine"},
+	{"store/bolt", "internal store. store/internal store/bolt", "internal/testkit", "an engine knows no policy, and no other engine"},
+	{"store/sqlite", "internal store. store/internal store/sqlite", "internal/testkit", "an engine knows no policy, and no other engine"},
 	{"transport", "internal store. transport", "internal/testkit internal/engine", "a link knows no policy and no engine"},
 	{"outbox", "internal store. transport. outbox", "internal/testkit internal/engine", "the core knows no engine, broker or feature"},
 	{"inbox", "internal store. transport. inbox", "internal/testkit internal/engine", "the core knows no engine, broker or feature"},

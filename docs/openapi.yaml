@@ -4,7 +4,7 @@ info:
   version: "1"
   description: >-
     The HTTP API of a node. A 2xx answer to a write means that it is on disk.
-    Answers may gain fields. The manual, with the limits, is http.md.
+    Answers may gain fields. The manual, with the limits, is reference/http.md.
 servers:
   - url: http://127.0.0.1:7420
 security:
@@ -219,7 +219,7 @@ paths:
       summary: Get metrics for Prometheus
       responses:
         "200":
-          description: Prometheus's text format. The metrics are listed in monitoring.md.
+          description: Prometheus's text format. The metrics are listed in reference/metrics.md.
           content:
             text/plain:
               schema: {type: string}
