@@ -8,8 +8,8 @@ import (
 )
 
 // A part is a feature that runs beside the outbox and the inbox. It uses them
-// as a user's program could, and these four hooks are all that the node knows
-// of it. Any of them may be nil. Parts are called in the order of their adding.
+// as a user's program could, and the node calls it through these four hooks, any
+// of which may be nil. Parts are called in the order in which they were added.
 type part[Tx any] struct {
 	// run works until ctx ends, or returns nil once it has nothing more to do.
 	// An error stops the node.

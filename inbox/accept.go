@@ -125,8 +125,8 @@ func acceptOne(t *txn, it *item, value []byte) {
 	v, first := t.guards.onArrival(it, t.counts.log.end)
 	if v != pass {
 		sum.duplicates++
-		if v == repeat {
-			t.reporter.repeat(it, first)
+		if v == sameEvent {
+			t.notifier.repeat(it, first)
 		}
 		return
 	}

@@ -234,7 +234,7 @@ func claimKey(t *txn, key string) error {
 		return Permanent(fmt.Errorf("%w: the business key is empty", store.ErrInvalid))
 	}
 	var free bool
-	err := t.counters.callBack(func() { free = t.guards.claim(key) })
+	err := t.counters.callBack(func() { free = t.guards.takeKey(key) })
 	if err != nil || free {
 		return err
 	}

@@ -21,7 +21,8 @@
 //	dead     an operator                         due, or deleted
 //
 // [Pending] is the first four, and [Processing] the next two. An order key is a
-// sender and a key, or the whole route if that is Ordered.
+// sender and a key, or the whole route if that is Ordered. An inherited route was
+// stored by an earlier release, which named some records differently (repair.go).
 //
 // # Invariants
 //
@@ -32,7 +33,8 @@
 //   - A message that is not fresh has one index entry. Counters and indexes can be
 //     rebuilt from the log, though the totals then start again.
 //   - An order key has at most one head, and its other messages wait for that one.
-//   - A stop, a full outbox or a failing store counts as no failed attempt.
+//   - A stop, a full outbox or disk, or a closed store counts as no failed attempt.
+//     In a transaction, neither does any other failure of the store.
 //   - A transaction that changes nothing is rolled back, so an idle route writes nothing.
 //
 // # Goroutines and locks
@@ -52,7 +54,7 @@
 //	handlers    batcher.go, dispatcher.go, claim.go, crash.go
 //	running     inbox.go, reader.go, accept.go, repair.go, worker.go
 //	commits     transact.go, quota.go, txn.go, checkpoint.go
-//	messages    lease.go, queue.go, settle.go, report.go, order.go, counters.go
+//	messages    lease.go, queue.go, settle.go, notify.go, order.go, counters.go
 //	guards      guard.go, guard_series.go, guard_event.go, guard_version.go
 //	storage     memory.go, log.go, keyspace.go
 //	values      identity.go, payload.go, spelling.go, config.go, route.go,
@@ -60,9 +62,14 @@
 //
 // # Adding a guard
 //
-// Put the guard in a file guard_<name>.go, and call it from guard.go, which has a
-// method for each moment at which a guard can act. Add its setting to [Route] in
-// config.go, and its kind of record to the list in memory.go, which stores the
-// records and charges them to the quota. Only a new verdict needs queue.go or
-// accept.go, and only a new value kept with each message needs identity.go and item.go.
+//  1. Write guard_<name>.go, and add its setting to [Route] in config.go.
+//  2. Call it from guard.go: in onArrival and knows, or in beforeRun, and in prune.
+//     The verdict decides whether a skipped message gets a receipt.
+//  3. Add its kind of record to memory.go. A record outlives its retention until it
+//     is pruned, so a guard with an exact time limit compares touched itself.
+//  4. In quota.go, add its cost for each message to roomFor. Say in makeRoom when its
+//     records give way, or they can fill the quota and stall the route.
+//
+// Only a new verdict needs queue.go or accept.go, and only a new value kept with
+// each message needs identity.go and item.go.
 package inbox

@@ -3,6 +3,7 @@ package inbox
 // guards owns a route's guards against repeats. It has a method for each moment
 // in a message's life at which a guard can act. A guard only gives a verdict and
 // keeps records in the route's memory: its caller moves and counts the message.
+// What concerns one guard alone, such as stepping over a version, calls that guard.
 type guards struct {
 	route    *route
 	memory   *memory
@@ -19,15 +20,16 @@ func newGuards(r *route, m *memory, log *messageLog) guards {
 type verdict int
 
 const (
-	pass      verdict = iota // No guard objects.
-	duplicate                // It was met before, or its effect is there already.
-	repeat                   // On arrival: it is a new message for a known event.
-	tooEarly                 // Before a run: a version below its own is missing.
-	tooLate                  // Before a run: the route has passed over its version.
+	pass        verdict = iota // No guard objects.
+	redelivered                // On arrival: this very message came before, so it gets no second receipt.
+	sameEvent                  // On arrival: it is a new message for a known event, and is owed a receipt.
+	applied                    // Before a run: its effect is there already, so it is done.
+	tooEarly                   // Before a run: a version below its own is missing.
+	tooLate                    // Before a run: the route has passed over its version.
 )
 
-// onArrival judges a message that would be stored as seq, and remembers it. For
-// a repeat it also returns the Seq of the event's first message, or 0 if that
+// onArrival judges a message that would be stored as seq, and remembers it. With
+// sameEvent it also returns the Seq of the event's first message, or 0 if that
 // was applied.
 func (g *guards) onArrival(it *item, seq uint64) (v verdict, first uint64) {
 	// Nothing resends a local message, so only its event ID can repeat.
@@ -35,13 +37,13 @@ func (g *guards) onArrival(it *item, seq uint64) (v verdict, first uint64) {
 	if !g.route.cfg.Local {
 		numbered, seen := g.series.see(it)
 		if seen {
-			return duplicate, 0
+			return redelivered, 0
 		}
 		needsRecord = needsRecord || !numbered
 	}
 	if needsRecord {
 		if first, known := g.events.see(it, seq); known {
-			return repeat, first
+			return sameEvent, first
 		}
 	}
 	return pass, 0
@@ -53,8 +55,8 @@ func (g *guards) knows(it *item) bool { return g.series.has(it) || g.events.has(
 // beforeRun judges a stored message each time that the queue reaches it.
 func (g *guards) beforeRun(it *item) verdict { return g.versions.judge(it) }
 
-// claim takes a business key for a running handler, and reports whether it was free.
-func (g *guards) claim(key string) bool {
+// takeKey takes a business key for a running handler, and reports whether it was free.
+func (g *guards) takeKey(key string) bool {
 	name := kindBusiness + scoped("", key)
 	if g.memory.recall(name).found {
 		return false

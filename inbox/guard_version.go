@@ -92,11 +92,11 @@ func (g *versionGuard) judge(it *item) verdict {
 	case !g.stale(it, last):
 		return pass
 	case g.route.cfg.Versions != Strict:
-		return duplicate
+		return applied
 	case version == 0 && !last.fromZero, version > 0 && g.passed(g.aggregate(it)).atOrBelow(version).rec.n >= version:
 		return tooLate
 	}
-	return duplicate
+	return applied
 }
 
 // raise makes an item's version the last one applied, unless a later one was.

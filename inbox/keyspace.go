@@ -42,8 +42,9 @@ const (
 	keyHead = 4
 	// maxRoutes is the number of logs that are the inbox's.
 	maxRoutes = 1<<15 - layout.FirstInboxLog
-	// maxSteps bounds the messages or keys that one transaction works through.
-	maxSteps = 1024
+	// maxSteps bounds the messages or keys that one transaction works through, and
+	// bulkBytes their size, since the application's writes wait for it.
+	maxSteps, bulkBytes = 1024, 4 << 20
 )
 
 // keyspace is one route's keys in one transaction.

@@ -87,6 +87,7 @@ func (m *memory) put(name string, rec guardRecord) {
 	m.keys.put(m.keys.key(tagMemory, name), w)
 }
 
+// recall finds a record of any age, since pruning is lazy.
 func (m *memory) recall(name string) guardRecord {
 	value, found, damaged := m.keys.get(m.keys.key(tagMemory, name))
 	if !found {

@@ -125,12 +125,8 @@ func (in *Inbox[Tx]) StepOver(ctx context.Context, route, sender, key string) er
 	})
 }
 
-// One transaction of a bulk call takes at most bulkLetters dead letters, and
-// none after bulkBytes, since the application's writes wait for it.
-const (
-	bulkLetters = 256
-	bulkBytes   = 4 << 20
-)
+// bulkLetters bounds the dead letters that one transaction of a bulk call takes.
+const bulkLetters = 256
 
 // RetryDead gives a dead letter a fresh set of attempts, ahead of the messages
 // that wait behind it. One that had expired no longer does.
@@ -190,10 +186,10 @@ func retryDead(t *txn, it *item) error {
 	if m.ID != id {
 		if first, known := t.guards.events.see(it, m.Seq); known {
 			t.log.remove(it)
-			t.reporter.forgetRepeats(m.Seq)
+			t.notifier.forgetRepeats(m.Seq)
 			t.order.release(it)
 			t.counts.totals.duplicates++
-			t.reporter.repeat(it, first)
+			t.notifier.repeat(it, first)
 			return nil
 		}
 	}

@@ -142,7 +142,7 @@ func TestVersionGuardTellsAppliedFromPassedOver(t *testing.T) {
 		version := func(v int) *item { return testItem(x, wire.Key, "k", wire.Version, strconv.Itoa(v)) }
 		x.guards.onDone(version(1))
 		x.guards.onGiveUp(version(2))
-		for v, want := range []verdict{tooLate, duplicate, tooLate, pass, tooEarly} {
+		for v, want := range []verdict{tooLate, applied, tooLate, pass, tooEarly} {
 			same(t, "version "+strconv.Itoa(v), x.guards.beforeRun(version(v)), want)
 		}
 	})
@@ -191,17 +191,17 @@ func TestLeasesEndWithTheirTime(t *testing.T) {
 	})
 }
 
-func TestReporterAnswersARepeatWithItsFirstMessage(t *testing.T) {
+func TestNotifierAnswersARepeatWithItsFirstMessage(t *testing.T) {
 	inTxn(t, Route{}, func(x *txn) {
 		var got []string
-		x.reporter.onReceipt = func(r Receipt) error {
+		x.notifier.onReceipt = func(r Receipt) error {
 			got = append(got, r.MessageID+" "+string(r.Outcome))
 			return nil
 		}
 		first := storeItem(x)
-		x.reporter.repeat(testItem(x, wire.ID, testID(2), wire.Receipt, "1"), 1)
+		x.notifier.repeat(testItem(x, wire.ID, testID(2), wire.Receipt, "1"), 1)
 		same(t, "receipts while it waits", len(got), 0)
-		x.reporter.receipts(first, Done, nil)
+		x.notifier.receipts(first, Done, nil)
 		same(t, "it got its receipt", slices.Equal(got, []string{testID(2) + " done"}), true)
 		same(t, "bytes of repeats", x.counts.repeatBytes, 0)
 	})

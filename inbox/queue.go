@@ -52,11 +52,11 @@ func (q *queue) admit(it *item) bool {
 	}
 	v := q.guards.beforeRun(it)
 	// A strict route orders by version, so a stale version is behind no message.
-	skipsAhead := q.route.cfg.Versions == Strict && (v == duplicate || v == tooLate)
+	skipsAhead := q.route.cfg.Versions == Strict && (v == applied || v == tooLate)
 	switch left, known := q.route.timeLeft(it); {
 	case !skipsAhead && !it.head && q.log.hasHead(it.orderKey):
 		q.order.wait(it)
-	case v == duplicate:
+	case v == applied:
 		q.settler.finish(it, true)
 	case v == tooLate:
 		q.settler.skipLate(it)

@@ -164,8 +164,8 @@ func reindex(t *txn) {
 // catchUp takes a bounded step of bringing an inherited route up to date, and
 // returns the Seq to go on from, or 0 at the end.
 //
-// A route is inherited if its counters end after the field watched. The release
-// that wrote it kept no index of expired dead letters, and no note of which
+// The stored counters of an inherited route end after the field watched. Its
+// release kept no index of expired dead letters, and no note of which
 // events are yet to be applied, so both are added here. It also stored IDs and
 // keys as they were written, and CloudEvents without their source, so the event
 // and version guards look for those names too.

@@ -19,7 +19,7 @@ type settler struct {
 	log      *messageLog
 	guards   *guards
 	order    *ordering
-	reporter *reporter
+	notifier *notifier
 	totals   *totals
 	// newlyDead lists the new dead letters, to be logged after the commit.
 	newlyDead []*item
@@ -66,7 +66,7 @@ func (s *settler) finish(it *item, skipped bool) {
 	} else {
 		s.totals.done++
 	}
-	s.report(it, Settlement{Outcome: Done, Skipped: skipped})
+	s.notify(it, Settlement{Outcome: Done, Skipped: skipped})
 }
 
 // skipLate ends an item whose version a strict route has passed over. It counts
@@ -77,15 +77,15 @@ func (s *settler) skipLate(it *item) {
 	s.totals.duplicates++
 	cause := fmt.Errorf("the route had passed over version %d of key %.200q before this message came", it.msg.Version, it.msg.Key)
 	s.route.warnTooLate.Do(func() { s.route.warn("a version came too late, and is skipped", "error", cause) })
-	s.reporter.receipts(it, Dead, cause)
-	s.reporter.settlement(it, Settlement{Outcome: Done, Skipped: true})
+	s.notifier.receipts(it, Dead, cause)
+	s.notifier.settlement(it, Settlement{Outcome: Done, Skipped: true})
 }
 
 // deadLetter makes a dead letter that holds back its order key.
 func (s *settler) deadLetter(it *item, cause error) {
 	s.noteDeath(it, cause)
 	s.order.moveAsHead(it, dead)
-	s.report(it, Settlement{Outcome: Dead, Err: cause})
+	s.notify(it, Settlement{Outcome: Dead, Err: cause})
 }
 
 // expire makes a dead letter that holds nothing back.
@@ -97,7 +97,7 @@ func (s *settler) expire(it *item) {
 	s.log.move(it, dead)
 	s.guards.onGiveUp(it)
 	s.order.release(it)
-	s.report(it, Settlement{Outcome: Expired, Err: errExpired})
+	s.notify(it, Settlement{Outcome: Expired, Err: errExpired})
 }
 
 // quarantine makes a dead letter of a damaged item. It gives receipts but no
@@ -112,7 +112,7 @@ func (s *settler) quarantine(it *item) {
 	s.noteDeath(it, errDamaged)
 	s.log.move(it, dead)
 	s.order.advance(it.orderKey)
-	s.reporter.receipts(it, Dead, errDamaged)
+	s.notifier.receipts(it, Dead, errDamaged)
 }
 
 // noteDeath prepares an item for its move to the phase dead.
@@ -125,14 +125,14 @@ func (s *settler) noteDeath(it *item, cause error) {
 // discard deletes a dead letter. Its sender had the receipt when it died.
 func (s *settler) discard(it *item) {
 	s.log.remove(it)
-	s.reporter.forgetRepeats(it.msg.Seq)
+	s.notifier.forgetRepeats(it.msg.Seq)
 	if it.head {
 		s.guards.onGiveUp(it)
 		s.order.release(it)
 	}
 }
 
-func (s *settler) report(it *item, how Settlement) {
-	s.reporter.receipts(it, how.Outcome, how.Err)
-	s.reporter.settlement(it, how)
+func (s *settler) notify(it *item, how Settlement) {
+	s.notifier.receipts(it, how.Outcome, how.Err)
+	s.notifier.settlement(it, how)
 }

@@ -26,7 +26,7 @@ func (db *transactor[Tx]) within(ctx context.Context, tx Tx, r *route, fn func(*
 		return err
 	}
 	t := begin(r, data)
-	t.reporter.onSettle, t.reporter.onReceipt = db.onSettle.bind(ctx, tx), db.onReceipt.bind(ctx, tx)
+	t.notifier.onSettle, t.notifier.onReceipt = db.onSettle.bind(ctx, tx), db.onReceipt.bind(ctx, tx)
 	if t.keys.err == nil {
 		err = fn(t)
 	}
@@ -78,8 +78,8 @@ func (db *transactor[Tx]) write(ctx context.Context, commit func(context.Context
 		}
 		return err
 	})
-	if last != nil && last.reporter.calls > 0 {
-		last.reporter.pace(err)
+	if last != nil && last.notifier.calls > 0 {
+		last.notifier.pace(err)
 	}
 	if err == nil {
 		for _, it := range last.settler.newlyDead {

@@ -18,7 +18,7 @@ type txn struct {
 	guards   guards
 	order    ordering
 	counters counterStore
-	reporter reporter
+	notifier notifier
 	settler  settler
 	queue    queue
 	leases   leases
@@ -32,8 +32,8 @@ func begin(r *route, data store.Data) *txn {
 	t.guards = newGuards(r, &t.memory, log)
 	t.order = ordering{route: r, keys: keys, log: log, versions: &t.guards.versions, totals: totals}
 	t.counters = counterStore{route: r, data: data, keys: keys, log: log, now: &t.counts}
-	t.reporter = reporter{route: r, keys: keys, log: log, counters: &t.counters}
-	t.settler = settler{route: r, log: log, guards: &t.guards, order: order, reporter: &t.reporter, totals: totals}
+	t.notifier = notifier{route: r, keys: keys, log: log, counters: &t.counters}
+	t.settler = settler{route: r, log: log, guards: &t.guards, order: order, notifier: &t.notifier, totals: totals}
 	t.queue = queue{route: r, log: log, guards: &t.guards, order: order, settler: &t.settler}
 	t.leases = leases{route: r, data: data, log: log, order: order, queue: &t.queue, settler: &t.settler}
 	t.counters.load()

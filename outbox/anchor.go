@@ -220,6 +220,8 @@ type proof struct {
 	afterSilence      bool // restartTime passed before the first acknowledgement
 }
 
+func (p *proof) sendFailed() bool { return p.seq == 0 }
+
 func (p *proof) empty() bool { return len(p.messages)+len(p.replays) == 0 }
 
 func (p *proof) add(it *item) {

@@ -70,14 +70,18 @@ func (d *lossDetector) due() time.Duration {
 	due, wait := never, d.cfg.SyncWait
 	for _, list := range d.anchors {
 		open, newest := list.unconfirmed(), list[len(list)-1]
-		if len(open) == 0 && d.checkedAt-newest.at < d.cfg.HistoryAge {
+		newestAge := d.checkedAt - newest.at
+		if len(open) == 0 && newestAge < d.cfg.HistoryAge { // History could still mend a loss.
 			due = min(due, d.checkedAt+max(recheckInterval, d.cfg.Linger))
 		}
-		if len(open) > 0 && newest.point.Waiting {
-			due = min(due, d.checkedAt+min(max(d.checkedAt-newest.at, minPackInterval), maxPackInterval)+d.cfg.Linger)
+		if len(open) > 0 && newest.point.Waiting { // A pack is yet to be unpacked.
+			interval := min(max(newestAge, minPackInterval), maxPackInterval)
+			due = min(due, d.checkedAt+interval+d.cfg.Linger)
 		}
 		if i := slices.IndexFunc(open, func(a anchor) bool { return !a.point.Waiting }); i >= 0 {
-			due = min(due, max(open[i].at+wait, min(d.checkedAt+wait/2, newest.at+wait))+d.cfg.Linger)
+			// Checks stay half a sync wait apart, unless one can confirm all anchors sooner.
+			firstRipe, allRipe, spaced := open[i].at+wait, newest.at+wait, d.checkedAt+wait/2
+			due = min(due, max(firstRipe, min(spaced, allRipe))+d.cfg.Linger)
 		}
 	}
 	return due
@@ -157,9 +161,10 @@ func (d *lossDetector) readBack(ctx context.Context, stream string, p *proof, la
 	switch {
 	case err != nil:
 		return a, err
-	case p.seq == 0 && !a.Waiting && d.clock.now()-lastAck >= restartTime:
+	case p.sendFailed() && !a.Waiting && d.clock.now()-lastAck >= restartTime:
 		return a, errors.New("it fell silent in the middle of a batch, and may have lost what it acknowledged")
-	case p.seq == 0 && !a.Waiting:
+	case p.sendFailed() && !a.Waiting:
+		return a, nil // No broker restarts so quickly, so the stream's end vouches for the batch.
 	case a.Time.IsZero():
 		// A message that cannot be read may have been consumed, or lost.
 		if holds, err := d.session.Holds(ctx, a); err != nil || holds {

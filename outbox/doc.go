@@ -17,9 +17,14 @@
 // and may be pruned (history.go). A pending message can also be dropped by a policy
 // (expiry.go, quota.go) or become a dead letter (dead.go, operate.go).
 //
+// A dropped message leaves a hole in its log, and a dead letter leaves a stub. A
+// retried dead letter and a replayed message go out as copies, which keep their IDs,
+// in the outbox's own lanes _retry and _replay.
+//
 // # When an acknowledgement never arrives
 //
-// The link's Send fails, and the stored position has not moved. If the session
+// The link notices the silence (in jetstream, as conn.ErrNoAnswer or conn.ErrStalled),
+// so its Send fails, and the stored position has not moved. If the session
 // lives on, the windows go back to their last acknowledgements and the lane backs
 // off (sender.send, relay.failed). If the session or the process ends, all progress
 // since the last checkpoint is given up, and the next session starts from the store
@@ -44,20 +49,20 @@
 //
 //   - A message is stored as sent only in the same transaction as its anchor.
 //   - Only confirmed messages are pruned, so what a broker has not synced can be resent.
-//   - No policy drops a message that the link may have seen (laneState.claimed).
-//   - A pending message follows an earlier dead letter of its key and lane, to keep their order.
+//   - No policy drops a message that the link may have seen (laneState.protected).
+//   - A message behind a dead letter of its key and lane becomes one too, to keep their order.
 //   - An ID is never given to two committed messages: each start begins new series.
 //   - Ages and deadlines are in running time. The date decides only a budget's period.
 //
 // # Goroutines and locks
 //
-// [Outbox.Run] starts three goroutines: the relay, upkeep, which prunes and expires,
-// and one that watches for a full disk. The relay alone uses its windows, sender,
+// [Outbox.Run] starts the relay if there is a link, upkeep, which prunes and expires,
+// and a watch for a full disk, in a goroutine each. The relay alone uses its windows, sender,
 // reader, acks, pacer (pace.go) and detector. Others see its progress through the
 // store, the atomic fields of lane, and notices (status.go).
 //
 // All stored state is reached through a txn and its laneTxns (storage.go, lanetxn.go).
-// keys.go and entry.go encode it, and query.go reads it for an operator.
+// keys.go lists its keys, each type encodes itself, and query.go reads it for an operator.
 // The store lets one transaction write at a time, and that guards the quota's credit.
 // Outbox.appending orders the enqueues of goroutines that share a transaction.
 //

@@ -86,9 +86,9 @@ type laneState struct {
 	removed, confirmed, sent, last uint64
 	// confirmable is how far confirmed may move, which it does in steps.
 	confirmable uint64
-	// claimed is how far messages may have reached the link. None of those is
+	// protected is how far messages may have reached the link. None of those is
 	// dropped or replaced.
-	claimed uint64
+	protected uint64
 	// expiring is the last message with a TTL.
 	expiring uint64
 	// retrying is a sequence in the retry lane. This lane's messages with a
@@ -115,7 +115,7 @@ type age struct {
 // numbers lists the fields in their stored order.
 func (s *laneState) numbers() ([]*uint64, []*int64) {
 	return []*uint64{
-		&s.removed, &s.confirmed, &s.sent, &s.last, &s.confirmable, &s.claimed, &s.expiring, &s.retrying,
+		&s.removed, &s.confirmed, &s.sent, &s.last, &s.confirmable, &s.protected, &s.expiring, &s.retrying,
 		&s.pending, &s.unconfirmed, &s.history, &s.dead, &s.acked,
 		&s.dropped.Expired, &s.dropped.Replaced, &s.dropped.Overflow, &s.dropped.Dead,
 	}, []*int64{&s.bytes, &s.historyBytes, &s.deadBytes, (*int64)(&s.clock)}
@@ -176,7 +176,7 @@ func (s *laneState) advance(c cursor) {
 }
 
 // firstDroppable is the lowest sequence that the link cannot have seen.
-func (s *laneState) firstDroppable() uint64 { return max(s.sent, s.claimed) + 1 }
+func (s *laneState) firstDroppable() uint64 { return max(s.sent, s.protected) + 1 }
 
 // used is the lane's part of the quota.
 func (s *laneState) used() int64 { return s.bytes + s.deadBytes }

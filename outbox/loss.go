@@ -82,7 +82,7 @@ func (l *loss) rewind(t *txn, lt *laneTxn, lost seqRange) error {
 			before++
 		}
 	}
-	s.claimed = max(s.claimed, s.sent)
+	s.protected = max(s.protected, s.sent)
 	s.sent, s.untold = from, nil
 	s.pending += again
 	s.acked = less(s.acked, again)

@@ -10,7 +10,7 @@ const (
 )
 
 // reader fills windows from the store. On its way it removes what must not be
-// sent, and claims what a policy could otherwise drop while the link has it.
+// sent, and protects what a policy could otherwise drop while the link has it.
 type reader struct {
 	storage *storage
 	control *control
@@ -20,12 +20,12 @@ type reader struct {
 
 // chunk is the result of one read.
 type chunk struct {
-	window     *window
-	items      []item
-	end        cursor
-	more       bool         // the limit cut the read short
-	unsendable []unsendable // must be removed before any of the items is sent
-	needsClaim bool         // a policy could drop one of the items
+	window          *window
+	items           []item
+	end             cursor
+	more            bool         // the limit cut the read short
+	unsendable      []unsendable // must be removed before any of the items is sent
+	needsProtection bool         // a policy could drop one of the items
 }
 
 // unsendable is something pending that the relay removes and does not send.
@@ -54,10 +54,10 @@ func (r *reader) fill(ctx context.Context, w *window, limit int, hasStream func(
 			return false, err
 		case len(c.unsendable) > 0:
 			size = maxChunk // One unsendable record is usually followed by more.
-		case c.needsClaim && !hasStream(&c.items[0]):
-			return false, nil // A claim is for good, so none is made on what has nowhere to go.
+		case c.needsProtection && !hasStream(&c.items[0]):
+			return false, nil // Protection is for good, so none is given to what has nowhere to go.
 		}
-		if len(c.unsendable) > 0 || c.needsClaim {
+		if len(c.unsendable) > 0 || c.needsProtection {
 			// The lane may have changed since the snapshot, so it is read again.
 			err := r.storage.update(ctx, inLane(w.lane.number, func(t *txn, lt *laneTxn) (err error) {
 				if c, err = r.read(t, lt, w, size); err != nil {
@@ -160,7 +160,7 @@ func (c *chunk) add(t *txn, lt *laneTxn, e *entry) (err error) {
 		c.unsendable = append(c.unsendable, unsendable{entry: *e, expired: expired})
 		return nil
 	}
-	c.needsClaim = c.needsClaim || droppable && (e.msg.TTL > 0 || e.msg.KeepLatest || lt.lane.cfg.DropOldest)
+	c.needsProtection = c.needsProtection || droppable && (e.msg.TTL > 0 || e.msg.KeepLatest || lt.lane.cfg.DropOldest)
 	it := item{window: c.window, msg: e.msg, id: e.id, replay: e.replay, deadline: e.deadline(), size: wireSize(t.cfg, e), untold: c.end.untold}
 	c.end.untold = nil
 	it.after = c.end
@@ -168,7 +168,7 @@ func (c *chunk) add(t *txn, lt *laneTxn, e *entry) (err error) {
 	return nil
 }
 
-// commit removes what is unsendable or, if nothing is, claims the items.
+// commit removes what is unsendable or, if nothing is, protects the items.
 func (c *chunk) commit(t *txn, lt *laneTxn) (err error) {
 	for _, u := range c.unsendable {
 		switch {
@@ -189,7 +189,7 @@ func (c *chunk) commit(t *txn, lt *laneTxn) (err error) {
 		return nil
 	}
 	for _, it := range c.items {
-		lt.state.claimed = max(lt.state.claimed, it.after.seq)
+		lt.state.protected = max(lt.state.protected, it.after.seq)
 		if err := lt.unindexLatest(&it.msg, it.after.seq); err != nil {
 			return err
 		}

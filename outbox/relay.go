@@ -198,21 +198,22 @@ func (r *relay) failed(ctx context.Context, it *item, cause error) error {
 	}))
 }
 
-// checkpointDue returns the running time of the next checkpoint. The relay is
-// idle if its last look found nothing to send.
+// checkpointDue returns the running time of the next checkpoint, or 0 for at once.
+// The relay is idle if its last look found nothing to send.
 func (r *relay) checkpointDue(idle bool) time.Duration {
 	unsaved, flushing := r.windows.unsaved(), r.control.flushes.Load() > 0
 	switch {
 	case unsaved && (r.detector.suspect || r.pacer.full || r.sender.interrupted()):
-		return 0
+		return 0 // Progress is in doubt or large, or the relay is about to stop sending.
 	case r.control.paused.Load():
 		return never
 	case r.detector.suspect, unsaved && idle && (flushing || r.cfg.Linger > 0):
-		return 0
+		return 0 // Sending or a Flush waits for it, or the link is about to go quiet.
 	case unsaved && flushing:
-		return r.acks.first + r.pacer.batchTime
+		return r.acks.first + r.pacer.batchTime // A Flush must not wait for later messages.
 	case unsaved:
-		return min(r.acks.first+r.pacer.spacing, max(r.acks.last+quietTime, r.pacer.tokens.reaches(1)))
+		latest, quiet, allowed := r.acks.first+r.pacer.spacing, r.acks.last+quietTime, r.pacer.tokens.reaches(1)
+		return min(latest, max(quiet, allowed))
 	}
 	return r.detector.due()
 }

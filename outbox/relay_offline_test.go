@@ -135,20 +135,20 @@ func TestTheSenderRepeatsAMessageWhoseAcknowledgementNeverCame(t *testing.T) {
 	r.wantSame("the stream", session.stored, slices.Concat(sent[:2], sent[1:]))
 }
 
-func TestTheReaderRemovesWhatExpiredAndClaimsWhatCouldBeDropped(t *testing.T) {
+func TestTheReaderRemovesWhatExpiredAndProtectsWhatCouldBeDropped(t *testing.T) {
 	r := offline(t, Config{})
-	r.put(expiring(time.Hour, "expired"), latest("a", "claimed"))
+	r.put(expiring(time.Hour, "expired"), latest("a", "protected"))
 	r.age(2 * time.Hour)
 	w := &window{lane: r.storage.lanes[defaultLog]}
 	reader := reader{storage: r.storage, control: r.control, retry: &window{}}
 	for _, c := range []struct {
 		hasStream bool
 		queued    int
-		claimed   uint64
+		protected uint64
 	}{{false, 0, 0}, {true, 1, 2}} {
 		_, err := reader.fill(t.Context(), w, 1000, func(*item) bool { return c.hasStream })
 		r.must(err)
-		if s := r.state(); len(w.queue) != c.queued || s.claimed != c.claimed || s.dropped.Expired != 1 {
+		if s := r.state(); len(w.queue) != c.queued || s.protected != c.protected || s.dropped.Expired != 1 {
 			t.Errorf("%+v: %d are queued: %+v", c, len(w.queue), s)
 		}
 	}

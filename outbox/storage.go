@@ -282,7 +282,7 @@ func rebuildLane(t *txn, ln *lane) error {
 	if err := lt.catchUp(); err != nil {
 		return err
 	}
-	s.claimed = s.last
+	s.protected = s.last
 	if s.last > 0 {
 		t.cfg.Logger.Warn("a lane's state was damaged, so all that it holds is sent again", "lane", ln.cfg.Name, "messages", s.pending)
 	}

@@ -36,7 +36,7 @@ var errGap = errors.New("the server lost a message of the batch on its way")
 type batch struct {
 	call     *sendCall
 	conn     *conn.Conn
-	window   *window
+	window   *flowControl
 	box      *conn.Mailbox
 	prefix   string // of each reply subject
 	interval int    // the server acknowledges at least this often

@@ -7,7 +7,8 @@
 //
 // A [Link] starts down. It is up while it has a session, down again when that
 // ends, and closed for good by [Link.Close]. While it is down, a link from [Dial]
-// dials with a backoff, and one from [Wrap] waits for its connection to be up.
+// dials with a backoff, and one from [Wrap] waits for its connection to be up,
+// and closes with it.
 //
 // A session is connecting, then current, then ended. It ends when its connection
 // breaks or stalls, when the link is closed or reloaded with other settings, when
@@ -34,17 +35,19 @@
 // # Goroutines and locks
 //
 // One goroutine for each link, in Link.run, makes the sessions and watches the
-// current one. Send, Read and Unpack run on the caller's goroutine, which owns
-// the state of the call. Any call on the NATS client can block behind a write, so
-// a session's calls run on short-lived goroutines, through conn.Conn.Do.
+// current one. A wrapped link has a second, which follows its connection. Send
+// and Read run on the caller's goroutine, which owns the state of the call, and
+// Unpack adds one for each node that it serves. Any call on the NATS client can
+// block behind a write, so it runs on a short-lived goroutine, in conn.Conn.Do.
 //
 // Link.mu guards the current session and what Reload changes. A session has no
-// lock: each of its parts guards its own state, and holds no mutex while it
-// waits for the network.
+// lock: each of its parts guards its own state. Only the first subscription
+// for replies and the lookup of a stream keep others waiting for the network.
 //
 // # Files
 //
 //	link.go, dial.go, wrap.go  the link, and the two ways in which it gets sessions
+//	options.go, message.go     settings, and messages as NATS takes them
 //	session.go                 joins the parts below
 //	send.go, batch.go          sending one message at a time, and in batches
 //	pack_writer.go             sending in packs
@@ -52,7 +55,7 @@
 //	anchor.go                  taking and checking anchors
 //	read.go, cursor.go         where a read starts, and how far it has got
 //	pull.go, consumer.go       getting messages from a consumer
-//	leaf.go, window.go         how large a message, and how many bytes, may be on their way
+//	leaf.go, flow.go           how large a message, and how many bytes, may be on their way
 //	internal/conn              one connection: socket, stall detection, replies, denials
 //	internal/jsapi             JetStream's API, and the cache of streams
 //	internal/unpack            the hub's unpacker, behind unpack.go

@@ -40,7 +40,7 @@ type puller struct {
 	consumers *consumers
 	cursor    *cursor
 	readers   *atomic.Int32 // how many the session has
-	window    window
+	window    flowControl
 
 	consumer  consumerConfig
 	created   time.Time // the consumer's

@@ -26,7 +26,7 @@ type sender struct {
 	streams *jsapi.Streams
 	leaf    *leafPath
 
-	window window
+	window flowControl
 	calls  atomic.Int32           // under way
 	alone  lockedMap[string, int] // by stream: how many messages the next call must send alone
 }

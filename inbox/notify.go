@@ -51,9 +51,9 @@ func (h *hooks[Tx, Event]) bind(ctx context.Context, tx Tx) func(Event) error {
 	}
 }
 
-// reporter tells the hooks how a route's messages end. It owns the repeats that
+// notifier tells the hooks how a route's messages end. It owns the repeats that
 // wait for the outcome of their event's first message, and the count of their bytes.
-type reporter struct {
+type notifier struct {
 	route    *route
 	keys     *keyspace
 	log      *messageLog
@@ -70,49 +70,49 @@ type hookError struct{ error }
 
 func (e hookError) Unwrap() error { return e.error }
 
-func (rp *reporter) settlement(it *item, s Settlement) {
-	if rp.onSettle == nil || it.damaged {
+func (n *notifier) settlement(it *item, s Settlement) {
+	if n.onSettle == nil || it.damaged {
 		return
 	}
-	s.Route, s.Message = rp.route.cfg, it.message()
+	s.Route, s.Message = n.route.cfg, it.message()
 	if s.Outcome != Done {
 		s.Message.Attempt = int(it.attempts.tries)
 	}
-	rp.call(it.msg.ID, s.Outcome, func() error { return rp.onSettle(s) })
+	n.call(it.msg.ID, s.Outcome, func() error { return n.onSettle(s) })
 }
 
-func (rp *reporter) receipt(to addressee, outcome State, cause error) {
-	if rp.onReceipt != nil {
-		rp.call(to.messageID, outcome, func() error {
-			return rp.onReceipt(Receipt{Route: rp.route.cfg, MessageID: to.messageID, Sender: to.sender, Outcome: outcome, Err: cause})
+func (n *notifier) receipt(to addressee, outcome State, cause error) {
+	if n.onReceipt != nil {
+		n.call(to.messageID, outcome, func() error {
+			return n.onReceipt(Receipt{Route: n.route.cfg, MessageID: to.messageID, Sender: to.sender, Outcome: outcome, Err: cause})
 		})
 	}
 }
 
 // call calls a hook, whose failure fails the transaction.
-func (rp *reporter) call(id string, outcome State, hook func() error) {
-	if rp.keys.err != nil {
+func (n *notifier) call(id string, outcome State, hook func() error) {
+	if n.keys.err != nil {
 		return
 	}
-	rp.keys.check(rp.counters.callOut(func() error {
+	n.keys.check(n.counters.callOut(func() error {
 		if err := protect(hook); err != nil {
 			return hookError{fmt.Errorf("report that message %.200s is %s: %w", id, outcome, err)}
 		}
 		return nil
 	}))
-	rp.calls++
-	if rp.route.settleSingly.Load() > 0 {
-		rp.log.steps = maxSteps // This message is the transaction's last.
+	n.calls++
+	if n.route.settleSingly.Load() > 0 {
+		n.log.steps = maxSteps // This message is the transaction's last.
 	}
 }
 
 // pace is told how the transaction has ended. What hooks write for many messages
 // may never fit, as into a small outbox, so after a hook's failure those messages
 // get a transaction each.
-func (rp *reporter) pace(err error) {
-	singly := &rp.route.settleSingly
+func (n *notifier) pace(err error) {
+	singly := &n.route.settleSingly
 	if _, failed := errors.AsType[hookError](err); failed {
-		singly.Store(max(singly.Load(), rp.calls-1))
+		singly.Store(max(singly.Load(), n.calls-1))
 	} else if err == nil && singly.Load() > 0 {
 		singly.Add(-1)
 	}
@@ -120,16 +120,16 @@ func (rp *reporter) pace(err error) {
 
 // receipts answers an item that has ended, and the repeats that wait for it. They go
 // on waiting for a dead letter, since it may be retried.
-func (rp *reporter) receipts(it *item, outcome State, cause error) {
-	repeats := rp.repeatsOf(it.msg.Seq)
+func (n *notifier) receipts(it *item, outcome State, cause error) {
+	repeats := n.repeatsOf(it.msg.Seq)
 	if it.phase != dead {
-		rp.deleteRepeats(repeats)
+		n.deleteRepeats(repeats)
 	}
 	if to, asked := it.addressee(); asked {
-		rp.receipt(to, outcome, cause)
+		n.receipt(to, outcome, cause)
 	}
 	for _, e := range repeats {
-		rp.answerRepeat(e, outcome, repeatError(cause))
+		n.answerRepeat(e, outcome, repeatError(cause))
 	}
 }
 
@@ -142,63 +142,63 @@ func repeatError(cause error) error {
 
 // repeat answers a new message for a known event, now or later. The event's
 // first message has the Seq firstSeq, which is 0 if it was applied.
-func (rp *reporter) repeat(it *item, firstSeq uint64) {
+func (n *notifier) repeat(it *item, firstSeq uint64) {
 	to, asked := it.addressee()
-	if !asked || rp.onReceipt == nil {
+	if !asked || n.onReceipt == nil {
 		return
 	}
 	if firstSeq == 0 {
-		rp.receipt(to, Done, nil)
+		n.receipt(to, Done, nil)
 		return
 	}
-	first := rp.log.find(firstSeq)
+	first := n.log.find(firstSeq)
 	if first == nil || first.damaged {
-		rp.receipt(to, Dead, errFirstGone)
+		n.receipt(to, Dead, errFirstGone)
 		return
 	}
-	rp.addRepeat(firstSeq, to)
+	n.addRepeat(firstSeq, to)
 	if first.phase == dead {
-		rp.receipt(to, first.state(), repeatError(errors.New(first.attempts.lastError())))
+		n.receipt(to, first.state(), repeatError(errors.New(first.attempts.lastError())))
 	}
 }
 
 // addRepeat makes a repeat wait for the outcome of message seq. If too many do,
 // the oldest is refused, since its sender is the likeliest to have given up.
-func (rp *reporter) addRepeat(seq uint64, to addressee) {
-	repeats := rp.repeatsOf(seq)
+func (n *notifier) addRepeat(seq uint64, to addressee) {
+	repeats := n.repeatsOf(seq)
 	var number uint64
 	if len(repeats) > 0 {
 		number = fromEnd(repeats[len(repeats)-1].Key, 0) + 1
 	}
 	value := to.encode()
-	rp.keys.put(rp.keys.key(tagRepeat, "", seq, number), value)
-	rp.counters.now.repeatBytes += messageCost(value)
+	n.keys.put(n.keys.key(tagRepeat, "", seq, number), value)
+	n.counters.now.repeatBytes += messageCost(value)
 	if len(repeats) == maxRepeats {
-		rp.deleteRepeats(repeats[:1])
-		rp.answerRepeat(repeats[0], Dead, errTooManyRepeats)
+		n.deleteRepeats(repeats[:1])
+		n.answerRepeat(repeats[0], Dead, errTooManyRepeats)
 	}
 }
 
-func (rp *reporter) repeatsOf(seq uint64) []store.Entry {
-	if rp.counters.now.repeatBytes == 0 {
+func (n *notifier) repeatsOf(seq uint64) []store.Entry {
+	if n.counters.now.repeatBytes == 0 {
 		return nil
 	}
-	return rp.keys.scan(rp.keys.key(tagRepeat, "", seq), maxRepeats)
+	return n.keys.scan(n.keys.key(tagRepeat, "", seq), maxRepeats)
 }
 
-func (rp *reporter) answerRepeat(e store.Entry, outcome State, cause error) {
+func (n *notifier) answerRepeat(e store.Entry, outcome State, cause error) {
 	r := record.Read(e.Value)
 	to := addressee{r.Text(), r.Text()}
 	if !e.Damaged && r.Err() == nil {
-		rp.receipt(to, outcome, cause)
+		n.receipt(to, outcome, cause)
 	}
 }
 
-func (rp *reporter) forgetRepeats(seq uint64) { rp.deleteRepeats(rp.repeatsOf(seq)) }
+func (n *notifier) forgetRepeats(seq uint64) { n.deleteRepeats(n.repeatsOf(seq)) }
 
-func (rp *reporter) deleteRepeats(repeats []store.Entry) {
+func (n *notifier) deleteRepeats(repeats []store.Entry) {
 	for _, e := range repeats {
-		rp.keys.delete(e.Key)
-		subtract(&rp.counters.now.repeatBytes, messageCost(e.Value))
+		n.keys.delete(e.Key)
+		subtract(&n.counters.now.repeatBytes, messageCost(e.Value))
 	}
 }

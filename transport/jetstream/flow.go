@@ -20,17 +20,17 @@ const (
 	windowExpiry = 30 * time.Second
 )
 
-// window says how many bytes to keep on their way in one direction: what the
+// flowControl says how many bytes to keep on their way in one direction: what the
 // link carries in a round trip and a second. Less would waste the link, and
 // more would make whatever comes next wait behind them.
-type window struct {
+type flowControl struct {
 	mu        sync.Mutex
 	bytes     int
 	proven    time.Time // when the link last carried about that many bytes in a horizon
 	roundTrip time.Duration
 }
 
-func (w *window) size() int {
+func (w *flowControl) size() int {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.bytes == 0 {
@@ -43,14 +43,14 @@ func (w *window) size() int {
 }
 
 // horizon is how long a full window should take to be answered.
-func (w *window) horizon() time.Duration {
+func (w *flowControl) horizon() time.Duration {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return min(w.roundTrip+time.Second, maxHorizon)
 }
 
 // timed notes how long an answer took that queued behind nothing.
-func (w *window) timed(roundTrip time.Duration) {
+func (w *flowControl) timed(roundTrip time.Duration) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.roundTrip = roundTrip
@@ -58,7 +58,7 @@ func (w *window) timed(roundTrip time.Duration) {
 
 // carried notes that n bytes were on their way at once, and took so long.
 // Few bytes that were quick say nothing against a large window.
-func (w *window) carried(n int, took time.Duration) {
+func (w *flowControl) carried(n int, took time.Duration) {
 	size, horizon := w.size(), w.horizon()
 	fits := int(min(float64(n)*min(float64(horizon)/float64(max(took, 1)), maxGrowth), maxWindow))
 	if took <= horizon && fits < size {

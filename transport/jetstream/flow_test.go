@@ -9,7 +9,7 @@ import (
 func TestTheWindowHoldsARoundTripAndASecond(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
-		var w window
+		var w flowControl
 		// converge lets full windows cross a link, and returns the size they reach.
 		converge := func(rate int, roundTrip time.Duration) int {
 			w.timed(roundTrip)
