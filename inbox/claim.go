@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/edgepost/edgepost/internal/intx"
+	"github.com/edgepost/edgepost/internal/wake"
 	"github.com/edgepost/edgepost/store"
 )
 
@@ -57,7 +58,7 @@ func (in *Inbox[Tx]) Claim(ctx context.Context, route string, opts ClaimOptions)
 		return nil, fmt.Errorf("%w: a claim on route %s: %w", store.ErrInvalid, route, err)
 	}
 	// A signal wakes one caller, who passes it on.
-	defer signal(r.work)
+	defer wake.Up(r.work)
 	length := min(cmp.Or(opts.Lease, r.cfg.Timeout), forever-1)
 	for deadline := r.after(opts.Wait); ; {
 		var granted []Message

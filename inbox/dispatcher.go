@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/edgepost/edgepost/internal/backoff"
+	"github.com/edgepost/edgepost/internal/wake"
 )
 
 // leaseGrace is how long a lease outlasts the handler's timeout, so that a
@@ -125,7 +126,7 @@ func (d *dispatcher[Tx]) attempt(ctx context.Context, m Message, ran func()) {
 	d.record(ctx, m, outcome)
 	await(ctx, returned, forever)
 	<-d.busy
-	signal(r.work)
+	wake.Up(r.work)
 }
 
 // record stores an outcome. It tries until the stop, since to give up would mean

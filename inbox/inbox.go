@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/edgepost/edgepost/internal/wake"
 	"github.com/edgepost/edgepost/store"
 	"github.com/edgepost/edgepost/transport"
 )
@@ -162,7 +163,7 @@ func (in *Inbox[Tx]) Run(ctx context.Context) error {
 	for await(rn.ctx, in.env.freed, forever) {
 		for _, r := range in.routes.all() {
 			for _, sub := range r.subscriptions {
-				signal(sub.room)
+				wake.Up(sub.room)
 			}
 		}
 	}

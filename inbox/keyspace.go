@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 
+	"github.com/edgepost/edgepost/internal/intx"
 	"github.com/edgepost/edgepost/internal/layout"
 	"github.com/edgepost/edgepost/internal/record"
 	"github.com/edgepost/edgepost/store"
@@ -150,7 +151,7 @@ func (k *keyspace) each(tag byte, fn func(store.Entry)) {
 		return
 	}
 	prefix := k.key(tag, "")
-	for e, err := range k.keys.Scan(prefix, layout.End(prefix)) {
+	for e, err := range intx.Under(k.keys, prefix) {
 		k.check(err)
 		if err == nil {
 			fn(e)

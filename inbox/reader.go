@@ -8,6 +8,7 @@ import (
 
 	"github.com/edgepost/edgepost/internal/backoff"
 	"github.com/edgepost/edgepost/internal/subject"
+	"github.com/edgepost/edgepost/internal/wake"
 	"github.com/edgepost/edgepost/store"
 	"github.com/edgepost/edgepost/transport"
 )
@@ -116,7 +117,7 @@ func (rd *reader[Tx]) take(ctx context.Context, b transport.Batch) error {
 	r := rd.route
 	if r.env.broker.set(b.Now) {
 		for _, other := range rd.db.routes.all() {
-			signal(other.work)
+			wake.Up(other.work)
 		}
 	}
 	if !rd.reached {

@@ -90,13 +90,6 @@ func lastWrite(ctx context.Context) (context.Context, context.CancelFunc) {
 	}
 }
 
-func signal(ch chan<- struct{}) {
-	select {
-	case ch <- struct{}{}:
-	default:
-	}
-}
-
 // await reports whether ch gave a signal within d and before ctx ended.
 func await(ctx context.Context, ch <-chan struct{}, d time.Duration) bool {
 	if d <= 0 {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/edgepost/edgepost/internal/clock"
+	"github.com/edgepost/edgepost/internal/wake"
 )
 
 // control is how the outbox's goroutines and its callers signal to each other.
@@ -40,7 +41,7 @@ func newControl() *control {
 func (c *control) lockForOperator(ctx context.Context) error {
 	c.operators.Add(1)
 	defer c.operators.Add(-1)
-	wake(c.wakeRelay)
+	wake.Up(c.wakeRelay)
 	select {
 	case c.lock <- struct{}{}:
 		return nil
@@ -52,7 +53,7 @@ func (c *control) lockForOperator(ctx context.Context) error {
 func (c *control) unlockForOperator() {
 	c.moved = true
 	<-c.lock
-	wake(c.wakeRelay)
+	wake.Up(c.wakeRelay)
 	c.announce()
 }
 
@@ -91,13 +92,6 @@ func (c *control) announce() {
 	defer c.mu.Unlock()
 	close(c.changed)
 	c.changed = make(chan struct{})
-}
-
-func wake(ch chan<- struct{}) {
-	select {
-	case ch <- struct{}{}:
-	default:
-	}
 }
 
 // signalled receives from ch if it can do so at once, and reports whether it did.

@@ -1,6 +1,10 @@
 package outbox
 
-import "bytes"
+import (
+	"bytes"
+
+	"github.com/edgepost/edgepost/internal/intx"
+)
 
 // park makes a dead letter of the pending record e of lane lt. The dead letter
 // is stored under the address where the message was enqueued.
@@ -51,7 +55,7 @@ func deadBefore(t *txn, e *entry) (uint64, error) {
 	if e.msg.Key == "" || e.replay != 0 {
 		return 0, nil
 	}
-	first, _, err := firstOf(under(t.keys, aggregateKey(behindKeys, e.origin.lane, e.msg.Key)))
+	first, _, err := intx.First(intx.Under(t.keys, aggregateKey(behindKeys, e.origin.lane, e.msg.Key)))
 	if err != nil || seqOf(first.Key) >= e.origin.seq {
 		return 0, err
 	}
@@ -85,7 +89,7 @@ func removeDead(lt *laneTxn, d *entry) error {
 	}
 	// The message's key cannot be read, so its behindKey is found by sequence.
 	var key []byte
-	for e, err := range under(lt.keys, laneKey(behindKeys, number)) {
+	for e, err := range intx.Under(lt.keys, laneKey(behindKeys, number)) {
 		if err != nil {
 			return err
 		}

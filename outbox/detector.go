@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/edgepost/edgepost/internal/ids"
+	"github.com/edgepost/edgepost/internal/intx"
 	"github.com/edgepost/edgepost/transport"
 )
 
@@ -40,7 +41,7 @@ type lossDetector struct {
 func (d *lossDetector) load(t *txn, resendable laneRanges) error {
 	d.anchors = map[string]anchorList{}
 	prefix := kindKey(anchorKeys)
-	for e, err := range under(t.keys, prefix) {
+	for e, err := range intx.Under(t.keys, prefix) {
 		if err != nil {
 			return err
 		}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/edgepost/edgepost/internal/ids"
 	"github.com/edgepost/edgepost/internal/subject"
+	"github.com/edgepost/edgepost/internal/wake"
 	"github.com/edgepost/edgepost/store"
 )
 
@@ -148,7 +149,7 @@ func (o *Outbox[Tx]) appendCounted(t *txn, ln *lane, m Message) (ids.ID, error) 
 	// Only the write proves that the transaction's snapshot is the latest.
 	if seq <= ln.spent.Load() {
 		o.storage.wentBack.Store(true)
-		wake(o.control.wakeUpkeep) // Upkeep then meets the error, and ends Run.
+		wake.Up(o.control.wakeUpkeep) // Upkeep then meets the error, and ends Run.
 		return e.id, errWentBack
 	}
 	o.expiry.watch(t, &e)

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"sync/atomic"
 	"time"
+
+	"github.com/edgepost/edgepost/internal/intx"
 )
 
 // diskFullTime is how long no history is kept after some was pruned to make
@@ -152,7 +154,7 @@ func pruneSeries(t *txn, lt *laneTxn) error {
 		if end > lt.state.removed+1 {
 			break
 		}
-		_, hasDead, err := firstOf(t.keys.Scan(seqKey(deadKeys, number, s.first), seqKey(deadKeys, number, end)))
+		_, hasDead, err := intx.First(t.keys.Scan(seqKey(deadKeys, number, s.first), seqKey(deadKeys, number, end)))
 		if err == nil && !hasDead {
 			err = t.keys.Delete(seqKey(seriesKeys, number, s.first))
 		}

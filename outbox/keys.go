@@ -3,8 +3,8 @@ package outbox
 import (
 	"crypto/sha256"
 	"encoding/binary"
-	"iter"
 
+	"github.com/edgepost/edgepost/internal/intx"
 	"github.com/edgepost/edgepost/internal/layout"
 	"github.com/edgepost/edgepost/store"
 )
@@ -52,22 +52,10 @@ func seqOf(key []byte) uint64 {
 	return binary.BigEndian.Uint64(key[len(key)-8:])
 }
 
-func under(keys store.Keys, prefix []byte) iter.Seq2[store.Entry, error] {
-	return keys.Scan(prefix, layout.End(prefix))
-}
-
-// firstOf returns the first result of a scan, if there is one.
-func firstOf(scan iter.Seq2[store.Entry, error]) (_ store.Entry, found bool, _ error) {
-	for e, err := range scan {
-		return e, err == nil, err
-	}
-	return store.Entry{}, false, nil
-}
-
 // optional reads a value that the outbox can do without. The result is nil if
 // the value is absent or damaged.
 func optional(keys store.Keys, key []byte) ([]byte, error) {
-	e, _, err := firstOf(keys.Scan(key, append(key[:len(key):len(key)], 0)))
+	e, _, err := intx.First(keys.Scan(key, append(key[:len(key):len(key)], 0)))
 	if e.Damaged {
 		return nil, err
 	}

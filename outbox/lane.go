@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/edgepost/edgepost/internal/ids"
+	"github.com/edgepost/edgepost/internal/intx"
 	"github.com/edgepost/edgepost/internal/layout"
 	"github.com/edgepost/edgepost/internal/record"
 	"github.com/edgepost/edgepost/store"
@@ -193,7 +194,7 @@ type seriesList []series
 
 func readSeries(keys store.Keys, lane uint16) (seriesList, error) {
 	var list seriesList
-	for e, err := range under(keys, laneKey(seriesKeys, lane)) {
+	for e, err := range intx.Under(keys, laneKey(seriesKeys, lane)) {
 		if err != nil {
 			return nil, err
 		}

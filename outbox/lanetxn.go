@@ -3,6 +3,7 @@ package outbox
 import (
 	"iter"
 
+	"github.com/edgepost/edgepost/internal/intx"
 	"github.com/edgepost/edgepost/internal/layout"
 	"github.com/edgepost/edgepost/internal/record"
 	"github.com/edgepost/edgepost/store"
@@ -62,7 +63,7 @@ func (lt *laneTxn) append(rec []byte) error {
 
 // entry returns the record at seq. A hole reads as a stub.
 func (lt *laneTxn) entry(seq uint64) (entry, error) {
-	e, _, err := firstOf(lt.log.Scan(seq))
+	e, _, err := intx.First(lt.log.Scan(seq))
 	if err != nil || e.Seq != seq {
 		return entry{seq: seq, stub: true}, err
 	}
@@ -71,7 +72,7 @@ func (lt *laneTxn) entry(seq uint64) (entry, error) {
 
 // deadLetter returns the dead letter that was enqueued at seq, or nil.
 func (lt *laneTxn) deadLetter(seq uint64) (*entry, error) {
-	e, found, err := firstOf(under(lt.keys, seqKey(deadKeys, lt.lane.number, seq)))
+	e, found, err := intx.First(intx.Under(lt.keys, seqKey(deadKeys, lt.lane.number, seq)))
 	if !found {
 		return nil, err
 	}

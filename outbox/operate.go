@@ -7,6 +7,7 @@ import (
 	"iter"
 	"math/rand/v2"
 
+	"github.com/edgepost/edgepost/internal/intx"
 	"github.com/edgepost/edgepost/store"
 )
 
@@ -172,7 +173,7 @@ func (o *Outbox[Tx]) release(ctx context.Context, id string, fn func(*txn, *lane
 // reviveFollowers revives a step of the key's first dead letters, up to one
 // that has a fault of its own.
 func (o *Outbox[Tx]) reviveFollowers(t *txn, lt *laneTxn, key string) (more bool, err error) {
-	seqs, err := stepOfSeqs(under(t.keys, aggregateKey(behindKeys, lt.lane.number, key)))
+	seqs, err := stepOfSeqs(intx.Under(t.keys, aggregateKey(behindKeys, lt.lane.number, key)))
 	if err != nil {
 		return false, err
 	}

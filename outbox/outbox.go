@@ -14,6 +14,7 @@ import (
 	"github.com/edgepost/edgepost/internal/clock"
 	"github.com/edgepost/edgepost/internal/ids"
 	"github.com/edgepost/edgepost/internal/intx"
+	"github.com/edgepost/edgepost/internal/wake"
 	"github.com/edgepost/edgepost/store"
 	"github.com/edgepost/edgepost/transport"
 )
@@ -178,7 +179,7 @@ func (o *Outbox[Tx]) watchDisk(ctx context.Context) error {
 		if wasOn := o.history.diskFull(o.clock.now()); wasOn {
 			o.cfg.Logger.Warn("the disk is full, so the outbox keeps no history for now")
 		}
-		wake(o.control.wakeUpkeep)
+		wake.Up(o.control.wakeUpkeep)
 	}
 }
 
@@ -200,7 +201,7 @@ func (o *Outbox[Tx]) setPaused(ctx context.Context, paused bool) error {
 	})
 	if err == nil && o.control.paused.Swap(paused) != paused {
 		o.cfg.Logger.Info("sending was paused or resumed", "paused", paused)
-		wake(o.control.wakeRelay)
+		wake.Up(o.control.wakeRelay)
 	}
 	return err
 }
@@ -214,7 +215,7 @@ func (o *Outbox[Tx]) Flush(ctx context.Context) error {
 	}
 	o.control.flushes.Add(1)
 	defer o.control.flushes.Add(-1)
-	wake(o.control.wakeRelay)
+	wake.Up(o.control.wakeRelay)
 
 	var targets []uint64 // where each lane ended at the first look
 	for {

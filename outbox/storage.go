@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/edgepost/edgepost/internal/intx"
 	"github.com/edgepost/edgepost/internal/layout"
 	"github.com/edgepost/edgepost/store"
 )
@@ -204,7 +205,7 @@ func findLanes(t *txn) (all, stateless []*lane, err error) {
 	names := map[uint16]string{defaultLog: DefaultLane, urgentLog: UrgentLane, retryLog: retryLane, replayLog: replayLane}
 	usable := map[uint16]bool{}
 	prefix := kindKey(laneKeys)
-	for e, err := range under(t.keys, prefix) {
+	for e, err := range intx.Under(t.keys, prefix) {
 		if err != nil {
 			return nil, nil, err
 		}
@@ -263,7 +264,7 @@ func rebuildLane(t *txn, ln *lane) error {
 	if len(list) > 0 {
 		s.last = list[len(list)-1].first
 	}
-	for e, err := range under(t.keys, laneKey(deadKeys, ln.number)) {
+	for e, err := range intx.Under(t.keys, laneKey(deadKeys, ln.number)) {
 		if err != nil {
 			return err
 		}
@@ -271,7 +272,7 @@ func rebuildLane(t *txn, ln *lane) error {
 		s.deadBytes += deadCost(e.Value)
 		s.last = max(s.last, seqOf(e.Key))
 	}
-	oldest, found, err := firstOf(lt.log.Scan(1))
+	oldest, found, err := intx.First(lt.log.Scan(1))
 	if err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/edgepost/edgepost/internal/intx"
+	"github.com/edgepost/edgepost/internal/wake"
 	"github.com/edgepost/edgepost/store"
 )
 
@@ -55,7 +56,7 @@ func (d *Data) Notify(ch chan<- struct{}) {
 	if d.Writable {
 		d.Raw.Notify(ch)
 	} else {
-		signal(ch)
+		wake.Up(ch)
 	}
 }
 
@@ -221,13 +222,6 @@ func (l *Listeners) Add(ch chan<- struct{}) {
 // Signal sends on each channel that has room.
 func (l *Listeners) Signal() {
 	for _, ch := range *l {
-		signal(ch)
-	}
-}
-
-func signal(ch chan<- struct{}) {
-	select {
-	case ch <- struct{}{}:
-	default:
+		wake.Up(ch)
 	}
 }

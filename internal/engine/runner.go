@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/edgepost/edgepost/internal/intx"
+	"github.com/edgepost/edgepost/internal/wake"
 	"github.com/edgepost/edgepost/store"
 )
 
@@ -68,7 +69,7 @@ func (r *Runner[Tx]) transact(ctx context.Context, body func(Step[Tx]) error) (u
 		return body(step)
 	})
 	if errors.Is(err, ErrDiskFull) {
-		signal(r.diskFull)
+		wake.Up(r.diskFull)
 	}
 	return unsure, err
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/edgepost/edgepost/internal/wake"
 	"github.com/edgepost/edgepost/transport/jetstream/internal/conn"
 )
 
@@ -67,10 +68,7 @@ func (l *Link) Reload(urls string, opts Options) error {
 		}
 	}
 	l.server = next.shown
-	select {
-	case l.reloaded <- struct{}{}:
-	default:
-	}
+	wake.Up(l.reloaded)
 	if l.dialed != nil {
 		l.dialed.End(errReloaded)
 	}

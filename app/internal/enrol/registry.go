@@ -61,7 +61,7 @@ func OpenRegistry[Tx any](ctx context.Context, db store.DB[Tx]) (*Registry, erro
 }
 
 func (r *Registry) load(keys store.Keys) error {
-	for e, err := range keys.Scan(enrolmentKeys, layout.End(enrolmentKeys)) {
+	for e, err := range intx.Under(keys, enrolmentKeys) {
 		if err != nil {
 			return err
 		}

@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/edgepost/edgepost/internal/wake"
 )
 
 // connections is a listener that holds a limited number open. At the limit, a
@@ -43,10 +45,7 @@ func (cs *connections) Close() error {
 }
 
 func (cs *connections) wake() {
-	select {
-	case cs.changed <- struct{}{}:
-	default:
-	}
+	wake.Up(cs.changed)
 }
 
 // Accept makes room only once a client is there to take it.

@@ -129,14 +129,15 @@ func (m *Memory) Keep(keys store.Keys, r Request, answer []byte) (early bool, er
 // needed. After the size limit was lowered, it takes many calls to get below it.
 func (m *Memory) prune(keys store.Keys, t *totals, need int64) (early bool, err error) {
 	for freed, steps := int64(0), 0; steps < pruneStep; {
-		queued, err := oldest(keys)
+		oldest, found, err := intx.First(intx.Under(keys, queue))
 		if err != nil {
 			return false, err
 		}
-		if queued == nil {
+		if !found {
 			t.bytes = 0 // whatever damaged answers left behind in the count
 			break
 		}
+		queued := bytes.Clone(oldest.Key)
 		at, key := splitQueueKey(queued)
 		due := t.clock-at >= m.age
 		if !due && t.bytes+need <= m.size {
@@ -158,13 +159,6 @@ func (m *Memory) prune(keys store.Keys, t *totals, need int64) (early bool, err 
 	return early, nil
 }
 
-func oldest(keys store.Keys) ([]byte, error) {
-	for e, err := range keys.Scan(queue, layout.End(queue)) {
-		return bytes.Clone(e.Key), err
-	}
-	return nil, nil
-}
-
 // totals sum up the answers that are stored.
 type totals struct {
 	bytes int64
@@ -184,13 +178,13 @@ func readTotals(keys store.Keys) (totals, error) {
 	}
 
 	t = totals{}
-	for e, err := range keys.Scan(answers, layout.End(answers)) {
+	for e, err := range intx.Under(keys, answers) {
 		if err != nil {
 			return t, err
 		}
 		t.bytes += cost(string(e.Key[len(answers):]), e.Value)
 	}
-	for e, err := range keys.Scan(queue, layout.End(queue)) {
+	for e, err := range intx.Under(keys, queue) {
 		if err != nil {
 			return t, err
 		}

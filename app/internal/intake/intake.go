@@ -12,6 +12,7 @@ import (
 
 	"github.com/edgepost/edgepost/app"
 	"github.com/edgepost/edgepost/internal/backoff"
+	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/outbox"
 	"github.com/edgepost/edgepost/store"
 )
@@ -32,7 +33,7 @@ func RetryDelay(failures int) time.Duration {
 // returns the reason for that as refusal. After an error, roll tx back.
 func Enqueue[Tx any](ctx context.Context, node *app.Node[Tx], tx Tx, m outbox.Message) (refusal, err error) {
 	_, err = node.Enqueue(ctx, tx, m)
-	if errors.Is(err, store.ErrInvalid) || errors.Is(err, store.ErrTooLarge) {
+	if wire.Unsendable(err) {
 		return err, Bury(ctx, node, tx, m, err)
 	}
 	return nil, err

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/edgepost/edgepost/internal/wake"
 	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/transport"
 )
@@ -64,10 +65,7 @@ func (r *Reporter) reportDuring(ctx context.Context, s transport.Signaler, run s
 	called := make(chan struct{}, 1)
 	calls := []string{r.Fleet.RollCall(r.Node), r.Fleet.RollCall(wire.Everyone)}
 	err := s.Listen(ctx, calls, func(transport.Message) {
-		select {
-		case called <- struct{}{}:
-		default:
-		}
+		wake.Up(called)
 	})
 	if err != nil {
 		return last, err

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/edgepost/edgepost/internal/intx"
 	"github.com/edgepost/edgepost/internal/layout"
 	"github.com/edgepost/edgepost/internal/subject"
 	"github.com/edgepost/edgepost/internal/wire"
@@ -185,7 +186,7 @@ func (r *roster) save(keys store.Keys) error {
 
 func (r *roster) load(keys store.Keys) error {
 	r.entries = map[string]*rosterEntry{}
-	for e, err := range keys.Scan(memberKeys, layout.End(memberKeys)) {
+	for e, err := range intx.Under(keys, memberKeys) {
 		if err != nil {
 			return err
 		}

@@ -3,11 +3,11 @@ package receipts
 import (
 	"bytes"
 	"encoding/binary"
-	"errors"
 	"slices"
 
 	"github.com/edgepost/edgepost/inbox"
 	"github.com/edgepost/edgepost/internal/ids"
+	"github.com/edgepost/edgepost/internal/intx"
 	"github.com/edgepost/edgepost/internal/layout"
 	"github.com/edgepost/edgepost/internal/record"
 	"github.com/edgepost/edgepost/store"
@@ -33,7 +33,7 @@ func messagePrefix(id ids.ID) []byte {
 func read(keys store.Keys, id ids.ID) ([]Receipt, error) {
 	var receipts []Receipt
 	prefix := messagePrefix(id)
-	for e, err := range keys.Scan(prefix, layout.End(prefix)) {
+	for e, err := range intx.Under(keys, prefix) {
 		if err != nil {
 			return nil, err
 		}
@@ -56,8 +56,8 @@ func put(keys store.Keys, id ids.ID, receipt Receipt) error {
 	queued.Bytes(key)
 	queued.Uint(size)
 
-	stored, err := keys.Get(totalsKey)
-	if err != nil && !errors.Is(err, store.ErrNotFound) && !errors.Is(err, store.ErrCorrupt) {
+	stored, err := intx.Optional(keys, totalsKey)
+	if err != nil {
 		return err
 	}
 	r := record.Read(stored)
@@ -86,20 +86,13 @@ func put(keys store.Keys, id ids.ID, receipt Receipt) error {
 
 // dropOldest returns the bytes that it freed, or 0 if no receipt is left.
 func dropOldest(keys store.Keys) (uint64, error) {
-	var oldest store.Entry
-	for e, err := range keys.Scan(queuePrefix, layout.End(queuePrefix)) {
-		if err != nil {
-			return 0, err
-		}
-		oldest = store.Entry{Key: bytes.Clone(e.Key), Value: bytes.Clone(e.Value), Damaged: e.Damaged}
-		break
+	oldest, found, err := intx.First(intx.Under(keys, queuePrefix))
+	if !found {
+		return 0, err
 	}
-	if oldest.Key == nil {
-		return 0, nil
-	}
-	r := record.Read(oldest.Value)
+	r := record.Read(bytes.Clone(oldest.Value))
 	key, size := r.Bytes(), r.Uint()
-	if err := keys.Delete(oldest.Key); err != nil || oldest.Damaged || r.Err() != nil {
+	if err := keys.Delete(bytes.Clone(oldest.Key)); err != nil || oldest.Damaged || r.Err() != nil {
 		return 1, err
 	}
 	return size, keys.Delete(key)

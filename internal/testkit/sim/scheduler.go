@@ -11,6 +11,8 @@ import (
 	"sync/atomic"
 	"testing/synctest"
 	"time"
+
+	"github.com/edgepost/edgepost/internal/wake"
 )
 
 // scheduler holds each call into a store or a link until the world lets it go
@@ -59,10 +61,7 @@ func (p *process) hold(what string, ready func() bool) bool {
 	s.mu.Lock()
 	s.arrived = append(s.arrived, c)
 	s.mu.Unlock()
-	select {
-	case s.bell <- struct{}{}:
-	default:
-	}
+	wake.Up(s.bell)
 	<-c.goOn
 	return !p.dead.Load()
 }

@@ -24,6 +24,7 @@ import (
 
 	"github.com/edgepost/edgepost/internal/backoff"
 	"github.com/edgepost/edgepost/internal/pack"
+	"github.com/edgepost/edgepost/internal/wake"
 	"github.com/edgepost/edgepost/transport"
 )
 
@@ -204,10 +205,7 @@ func (q *queue) add(node string) {
 		return
 	}
 	q.nodes, q.queued[node] = append(q.nodes, node), true
-	select {
-	case q.added <- struct{}{}:
-	default:
-	}
+	wake.Up(q.added)
 }
 
 // take returns the next nodes that have not just failed, and whether any are left.
