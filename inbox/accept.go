@@ -1,9 +1,11 @@
 package inbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/transport"
@@ -11,12 +13,7 @@ import (
 
 // Wants reports whether a local route takes messages on the subject.
 func (in *Inbox[Tx]) Wants(subject string) bool {
-	for _, r := range in.routes.all() {
-		if r.cfg.Local && r.takes(subject) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(in.routes.all(), func(r *route) bool { return r.cfg.Local && r.takes(subject) })
 }
 
 // MakeRoom readies the local routes for a message, and fails as [Inbox.Deliver]
@@ -63,10 +60,7 @@ func (in *Inbox[Tx]) offer(ctx context.Context, tx Tx, m transport.Message, deli
 			}
 			return nil
 		})
-		if err == nil {
-			err = refusal
-		}
-		if err != nil {
+		if err := cmp.Or(err, refusal); err != nil {
 			return fmt.Errorf("deliver %s to route %s: %w", m.Subject, r.cfg.Name, err)
 		}
 	}

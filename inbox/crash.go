@@ -1,6 +1,7 @@
 package inbox
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
@@ -112,10 +113,7 @@ func trial[Tx any](ctx context.Context, w worker[Tx], suspect *item, attempt fun
 	}
 	err = attempt(seq)
 	wipeErr := w.changeLate(ctx, func(t *txn) { setStrikes(t, seq, 0) })
-	if err != nil {
-		return err
-	}
-	return wipeErr
+	return cmp.Or(err, wipeErr)
 }
 
 // openTrial stores a suspect's first strike, or wipes and returns those that it

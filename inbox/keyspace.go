@@ -150,8 +150,7 @@ func (k *keyspace) each(tag byte, fn func(store.Entry)) {
 	if k.err != nil {
 		return
 	}
-	prefix := k.key(tag, "")
-	for e, err := range intx.Under(k.keys, prefix) {
+	for e, err := range intx.Under(k.keys, k.key(tag, "")) {
 		k.check(err)
 		if err == nil {
 			fn(e)

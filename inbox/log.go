@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/edgepost/edgepost/internal/intx"
 	"github.com/edgepost/edgepost/store"
 )
 
@@ -85,11 +86,8 @@ func (l *messageLog) read(seq uint64) (it *item, unreadable bool) {
 		return nil, false
 	case errors.Is(err, store.ErrCorrupt):
 		// A scan yields the record unless more than this record is damaged.
-		for e, scanErr := range l.records.Scan(seq) {
-			if scanErr == nil && e.Seq == seq {
-				return damagedItem(seq, e.Value), true
-			}
-			break
+		if e, found, _ := intx.First(l.records.Scan(seq)); found && e.Seq == seq {
+			return damagedItem(seq, e.Value), true
 		}
 	}
 	l.keys.check(err)

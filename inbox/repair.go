@@ -72,7 +72,7 @@ func storedRoutes(e *env, data store.Data) ([]*route, error) {
 	found := map[uint16]*route{}
 	for _, tag := range []byte{tagCounters, tagName} {
 		prefix := []byte{layout.Inbox, tag}
-		for entry, err := range data.Keys().Scan(prefix, layout.End(prefix)) {
+		for entry, err := range intx.Under(data.Keys(), prefix) {
 			if err != nil {
 				return nil, err
 			}
