@@ -31,7 +31,6 @@ type window struct {
 	stored              uint64
 	acked, handed, read cursor
 	queue               []item // read, and not yet handed to the link
-	inFlight            int    // handed to the link, and not yet acknowledged
 
 	served    float64       // bytes sent over the lane's share, for fairness
 	blockedAt uint64        // the message that failed last
@@ -47,7 +46,7 @@ func (w *window) reset(sent uint64, untold []idRange) {
 }
 
 // rewind forgets all that was not acknowledged, so that it is read again.
-func (w *window) rewind() { w.handed, w.read, w.queue, w.inFlight = w.acked, w.acked, nil, 0 }
+func (w *window) rewind() { w.handed, w.read, w.queue = w.acked, w.acked, nil }
 
 func (w *window) mayHaveMore() bool { return len(w.queue) > 0 || w.lane.tail.Load() > w.read.seq }
 
@@ -63,7 +62,6 @@ func (w *window) hand() {
 	it := &w.queue[0]
 	it.msg.Data, it.msg.Headers = nil, nil
 	w.queue, w.handed = w.queue[1:], it.after
-	w.inFlight++
 	w.served += float64(it.size) / float64(w.lane.cfg.Share)
 	w.skipHoles()
 }
@@ -71,7 +69,6 @@ func (w *window) hand() {
 // ack records that the broker has the item, which is the oldest in flight.
 func (w *window) ack(it *item) {
 	w.acked = it.after
-	w.inFlight--
 	w.skipHoles()
 }
 
@@ -80,7 +77,7 @@ func (w *window) skipHoles() {
 	if len(w.queue) == 0 {
 		w.handed = w.read
 	}
-	if w.inFlight == 0 {
+	if w.acked.messages == w.handed.messages { // Nothing is in flight.
 		w.acked = w.handed
 	}
 }
