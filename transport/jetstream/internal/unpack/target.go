@@ -27,18 +27,18 @@ type target struct {
 	session *Session
 	stream  string
 
-	mu      sync.Mutex
-	checked map[transport.Anchor]bool // whether the stream held them
+	mu     sync.Mutex
+	latest transport.Anchor // of those that the stream was found to hold
 }
 
 // holds reports whether the stream still has what led up to a.
 func (t *target) holds(ctx context.Context, a transport.Anchor) (bool, error) {
 	a.Stream = t.stream
 	holds, err := t.session.Holds(ctx, a)
-	if err == nil {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		t.checked[a] = holds
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if err == nil && holds && a.Seq >= t.latest.Seq {
+		t.latest = a
 	}
 	return holds, err
 }
@@ -46,13 +46,7 @@ func (t *target) holds(ctx context.Context, a transport.Anchor) (bool, error) {
 // recheck makes sure that the stream lost nothing during the batch, since the
 // new anchors vouch for all before them.
 func (t *target) recheck(ctx context.Context, end transport.Anchor) error {
-	before := transport.Anchor{}
-	for a, held := range t.checked {
-		if held && a.Seq >= before.Seq {
-			before = a
-		}
-	}
-	for _, a := range []transport.Anchor{before, end} {
+	for _, a := range []transport.Anchor{t.latest, end} {
 		if holds, err := t.holds(ctx, a); err != nil || !holds {
 			return cmp.Or(err, fmt.Errorf("stream %s lost messages just now", t.stream))
 		}

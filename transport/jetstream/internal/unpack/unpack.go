@@ -25,7 +25,6 @@ import (
 	"github.com/edgepost/edgepost/internal/backoff"
 	"github.com/edgepost/edgepost/internal/pack"
 	"github.com/edgepost/edgepost/internal/wake"
-	"github.com/edgepost/edgepost/transport"
 )
 
 const (
@@ -106,7 +105,7 @@ func nodeOf(subj string) string { return subj[strings.LastIndexByte(subj, '.')+1
 // serve runs one batch, and queues its nodes again if they have more. It
 // reports whether any message was stored, and the first failure.
 func (u *Unpacker) serve(ctx context.Context, waiting *queue, nodes []string) (moved bool, trouble error) {
-	b := &batch{target: target{session: &u.Session, checked: map[transport.Anchor]bool{}}}
+	b := &batch{target: target{session: &u.Session}}
 	for _, node := range nodes {
 		b.jobs = append(b.jobs, &job{session: &u.Session, target: &b.target, names: pack.NewNames(u.Names.Stream, u.Names.Word, node), prefix: u.Prefix + "." + node})
 	}

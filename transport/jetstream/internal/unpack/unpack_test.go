@@ -35,7 +35,7 @@ func TestNodesAreQueuedOnceAndWaitAfterAFailure(t *testing.T) {
 func TestALossDuringABatchIsNoticed(t *testing.T) {
 	var lost uint64
 	holds := func(_ context.Context, a transport.Anchor) (bool, error) { return a.Seq != lost, nil }
-	up := target{session: &Session{Holds: holds}, stream: "UP", checked: map[transport.Anchor]bool{}}
+	up := target{session: &Session{Holds: holds}, stream: "UP"}
 	for _, seq := range []uint64{7, 3} {
 		if held, err := up.holds(t.Context(), transport.Anchor{Seq: seq}); !held || err != nil {
 			t.Fatal(held, err)
