@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -41,21 +42,21 @@ var _ transport.Link = (*Server)(nil)
 // ready. It fails with [store.ErrLocked] if another server uses dir.
 func Start(dir string, opts Options) (*Server, error) {
 	s := &Server{dir: dir}
-	if err := s.start(dir, opts); err != nil {
+	if err := s.start(opts); err != nil {
 		return nil, errors.Join(fmt.Errorf("start the embedded server in %s: %w", dir, err), s.Close())
 	}
 	return s, nil
 }
 
-func (s *Server) start(dir string, opts Options) error {
-	config, err := opts.server(dir)
+func (s *Server) start(opts Options) error {
+	config, err := opts.server(s.dir)
 	if err != nil {
 		return fmt.Errorf("%w options: %w", store.ErrInvalid, err)
 	}
-	if err := os.MkdirAll(dir, 0o700); err != nil {
+	if err := os.MkdirAll(s.dir, 0o700); err != nil {
 		return err
 	}
-	s.lock = flock.New(filepath.Join(dir, "server.lock"))
+	s.lock = flock.New(filepath.Join(s.dir, "server.lock"))
 	if locked, err := s.lock.TryLock(); err != nil {
 		return err
 	} else if !locked {
@@ -84,7 +85,7 @@ func (s *Server) start(dir string, opts Options) error {
 func (s *Server) linkOptions(opts Options, config *server.Options) jetstream.Options {
 	link := opts.Link
 	link.Logger = opts.logger()
-	link.Streams = append(opts.Streams[:len(opts.Streams):len(opts.Streams)], link.Streams...)
+	link.Streams = slices.Concat(opts.Streams, link.Streams)
 	link.NATS = append([]nats.Option{nats.InProcessServer(s.server)}, link.NATS...)
 	if link.Token == "" && link.User == "" {
 		link.Token, link.User, link.Password = config.Authorization, config.Username, config.Password

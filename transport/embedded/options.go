@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"slices"
 	"strconv"
 	"time"
 
@@ -107,10 +108,8 @@ func (o *Options) listen(config *server.Options) error {
 
 // reserved adds up the limits of the streams in the options.
 func (o *Options) reserved() (bytes int64) {
-	for _, streams := range [][]jetstream.StreamConfig{o.Streams, o.Link.Streams} {
-		for _, cfg := range streams {
-			bytes += max(cfg.MaxBytes, 0)
-		}
+	for _, cfg := range slices.Concat(o.Streams, o.Link.Streams) {
+		bytes += max(cfg.MaxBytes, 0)
 	}
 	return bytes
 }

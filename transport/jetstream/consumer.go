@@ -145,8 +145,7 @@ func (c *consumers) remove(ctx context.Context, name string) error {
 // name is left to expire, since a late delete could hit its successor.
 func (c *consumers) discard(cfg consumerConfig) {
 	if cfg.Durable == "" && c.granted == "" {
-		op := "CONSUMER.DELETE." + c.stream.Config.Name + "." + cfg.Name
-		go func() { _ = c.api.Call(c.api.Conn.Ctx, op, nil, nil) }() // else it expires
+		go func() { _ = c.remove(c.api.Conn.Ctx, cfg.Name) }() // else it expires
 	}
 }
 
@@ -169,10 +168,7 @@ func pullExpiry(stallTimeout time.Duration, readers, idle int) time.Duration {
 
 // ask sends a pull request, and returns the subject on which its statuses come.
 func (c *consumers) ask(ctx context.Context, box *conn.Mailbox, consumer string, request pullRequest) (string, error) {
-	data, err := json.Marshal(request)
-	if err != nil {
-		return "", err
-	}
+	data, _ := json.Marshal(request) // numbers and a flag cannot fail
 	m := &nats.Msg{Subject: c.api.Subject("CONSUMER.MSG.NEXT." + c.stream.Config.Name + "." + consumer), Reply: box.NextAddress(), Data: data}
 	return m.Reply, box.Post(ctx, m)
 }

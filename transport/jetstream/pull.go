@@ -188,17 +188,16 @@ func (p *puller) gather(ctx context.Context) (messages []transport.Delivery, err
 		}
 		reply, err := p.consumers.await(ctx, p.box, max(p.pull.request.Expires-time.Since(p.pull.began), 0), size)
 		if errors.Is(err, conn.ErrNoAnswer) {
-			err = errConsumerGone
+			return nil, errConsumerGone
+		} else if err != nil {
+			return nil, err
 		}
-		if err == nil && p.delivered == 0 && tooSoon(ctx, reply, tries) {
+		if p.delivered == 0 && tooSoon(ctx, reply, tries) {
 			p.pull.left = 0
 			tries++
 			continue
 		}
-		if err == nil {
-			messages, err = p.take(reply, messages)
-		}
-		if err != nil {
+		if messages, err = p.take(reply, messages); err != nil {
 			return nil, err
 		}
 	}

@@ -63,10 +63,7 @@ func (r *Router) Request(ctx context.Context, m *nats.Msg) (Reply, error) {
 	}
 	defer box.Close()
 	reply, err := box.Await(ctx, 0)
-	if err != nil {
-		return Reply{}, err
-	}
-	return reply, reply.Failure()
+	return reply, cmp.Or(err, reply.Failure())
 }
 
 // Ask publishes m, and returns a mailbox for its replies, which the caller must close.
