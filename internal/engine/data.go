@@ -77,8 +77,6 @@ func (d *Data) mayWrite() error {
 	return nil
 }
 
-func (d *Data) endScan() { d.scans-- }
-
 // keys implements [store.Keys].
 type keys struct{ data *Data }
 
@@ -126,7 +124,7 @@ func (k keys) Delete(key []byte) error {
 func (k keys) Scan(from, to []byte) iter.Seq2[store.Entry, error] {
 	return func(yield func(store.Entry, error) bool) {
 		k.data.scans++
-		defer k.data.endScan()
+		defer func() { k.data.scans-- }()
 		err := k.data.Raw.ScanKeys(from, to, func(key, stored []byte) bool {
 			value, ok := OpenKey(key, stored)
 			return yield(store.Entry{Key: key, Value: value, Damaged: !ok}, nil)
@@ -195,7 +193,7 @@ func (l log) Delete(first, last uint64) error {
 func (l log) Scan(first uint64) iter.Seq2[store.Entry, error] {
 	return func(yield func(store.Entry, error) bool) {
 		l.data.scans++
-		defer l.data.endScan()
+		defer func() { l.data.scans-- }()
 		err := l.check()
 		if err == nil && first <= MaxSeq {
 			err = l.data.Raw.ScanRecords(l.id, max(first, 1), func(seq uint64, stored []byte) bool {

@@ -173,9 +173,6 @@ func (r *Runner[Tx]) Failed() error {
 	return nil
 }
 
-// WriteHealth returns the part of [Runner.Health] that the runner knows by itself.
-func (r *Runner[Tx]) WriteHealth() store.Health { return r.times.health(r.Failed()) }
-
 // Health puts together an engine's [store.Health]. Verify calls [Runner.Fail]
 // if the store has lost its file, and retained measures what readers hold back.
 func (r *Runner[Tx]) Health(verify func() error, reserve *Reserve, retained func() int64) store.Health {
@@ -184,7 +181,7 @@ func (r *Runner[Tx]) Health(verify func() error, reserve *Reserve, retained func
 	}
 	defer r.Leave()
 	_ = verify() // a failure shows below
-	h := r.WriteHealth()
+	h := r.times.health(r.Failed())
 	h.Retained = retained()
 	h.DiskFull = h.DiskFull || reserve.DiskFull()
 	return h

@@ -32,7 +32,7 @@ func TestWaitsForTheLockAddUpOnlyWhileWritersKeepComing(t *testing.T) {
 			if c.writes && r.Update(t.Context(), nil) == nil {
 				t.Fatal("the write went through")
 			}
-			if got := r.WriteHealth().Blocked; got != c.want {
+			if got := r.times.health(nil).Blocked; got != c.want {
 				t.Fatalf("after %+v, writes are blocked for %v", c, got)
 			}
 		}

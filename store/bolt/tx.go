@@ -82,11 +82,11 @@ func (db *DB) sync() error {
 
 // Data implements [store.DB].
 func (db *DB) Data(tx *bbolt.Tx) (store.Data, error) {
-	if w := db.writing.Load(); w != nil && w.buckets.tx == tx && tx.DB() != nil {
-		return &w.data, nil
-	}
 	if tx == nil || tx.DB() == nil {
 		return nil, engine.ErrEnded
+	}
+	if w := db.writing.Load(); w != nil && w.buckets.tx == tx {
+		return &w.data, nil
 	}
 	if tx.DB() != db.bolt {
 		return nil, fmt.Errorf("%w: the transaction belongs to %s, not to the store %s", store.ErrInvalid, tx.DB().Path(), db.path)
@@ -114,9 +114,6 @@ func (db *DB) Data(tx *bbolt.Tx) (store.Data, error) {
 
 // transact implements [engine.Transact].
 func (db *DB) transact(ctx context.Context, body func(engine.Step[*bbolt.Tx]) error) (unsure bool, err error) {
-	if err := db.runner.Failed(); err != nil {
-		return false, err
-	}
 	if err := db.awaitLock(ctx); err != nil {
 		return false, err
 	}
@@ -250,7 +247,7 @@ func (db *DB) admit(w *write) error {
 // saveFreelist spares the next Open from reading the whole file, which is all
 // that a failure costs.
 func (db *DB) saveFreelist() {
-	if db.bolt.NoFreelistSync {
+	if db.bolt.NoFreelistSync && db.runner.Failed() == nil {
 		_, _ = db.transact(context.Background(), func(engine.Step[*bbolt.Tx]) error { return nil })
 	}
 }

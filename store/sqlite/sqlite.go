@@ -128,11 +128,11 @@ func setAsideForeignWAL(path string, log *slog.Logger) error {
 
 func createIfMissing(path string) error {
 	// The WAL is looked at first, in case another process is creating both.
-	wal, walErr := os.Stat(path + dbfile.WALSuffix)
+	walSize := dbfile.Size(path + dbfile.WALSuffix)
 	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	if walErr == nil && wal.Size() > 0 {
+	if walSize > 0 {
 		return fmt.Errorf("%w: the file is gone, but %s-wal still holds commits; put the file back, or remove that one to start a new store", store.ErrCorrupt, path)
 	}
 	return engine.CreateIfMissing(path, func(tmp string) error { return dbfile.Build(tmp, nil) })

@@ -26,6 +26,7 @@ const (
 )
 
 var quiet = slog.New(slog.DiscardHandler)
+var hushed = Options{NoSync: true, Logger: quiet}
 
 func sampleKey(i int) []byte   { return fmt.Appendf(nil, "key %04d", i) }
 func sampleValue(i int) []byte { return fmt.Appendf(nil, "value %04d %0200d", i, i) }
@@ -116,7 +117,7 @@ func (s suite[Tx]) compact(t *testing.T) {
 func (s suite[Tx]) damagedRecord(t *testing.T) {
 	content := bytes.ReplaceAll(s.sample(t), []byte("record 00000007"), []byte("record 0000000X"))
 	path := fileWith(t, bytes.ReplaceAll(content, []byte("value 0009"), []byte("value 000X")))
-	f := s.openWith(t, path, Options{NoSync: true, Logger: quiet})
+	f := s.openWith(t, path, hushed)
 	f.read(func(d store.Data) error {
 		wantErr(t, second(d.Log(0).Get(7)), store.ErrCorrupt)
 		wantErr(t, second(d.Keys().Get(sampleKey(9))), store.ErrCorrupt)
@@ -240,7 +241,7 @@ func (s suite[Tx]) useDamaged(t *testing.T, path string, damaged bool) {
 		}
 		return err != nil
 	}
-	db, err := s.Open(path, Options{NoSync: true, Logger: quiet})
+	db, err := s.Open(path, hushed)
 	if allow(err) {
 		return
 	}
@@ -324,7 +325,7 @@ func (s suite[Tx]) interruptedSalvage(t *testing.T) {
 		path := tempPath(t)
 		must(t, os.WriteFile(path+suffix, damaged, 0o600))
 		must(t, os.WriteFile(path+"-salvaged", sample, 0o600))
-		equal(t, "records", s.openWith(t, path, Options{NoSync: true, Logger: quiet}).count(), sampleRecords)
+		equal(t, "records", s.openWith(t, path, hushed).count(), sampleRecords)
 		untouched(t, path+".damaged-1", damaged)
 	}
 }

@@ -11,8 +11,6 @@ import (
 	"github.com/edgepost/edgepost/store"
 )
 
-var hushed = Options{NoSync: true, Logger: quiet}
-
 // The records in a backup, and in its store later on.
 const (
 	backedUp = 100
