@@ -85,6 +85,9 @@ func gather(ctx context.Context, rows rowfile.Rows, seen func(rowfile.Row)) <-ch
 		defer close(batches)
 		full := false
 		for row, err := range rows {
+			if err == nil {
+				seen(row) // It may block, so it comes before the batch is taken back.
+			}
 			var b batch
 			if !full {
 				select {
@@ -95,7 +98,6 @@ func gather(ctx context.Context, rows rowfile.Rows, seen func(rowfile.Row)) <-ch
 			if err != nil {
 				b.err, b.errLine = err, row.Number
 			} else {
-				seen(row)
 				b.lines, b.bytes = append(b.lines, row), b.bytes+len(row.Text)
 			}
 			full = len(b.lines) >= batchLines || b.bytes >= batchBytes

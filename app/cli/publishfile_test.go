@@ -42,3 +42,23 @@ func TestRowsThatWaitGatherIntoFullBatchesInOrder(t *testing.T) {
 		}
 	})
 }
+
+func TestAWarningThatCannotBePrintedHoldsUpNoEarlierRow(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		rows := func(yield func(rowfile.Row, error) bool) {
+			_ = yield(rowfile.Row{Number: 1}, nil) && yield(rowfile.Row{Number: 2}, nil)
+		}
+		printed := make(chan struct{})
+		defer close(printed)
+		batches := gather(t.Context(), rows, func(row rowfile.Row) {
+			if row.Number == 2 {
+				<-printed
+			}
+		})
+		synctest.Wait()
+		if len(batches) == 0 {
+			t.Error("the first row is not on offer")
+		}
+	})
+}
