@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bytes"
+	"context"
 	"database/sql"
 	"fmt"
 	"io"
@@ -13,6 +14,7 @@ import (
 	"github.com/edgepost/edgepost/app/internal/api"
 	"github.com/edgepost/edgepost/internal/testkit/natstest"
 	"github.com/edgepost/edgepost/internal/testkit/proxy"
+	"github.com/edgepost/edgepost/internal/testkit/testlog"
 	"github.com/edgepost/edgepost/transport"
 )
 
@@ -49,6 +51,26 @@ func TestALineFromASlowPipeIsCommittedAtOnce(t *testing.T) {
 	w.Close()
 	if got := <-said; got != "Committed 2 messages.\n" {
 		t.Errorf("it said %q", got)
+	}
+}
+
+func TestAnInterruptEndsAPublishThatWaitsOnAPipe(t *testing.T) {
+	t.Parallel()
+	n := newNode(t, "bolt")
+	n.start("--hub", "none")
+	r, w := io.Pipe()
+	defer w.Close()
+	ctx, interrupt := context.WithCancel(t.Context())
+	defer interrupt()
+	var said testlog.Buffer
+	status := make(chan int, 1)
+	go func() { status <- Run(ctx, []string{"publish", "a", "--file", "-", "--data", n.data}, r, &said, &said) }()
+	fmt.Fprintln(w, "first")
+	n.await("the line", func(s api.Status) bool { return s.Outbox.Pending == 1 })
+	interrupt()
+	eventually(t, "the command to end", func() bool { return len(status) > 0 })
+	if got := <-status; got != exitFailed || said.Count("interrupted, with 1 message committed") != 1 {
+		t.Errorf("with status %d, it said %s", got, &said)
 	}
 }
 
