@@ -49,9 +49,8 @@ func (cmd *deadLsCmd) Run(ctx context.Context, c *call, node *client.Client) err
 		row: func(d api.DeadLetter) []string {
 			return []string{d.Ref, string(d.Direction), d.Subject, brief(d.Error)}
 		},
-		page: func(p client.Page) ([]api.DeadLetter, string, error) {
-			page, err := node.ListDead(ctx, cmd.Filter.chosen(false), p)
-			return page.Messages, page.Next, err
+		page: func(p client.Page) (api.Page[api.DeadLetter], error) {
+			return node.ListDead(ctx, cmd.Filter.chosen(false), p)
 		},
 	}.print(c, cmd.List)
 }
@@ -139,10 +138,7 @@ func (cmd *deadRetryCmd) Run(ctx context.Context, c *call, node *client.Client) 
 		return forEachRef(ctx, c, cmd.Choice.Refs, node.RetryDead, "%s is pending again.")
 	}
 	result, err := node.RetryAllDead(ctx, cmd.Choice.Filter.chosen(cmd.Choice.Expired))
-	if err != nil {
-		return err
-	}
-	if err := c.say("Retried %s.", count(result.Count, "dead letter")); err != nil || result.Refused == 0 {
+	if err := c.confirm(err, "Retried %s.", count(result.Count, "dead letter")); err != nil || result.Refused == 0 {
 		return err
 	}
 	return fmt.Errorf(`%s cannot be retried: "edgepost dead retry REF" says why`, count(result.Refused, "dead letter"))

@@ -58,11 +58,12 @@ func (cmd *fleetLsCmd) Run(ctx context.Context, c *call) error {
 	if err != nil {
 		return err
 	}
+	all := api.Page[api.FleetNode]{Messages: fleet.Nodes}
 	err = listing[api.FleetNode]{
 		none:    `No node is enrolled or has reported. Add one with "edgepost fleet enroll NAME".`,
 		heading: []string{"NODE", "STATE", "LAST CONTACT", "VERSION", "PENDING", "OLDEST", "QUOTA", "DEAD", "DROPPED", "MISSING"},
 		row:     fleetRow,
-		page:    func(client.Page) ([]api.FleetNode, string, error) { return fleet.Nodes, "", nil },
+		page:    func(client.Page) (api.Page[api.FleetNode], error) { return all, nil },
 	}.print(c, listFlags{JSON: cmd.JSON})
 	for _, n := range fleet.Nodes {
 		if n.Twins {

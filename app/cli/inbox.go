@@ -58,10 +58,7 @@ func (cmd *inboxLsCmd) Run(ctx context.Context, c *call, node *client.Client) er
 			}
 			return []string{fmt.Sprint(m.Seq), string(m.State), number(m.Attempts), size(m.Size), m.Subject, m.ID, cmp.Or(brief(note), "-")}
 		},
-		page: func(p client.Page) ([]api.Stored, string, error) {
-			page, err := node.ListInbox(ctx, route, p)
-			return page.Messages, page.Next, err
-		},
+		page: func(p client.Page) (api.Page[api.Stored], error) { return node.ListInbox(ctx, route, p) },
 	}.print(c, cmd.List)
 }
 

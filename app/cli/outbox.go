@@ -47,10 +47,9 @@ func (cmd *outboxLsCmd) Run(ctx context.Context, c *call, node *client.Client) e
 		row: func(r api.Record) []string {
 			return []string{r.ID, string(r.State), r.Lane, timestamp(r.Enqueued), size(r.Size), r.Subject}
 		},
-		page: func(p client.Page) ([]api.Record, string, error) {
+		page: func(p client.Page) (api.Page[api.Record], error) {
 			q.Limit, q.After = p.Limit, p.After
-			page, err := node.ListOutbox(ctx, q)
-			return page.Messages, page.Next, err
+			return node.ListOutbox(ctx, q)
 		},
 	}.print(c, cmd.List)
 }

@@ -155,7 +155,7 @@ type listing[Item any] struct {
 	none    string
 	heading []string
 	row     func(Item) []string
-	page    func(client.Page) (items []Item, next string, err error)
+	page    func(client.Page) (api.Page[Item], error)
 }
 
 // print holds one page at a time, however long the list is.
@@ -165,13 +165,12 @@ func (l listing[Item]) print(c *call, flags listFlags) error {
 	}
 	limit, listed, before := cmp.Or(flags.Limit, math.MaxInt), 0, "["
 	t := newTable(c.stdout)
-	for page := (client.Page{}); ; {
-		page.Limit = min(limit-listed, api.MaxPage)
-		items, next, err := l.page(page)
+	for after := ""; ; {
+		page, err := l.page(client.Page{Limit: min(limit-listed, api.MaxPage), After: after})
 		if err != nil {
 			return err
 		}
-		for _, item := range items {
+		for _, item := range page.Messages {
 			if flags.JSON {
 				text, err := encode(item)
 				if err != nil {
@@ -190,9 +189,9 @@ func (l listing[Item]) print(c *call, flags listFlags) error {
 		if err := t.Flush(); err != nil {
 			return err
 		}
-		page.After = next
-		if next == "" || listed >= limit {
-			return l.finish(c, flags, listed, next != "")
+		after = page.Next
+		if after == "" || listed >= limit {
+			return l.finish(c, flags, listed, after != "")
 		}
 	}
 }

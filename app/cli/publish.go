@@ -59,10 +59,7 @@ func (cmd *publishCmd) Run(ctx context.Context, c *call) error {
 		return publishFile(ctx, c, node, m, cmd.File, reading)
 	}
 	id, err := node.Publish(ctx, m, cmd.IdempotencyKey)
-	if err != nil {
-		return err
-	}
-	if err := c.say("%s", id); err != nil || !cmd.Wait {
+	if err := c.confirm(err, "%s", id); err != nil || !cmd.Wait {
 		return err
 	}
 	return awaitReceipt(ctx, c, node, id, time.Duration(cmd.Timeout))

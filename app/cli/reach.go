@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/alecthomas/kong"
@@ -26,8 +27,10 @@ type nodeFlags struct {
 }
 
 // AfterApply is called by the flag parser. It lets the Run method of a command with
-// these flags, or of its subcommands, take a client as a parameter.
-func (f *nodeFlags) AfterApply(parsed *kong.Context) error { return parsed.BindToProvider(f.connect) }
+// these flags, or of its subcommands, take a client or a [storeAccess] as a parameter.
+func (f *nodeFlags) AfterApply(parsed *kong.Context) error {
+	return errors.Join(parsed.BindToProvider(f.connect), parsed.BindToProvider(f.access))
+}
 
 // connect returns a client of the node that the flags name.
 func (f *nodeFlags) connect(c *call) (*client.Client, error) {

@@ -92,9 +92,9 @@ func (cmd *stateLsCmd) Run(ctx context.Context, c *call, node *client.Client) er
 		none:    "No keys.",
 		heading: []string{"KEY", "VERSION", "VALUE"},
 		row:     func(e api.Entry) []string { return []string{e.Key, fmt.Sprint(e.Version), brief(string(e.Value))} },
-		page: func(p client.Page) ([]api.Entry, string, error) {
+		page: func(p client.Page) (api.Page[api.Entry], error) {
 			page, err := node.ListState(ctx, cmd.Prefix, p)
-			return page.Entries, page.Next, err
+			return api.Page[api.Entry]{Messages: page.Entries, Next: page.Next}, err
 		},
 	}.print(c, cmd.List)
 }

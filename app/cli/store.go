@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -67,11 +68,7 @@ type backupCmd struct {
 	Engine engineFlag `embed:""`
 }
 
-func (cmd *backupCmd) Run(ctx context.Context, c *call) error {
-	source, err := cmd.Node.access(c)
-	if err != nil {
-		return err
-	}
+func (cmd *backupCmd) Run(ctx context.Context, c *call, source storeAccess) error {
 	stop := c.working(ctx, "Copying the store to "+cmd.File)
 	n, err := source.Backup(ctx, cmd.File)
 	stop()
@@ -84,11 +81,7 @@ type checkCmd struct {
 	Engine engineFlag `embed:""`
 }
 
-func (cmd *checkCmd) Run(ctx context.Context, c *call) error {
-	source, err := cmd.Node.access(c)
-	if err != nil {
-		return err
-	}
+func (cmd *checkCmd) Run(ctx context.Context, c *call, source storeAccess) error {
 	report, err := source.Check(ctx)
 	switch {
 	case err != nil && len(report.Damage) == 0:
@@ -142,9 +135,7 @@ func (cmd *salvageCmd) Run(ctx context.Context, c *call) error {
 	if err != nil {
 		return err
 	}
-	if cmd.File == "" {
-		cmd.File = file.Path + ".salvaged"
-	}
+	cmd.File = cmp.Or(cmd.File, file.Path+".salvaged")
 	report, err := file.Salvage(ctx, cmd.File)
 	if err != nil {
 		return err
