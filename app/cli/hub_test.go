@@ -76,7 +76,7 @@ func (n *node) apply() map[string]uint64 {
 		tx.Done = append(tx.Done, m.Lease)
 	}
 	if err == nil && len(leased) > 0 {
-		_, err = program.Tx(ctx, tx, "")
+		_, err = program.Tx(ctx, tx)
 	}
 	if err != nil {
 		n.t.Fatal(err)

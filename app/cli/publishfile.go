@@ -127,7 +127,7 @@ func (p *linePublisher) checkSize(ctx context.Context, row rowfile.Row) error {
 	}
 	m := p.template
 	m.Data = row.Text
-	_, err := p.node.Tx(ctx, api.Tx{Publish: []api.Message{api.MessageOf(m), {}}}, "")
+	_, err := p.node.Tx(ctx, api.Tx{Publish: []api.Message{api.MessageOf(m), {}}})
 	if errors.Is(err, store.ErrTooLarge) {
 		return fmt.Errorf("line %d: %w", row.Number, api.WithoutOperation(err))
 	}
@@ -172,7 +172,7 @@ func (p *linePublisher) commit(ctx context.Context, lines []rowfile.Row) error {
 		p.template.Data = line.Text
 		tx.Publish[i] = api.MessageOf(p.template)
 	}
-	_, err := p.node.Tx(ctx, tx, "")
+	_, err := p.node.Tx(ctx, tx)
 	first, last := lines[0].Number, lines[len(lines)-1].Number
 	problem, refused := errors.AsType[*api.Problem](err)
 	split := 0

@@ -46,7 +46,7 @@ func (ch change) commit(ctx context.Context, node *client.Client, tx api.Tx) (ap
 	if ch.IfVersion != nil {
 		tx.Check = []api.Check{{Key: ch.Key, Version: ch.IfVersion}}
 	}
-	done, err := node.Tx(ctx, tx, "")
+	done, err := node.Tx(ctx, tx)
 	return done, api.WithoutOperation(err)
 }
 

@@ -21,7 +21,6 @@ import (
 	"time"
 
 	"github.com/edgepost/edgepost/app/internal/api"
-	"github.com/edgepost/edgepost/app/internal/idempotency"
 	"github.com/edgepost/edgepost/store"
 )
 
@@ -189,8 +188,8 @@ func get[Answer any](ctx context.Context, c *Client, path string) (Answer, error
 }
 
 // post sends body as JSON, unless it is nil.
-func post[Answer any](ctx context.Context, c *Client, path, idempotencyKey string, body any) (answer Answer, err error) {
-	header := keyed(idempotencyKey)
+func post[Answer any](ctx context.Context, c *Client, path string, body any) (answer Answer, err error) {
+	header := http.Header{}
 	var text []byte
 	if body != nil {
 		header.Set("Content-Type", "application/json")
@@ -203,19 +202,6 @@ func post[Answer any](ctx context.Context, c *Client, path, idempotencyKey strin
 
 // postOK is post for a route that answers with nothing but OK.
 func (c *Client) postOK(ctx context.Context, path string, body any) error {
-	_, err := post[api.OK](ctx, c, path, "", body)
+	_, err := post[api.OK](ctx, c, path, body)
 	return err
-}
-
-// keyed returns the headers for an idempotency key. The key is sent as it was given,
-// which a node of any release reads alike. Only a key with spaces at its ends is
-// quoted, since HTTP would drop them.
-func keyed(idempotencyKey string) http.Header {
-	if idempotencyKey == "" {
-		return http.Header{}
-	}
-	if strings.TrimSpace(idempotencyKey) != idempotencyKey {
-		idempotencyKey = idempotency.Quote(idempotencyKey)
-	}
-	return http.Header{"Idempotency-Key": {idempotencyKey}}
 }

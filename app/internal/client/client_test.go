@@ -82,7 +82,7 @@ func TestAnotherKindOfServerIsNotTakenForANode(t *testing.T) {
 func TestTextThatJSONWouldChangeIsNotSent(t *testing.T) {
 	t.Parallel()
 	c := mock(t, func(http.ResponseWriter, *http.Request) { t.Error("a request was sent") })
-	_, err := c.Tx(t.Context(), api.Tx{Publish: []api.Message{{Subject: "a"}, {Subject: "a", Key: "\xff"}}}, "")
+	_, err := c.Tx(t.Context(), api.Tx{Publish: []api.Message{{Subject: "a"}, {Subject: "a", Key: "\xff"}}})
 	if p, ok := errors.AsType[*api.Problem](err); !ok || *p.Operation != (api.Operation{Part: "publish", Index: 1}) {
 		t.Errorf("got %v", err)
 	}

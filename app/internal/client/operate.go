@@ -50,7 +50,7 @@ func (c *Client) Park(ctx context.Context, id string) error {
 
 // Replay sends a range of history again, and returns how many it queued.
 func (c *Client) Replay(ctx context.Context, r api.Replay) (int, error) {
-	answer, err := post[api.Replayed](ctx, c, "/v1/outbox/replay", "", r)
+	answer, err := post[api.Replayed](ctx, c, "/v1/outbox/replay", r)
 	return answer.Queued, err
 }
 
@@ -67,7 +67,7 @@ func (c *Client) ListInbox(ctx context.Context, route string, p Page) (api.Page[
 
 // Rewind makes a route read its stream again.
 func (c *Client) Rewind(ctx context.Context, route string, opts inbox.RewindOptions) (inbox.Rewound, error) {
-	answer, err := post[api.Rewound](ctx, c, "/v1/inbox/"+segment(route)+"/rewind", "", opts)
+	answer, err := post[api.Rewound](ctx, c, "/v1/inbox/"+segment(route)+"/rewind", opts)
 	return answer.Rewound, err
 }
 
@@ -120,7 +120,7 @@ func (c *Client) DropAllDead(ctx context.Context, f DeadFilter) (api.Bulk, error
 }
 
 func (c *Client) bulk(ctx context.Context, path string, f DeadFilter) (api.Bulk, error) {
-	answer, err := post[api.Bulk](ctx, c, path+f.query().String(), "", nil)
+	answer, err := post[api.Bulk](ctx, c, path+f.query().String(), nil)
 	// A node that lacks the route takes its last part for a ref, which can only be read.
 	if p, ok := errors.AsType[*api.Problem](err); ok && p.Status == http.StatusMethodNotAllowed {
 		return answer, fmt.Errorf("the node at %s runs a release that cannot act on all dead letters at once: upgrade it, or name them by their refs", c.addr)
@@ -163,7 +163,7 @@ func (c *Client) Backup(ctx context.Context, path string) (size int64, err error
 // Check tests the node's store. If it is damaged, Check returns the report
 // together with [store.ErrCorrupt].
 func (c *Client) Check(ctx context.Context) (store.Report, error) {
-	answer, err := post[api.Checked](ctx, c, "/v1/check", "", nil)
+	answer, err := post[api.Checked](ctx, c, "/v1/check", nil)
 	if err == nil && answer.Error != "" {
 		err = damage(answer.Error)
 	}
@@ -183,15 +183,15 @@ func (c *Client) Fleet(ctx context.Context) (api.Fleet, error) {
 
 // Enroll admits a node, and returns its join file.
 func (c *Client) Enroll(ctx context.Context, name string, routes int) (joinfile.File, error) {
-	return post[joinfile.File](ctx, c, "/v1/fleet/"+segment(name)+"/enroll"+query{}.number("routes", routes).String(), "", nil)
+	return post[joinfile.File](ctx, c, "/v1/fleet/"+segment(name)+"/enroll"+query{}.number("routes", routes).String(), nil)
 }
 
 // Revoke undoes Enroll.
 func (c *Client) Revoke(ctx context.Context, name string) (api.Revoked, error) {
-	return post[api.Revoked](ctx, c, "/v1/fleet/"+segment(name)+"/revoke", "", nil)
+	return post[api.Revoked](ctx, c, "/v1/fleet/"+segment(name)+"/revoke", nil)
 }
 
 // Credential returns the one for the operator's own NATS clients.
 func (c *Client) Credential(ctx context.Context, renew bool) (enrol.Credential, error) {
-	return post[enrol.Credential](ctx, c, "/v1/fleet/credential"+query{}.flag("renew", renew).String(), "", nil)
+	return post[enrol.Credential](ctx, c, "/v1/fleet/credential"+query{}.flag("renew", renew).String(), nil)
 }

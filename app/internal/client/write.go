@@ -15,6 +15,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/edgepost/edgepost/app/internal/api"
+	"github.com/edgepost/edgepost/app/internal/idempotency"
 	"github.com/edgepost/edgepost/inbox"
 	"github.com/edgepost/edgepost/outbox"
 	"github.com/edgepost/edgepost/store"
@@ -31,20 +32,27 @@ func (c *Client) Publish(ctx context.Context, m outbox.Message, idempotencyKey s
 		}
 		q.text("header", name+": "+m.Headers[name])
 	}
-	header := keyed(idempotencyKey)
-	header.Set("Content-Type", "application/octet-stream")
+	// The key is sent as it was given, which a node of any release reads alike. Only
+	// a key with spaces at its ends is quoted, since HTTP would drop them.
+	if strings.TrimSpace(idempotencyKey) != idempotencyKey {
+		idempotencyKey = idempotency.Quote(idempotencyKey)
+	}
+	header := http.Header{"Content-Type": {"application/octet-stream"}}
+	if idempotencyKey != "" {
+		header.Set("Idempotency-Key", idempotencyKey)
+	}
 	answer, err := call[api.Published](ctx, c, http.MethodPost, "/v1/publish/"+segment(m.Subject)+q.String(), header, m.Data)
 	c.passOn(answer.Warnings)
 	return answer.ID, err
 }
 
-// Tx commits all of tx or none. The idempotency key may be empty. If one
-// operation is at fault, the error is an [*api.Problem] that names it.
-func (c *Client) Tx(ctx context.Context, tx api.Tx, idempotencyKey string) (api.Committed, error) {
+// Tx commits all of tx or none. If one operation is at fault, the error is an
+// [*api.Problem] that names it.
+func (c *Client) Tx(ctx context.Context, tx api.Tx) (api.Committed, error) {
 	if err := checkText(tx); err != nil {
 		return api.Committed{}, err
 	}
-	answer, err := post[api.Committed](ctx, c, "/v1/tx", idempotencyKey, tx)
+	answer, err := post[api.Committed](ctx, c, "/v1/tx", tx)
 	c.passOn(answer.Warnings)
 	return answer, err
 }
@@ -93,7 +101,7 @@ func (c *Client) ListState(ctx context.Context, prefix string, p Page) (api.Stat
 // Claim leases a route's next messages.
 func (c *Client) Claim(ctx context.Context, route string, opts inbox.ClaimOptions) ([]api.Leased, error) {
 	q := query{}.number("max", opts.Max).duration("wait", opts.Wait).duration("lease", opts.Lease)
-	answer, err := post[api.Claimed](ctx, c, "/v1/inbox/"+segment(route)+"/claim"+q.String(), "", nil)
+	answer, err := post[api.Claimed](ctx, c, "/v1/inbox/"+segment(route)+"/claim"+q.String(), nil)
 	return answer.Messages, err
 }
 

@@ -62,7 +62,7 @@ func TestAHubTakesAMessageForAnUnknownNodeAndWarns(t *testing.T) {
 		for i := range 100 {
 			tx.Publish = append(tx.Publish, api.Message{Subject: fmt.Sprintf("x%d.valve", i/2)})
 		}
-		done, err := r.client.Tx(t.Context(), tx, "")
+		done, err := r.client.Tx(t.Context(), tx)
 		must(t, err)
 		if len(done.Warnings) != maxStrangers || !strings.Contains(done.Warnings[1], `"x1"`) || log.Count("not enrolled") != maxStrangers {
 			t.Errorf("with %d lines in the log, the warnings are %q", log.Count("not enrolled"), done.Warnings)

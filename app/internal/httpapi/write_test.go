@@ -31,7 +31,7 @@ func TestEveryWayToPublishKeepsEveryField(t *testing.T) {
 		}
 		byClient, err := r.client.Publish(t.Context(), want, "")
 		must(t, err)
-		byTx, err := r.client.Tx(t.Context(), api.Tx{Publish: []api.Message{api.MessageOf(want)}}, "")
+		byTx, err := r.client.Tx(t.Context(), api.Tx{Publish: []api.Message{api.MessageOf(want)}})
 		must(t, err)
 		byHeaders := r.publish("a.b/c", string(want.Data), "Edgepost-Header", "trace-ID:x: y", "Edgepost-Event", "é 1", "Edgepost-Key", "k",
 			"Edgepost-Version", "18446744073709551615", "Edgepost-Lane", "urgent", "Edgepost-TTL", "1.5d", "Edgepost-Receipt", "true")
@@ -149,7 +149,7 @@ func TestKeysAndValuesComeBackAsTheyWereSent(t *testing.T) {
 	onEngines(t, func(t *testing.T, r *rig) {
 		r.start()
 		for _, key := range keys {
-			_, err := r.client.Tx(t.Context(), api.Tx{Set: []api.Set{{Key: key, Value: json.RawMessage(value)}}}, "")
+			_, err := r.client.Tx(t.Context(), api.Tx{Set: []api.Set{{Key: key, Value: json.RawMessage(value)}}})
 			must(t, err)
 			e, err := r.client.State(t.Context(), key)
 			must(t, err)
@@ -196,7 +196,8 @@ func TestRacingWritersLoseNoUpdate(t *testing.T) {
 						Check:   []api.Check{{Key: "n", Version: &e.Version}},
 						Set:     []api.Set{{Key: "n", Value: []byte(strconv.Itoa(n + 1))}},
 						Publish: []api.Message{{Subject: "counted"}},
-					}, "")
+					})
+
 					if err == nil {
 						won++
 					} else if !errors.Is(err, store.ErrConflict) {
