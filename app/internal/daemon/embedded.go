@@ -23,7 +23,7 @@ func (u *uplink) addEmbedded() error {
 	case listen == settings.None:
 		listen = ""
 	case listen == "" && config.Port == 0:
-		listen = u.proc.orFreePort(u.role.natsAddr, "NATS")
+		listen = u.proc.orFreePort(defaultNATSAddr, "NATS")
 	}
 	if err := checkExposure(config, listen, s.NATSNoTLS); err != nil {
 		return err
@@ -61,16 +61,30 @@ func (u *uplink) addEmbedded() error {
 }
 
 // serverConfig reads the server's options as the server will, so that an unsafe
-// port is refused before it is open.
+// port is refused before it is open. adjust makes the changes that the settings ask for.
 func (u *uplink) serverConfig() (config *server.Options, adjust func(*server.Options), err error) {
+	s := u.settings
 	config = &server.Options{}
-	if path := u.settings.NATSConfig; path != "" {
-		if config, err = server.ProcessConfigFile(string(path)); err != nil {
-			return nil, nil, u.settings.Blame("nats-config", err)
+	if s.NATSConfig != "" {
+		if config, err = server.ProcessConfigFile(string(s.NATSConfig)); err != nil {
+			return nil, nil, s.Blame("nats-config", err)
 		}
 	}
-	if adjust, err = u.serverAdjustment(); err != nil {
-		return nil, nil, err
+	var secure *tls.Config
+	if s.NATSCert != "" {
+		cert, err := tls.LoadX509KeyPair(string(s.NATSCert), string(s.NATSKey))
+		if err != nil {
+			return nil, nil, s.Blame("nats-cert", err)
+		}
+		secure = &tls.Config{Certificates: []tls.Certificate{cert}, MinVersion: tls.VersionTLS12}
+	}
+	adjust = func(o *server.Options) {
+		o.Authorization = cmp.Or(string(s.NATSToken), o.Authorization)
+		o.TLSConfig = cmp.Or(secure, o.TLSConfig)
+		if s.NATSListen == settings.None {
+			o.DontListen, o.Port = true, 0
+		}
+		fitMessages(o, s)
 	}
 	adjust(config)
 	return config, adjust, nil
@@ -109,27 +123,6 @@ func (u *uplink) embeddedCertificates() []validity {
 		configs = append(configs, remote.TLSConfig)
 	}
 	return append(all, firstToExpire("nats-config", configs)...)
-}
-
-// serverAdjustment returns what the settings change in the server's options.
-func (u *uplink) serverAdjustment() (func(*server.Options), error) {
-	s := u.settings
-	var secure *tls.Config
-	if s.NATSCert != "" {
-		cert, err := tls.LoadX509KeyPair(string(s.NATSCert), string(s.NATSKey))
-		if err != nil {
-			return nil, s.Blame("nats-cert", err)
-		}
-		secure = &tls.Config{Certificates: []tls.Certificate{cert}, MinVersion: tls.VersionTLS12}
-	}
-	return func(o *server.Options) {
-		o.Authorization = cmp.Or(string(s.NATSToken), o.Authorization)
-		o.TLSConfig = cmp.Or(secure, o.TLSConfig)
-		if s.NATSListen == settings.None {
-			o.DontListen, o.Port = true, 0
-		}
-		fitMessages(o, s)
-	}, nil
 }
 
 // fitMessages lets the server take the largest message that the node does.

@@ -13,7 +13,6 @@ import (
 	"github.com/edgepost/edgepost/app/internal/enrol"
 	"github.com/edgepost/edgepost/app/internal/joinfile"
 	"github.com/edgepost/edgepost/app/internal/settings"
-	"github.com/edgepost/edgepost/transport"
 	"github.com/edgepost/edgepost/transport/embedded"
 	"github.com/edgepost/edgepost/transport/jetstream"
 )
@@ -21,9 +20,8 @@ import (
 // hubStreamSize limits each stream of a hub's own server, by default.
 const hubStreamSize = 4 << 30
 
-// unpacker is a link that can unpack.
+// unpacker is what a hub needs of its link to unpack.
 type unpacker interface {
-	transport.Link
 	Unpack(context.Context, jetstream.UnpackOptions) error
 	UnpackStatus() jetstream.UnpackStatus
 }
@@ -51,7 +49,6 @@ func (u *uplink) addHubLink(registry *enrol.Registry) (err error) {
 	if err != nil {
 		return err
 	}
-	u.link = link
 	u.proc.parts = append(u.proc.parts, func(ctx context.Context) error {
 		unpacking := opts.Unpacking()
 		unpacking.Replicas = s.StreamReplicas
@@ -87,7 +84,7 @@ func (u *uplink) addCompanion(registry *enrol.Registry, opts enrol.Options) (unp
 func (u *uplink) addHubServer(registry *enrol.Registry, opts enrol.Options) (unpacker, error) {
 	s := u.settings
 	// Join files name this port, so it never gives way to a free one.
-	listener, err := net.Listen("tcp", cmp.Or(s.NATSListen, u.role.natsAddr))
+	listener, err := net.Listen("tcp", cmp.Or(s.NATSListen, defaultNATSAddr))
 	if err != nil {
 		return nil, s.Blame("nats-listen", fmt.Errorf("%w: stop what is using it, or choose another address", err))
 	}
@@ -106,7 +103,7 @@ func (u *uplink) addHubServer(registry *enrol.Registry, opts enrol.Options) (unp
 	if err != nil {
 		return nil, err
 	}
-	u.proc.closers = append(u.proc.closers, srv.Close)
+	u.link, u.proc.closers = srv, append(u.proc.closers, srv.Close)
 	u.proc.parts = append(u.proc.parts, func(ctx context.Context) error { u.hub.Serve(ctx, srv); return nil })
 
 	url := "nats://" + listener.Addr().String()

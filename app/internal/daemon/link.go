@@ -19,6 +19,9 @@ import (
 // route of each node has two.
 const MaxConsumers = 1_000_000
 
+// defaultNATSAddr is where a server in the process listens, on a node and on a hub.
+const defaultNATSAddr = "127.0.0.1:4222"
+
 // uplink sets up the daemon's link: to a hub, to an embedded server, or on a hub
 // to its own server or the operator's.
 type uplink struct {
@@ -45,14 +48,11 @@ func (u *uplink) addNodeLink() error {
 	case u.settings.Hub == "" && u.join == nil:
 		return u.addEmbedded()
 	}
-	link, err := u.dial(u.settings.Hub)
-	if err == nil {
-		u.link = link
-	}
+	_, err := u.dial(u.settings.Hub)
 	return err
 }
 
-// dial links to the given servers, or else to those of the join file.
+// dial makes the link one to the given servers, or else to those of the join file.
 func (u *uplink) dial(given settings.URLs) (*jetstream.Link, error) {
 	urls, opts, err := u.remote(given)
 	if err != nil {
@@ -62,7 +62,7 @@ func (u *uplink) dial(given settings.URLs) (*jetstream.Link, error) {
 	if err != nil {
 		return nil, fmt.Errorf("set up the link to the hub: %w", err)
 	}
-	u.proc.closers = append(u.proc.closers, link.Close)
+	u.link, u.proc.closers = link, append(u.proc.closers, link.Close)
 	u.proc.reloader.add(reloadable{func() error { return u.reloadLink(link, given) }, u.linkCertificates})
 	return link, nil
 }

@@ -10,6 +10,8 @@ import (
 
 	"github.com/oklog/run"
 	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/edgepost/edgepost/app/internal/metric"
 )
 
 // scrapePatience is how long a part may take to tell a scrape of its warnings.
@@ -53,7 +55,7 @@ func (p *process) addReloader() error {
 	p.parts = append(p.parts, p.reloader.run)
 	p.warnFrom("reload", p.reloader.failureWarnings)
 	p.warnFrom("certificates", p.reloader.expiryWarnings)
-	p.collectors = append(p.collectors, prometheus.CollectorFunc(p.reloader.collect))
+	p.collectors = append(p.collectors, metric.Collector(p.reloader.collect))
 	return nil
 }
 

@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
+	"github.com/edgepost/edgepost/app/internal/metric"
 )
 
 // expiryLogInterval is how often the log tells of a certificate near its end.
@@ -43,8 +43,7 @@ func (r *reloader) add(part reloadable) {
 }
 
 func (r *reloader) run(ctx context.Context) error {
-	looks := time.NewTicker(expiryLogInterval)
-	defer looks.Stop()
+	checks := time.Tick(expiryLogInterval)
 	for {
 		for _, warning := range r.expiryWarnings(ctx) {
 			r.log.Warn(warning)
@@ -52,7 +51,7 @@ func (r *reloader) run(ctx context.Context) error {
 		select {
 		case <-r.hangups:
 			r.reload()
-		case <-looks.C:
+		case <-checks:
 		case <-ctx.Done():
 			return nil
 		}
@@ -105,11 +104,9 @@ func (r *reloader) expiryWarnings(context.Context) (warnings []string) {
 	return warnings
 }
 
-var expiryMetric = prometheus.NewDesc("edgepost_certificate_expiry_timestamp_seconds",
-	"When a certificate that is in use expires.", []string{"setting"}, nil)
-
-func (r *reloader) collect(metrics chan<- prometheus.Metric) {
+func (r *reloader) collect(m metric.Sink) {
+	const help = "When a certificate that is in use expires."
 	for _, v := range slices.Concat(r.certificatesByPart()...) {
-		metrics <- prometheus.MustNewConstMetric(expiryMetric, prometheus.GaugeValue, float64(v.until.Unix()), v.setting)
+		m.Gauge("certificate_expiry_timestamp_seconds", help, float64(v.until.Unix()), "setting", v.setting)
 	}
 }

@@ -13,22 +13,20 @@ import (
 // Role holds what differs between a node and a hub.
 type Role struct {
 	kind app.Role
-	// HTTPAddr and natsAddr are where it listens by default.
-	HTTPAddr, natsAddr string
+	// HTTPAddr is where it listens by default.
+	HTTPAddr string
 	// data and name stand in for those settings, unless they are empty.
 	data settings.Path
 	name string
 }
 
 // Node is the role of "edgepost run".
-func Node() Role {
-	return Role{kind: app.RoleNode, HTTPAddr: api.DefaultAddr, natsAddr: "127.0.0.1:4222"}
-}
+func Node() Role { return Role{kind: app.RoleNode, HTTPAddr: api.DefaultAddr} }
 
 // Hub is the role of "edgepost hub". It and a node start in one folder with no
 // flags.
 func Hub() Role {
-	return Role{kind: app.RoleHub, HTTPAddr: "127.0.0.1:7421", natsAddr: "127.0.0.1:4222", data: "edgepost-hub", name: "hub"}
+	return Role{kind: app.RoleHub, HTTPAddr: "127.0.0.1:7421", data: "edgepost-hub", name: "hub"}
 }
 
 func (r Role) String() string { return string(r.kind) }

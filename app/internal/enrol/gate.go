@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"bytes"
 	"context"
-	"crypto/rand"
 	"crypto/subtle"
 	"crypto/tls"
 	"encoding/json"
@@ -51,10 +50,6 @@ type gate struct {
 
 	mu    sync.Mutex
 	users map[net.Conn]string
-}
-
-func newGate(registry *Registry, layout joinfile.Layout, log *slog.Logger) *gate {
-	return &gate{registry: registry, layout: layout, log: log, password: rand.Text(), users: map[net.Conn]string{}}
 }
 
 // present serves cert to the clients that connect from now on.

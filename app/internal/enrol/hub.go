@@ -6,6 +6,7 @@ package enrol
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -66,13 +67,13 @@ func NewHub(registry *Registry, opts Options) (*Hub, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: the hub's certificate: %w", store.ErrInvalid, err)
 	}
-	g := newGate(registry, opts.Layout, cmp.Or(opts.Logger, slog.Default()))
-	g.listener = opts.Listener
-	g.present(cert)
 	// An address to advertise means that something forwards to this one.
-	g.open = addr.IP.IsLoopback() && len(opts.URLs) == 0
-	g.plain = g.open || opts.AllowPlaintext
-	h.gate = g
+	open := addr.IP.IsLoopback() && len(opts.URLs) == 0
+	h.gate = &gate{
+		registry: registry, layout: opts.Layout, log: cmp.Or(opts.Logger, slog.Default()), listener: opts.Listener,
+		open: open, plain: open || opts.AllowPlaintext, password: rand.Text(), users: map[net.Conn]string{},
+	}
+	h.gate.present(cert)
 	return h, nil
 }
 

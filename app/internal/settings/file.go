@@ -2,6 +2,7 @@ package settings
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -155,14 +156,10 @@ func (t *table) finish() error {
 	if t.check == nil {
 		return nil
 	}
-	key, err := t.check()
-	switch {
-	case err == nil:
-		return nil
-	case t.origins[key] == "":
-		return fmt.Errorf("%s: %w", t.origin, err)
+	if key, err := t.check(); err != nil {
+		return fmt.Errorf("%s: %w", cmp.Or(t.origins[key], t.origin), err)
 	}
-	return fmt.Errorf("%s: %w", t.origins[key], err)
+	return nil
 }
 
 func (f *file) assign(t *table, key, origin string, value *unstable.Node) error {
