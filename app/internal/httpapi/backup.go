@@ -22,9 +22,6 @@ var errMaintenance = fmt.Errorf("%w: a backup or a check is under way; try again
 // this machine. It goes by way of a file, so that a slow caller holds no
 // transaction open.
 func (h *handler[Tx]) backup(r *web.Request) (any, error) {
-	if h.opts.Backup == nil {
-		return nil, api.NewProblem(http.StatusNotImplemented, "this node makes no backups")
-	}
 	if !h.maintenance.TryLock() {
 		return nil, errMaintenance
 	}
@@ -70,9 +67,6 @@ func sweepBackups(dir string) {
 }
 
 func (h *handler[Tx]) check(r *web.Request) (any, error) {
-	if h.opts.Check == nil {
-		return nil, api.NewProblem(http.StatusNotImplemented, "this node cannot check its store")
-	}
 	if !h.maintenance.TryLock() {
 		return nil, errMaintenance
 	}

@@ -40,12 +40,8 @@ func (cs *connections) Addr() net.Addr { return cs.listener.Addr() }
 
 func (cs *connections) Close() error {
 	cs.closed.Store(true)
-	cs.wake()
-	return cs.listener.Close()
-}
-
-func (cs *connections) wake() {
 	wake.Up(cs.changed)
+	return cs.listener.Close()
 }
 
 // Accept makes room only once a client is there to take it.
@@ -104,7 +100,7 @@ func (cs *connections) remove(c *conn) {
 	cs.mu.Lock()
 	delete(cs.open, c)
 	cs.mu.Unlock()
-	cs.wake()
+	wake.Up(cs.changed)
 }
 
 func (cs *connections) count() int {

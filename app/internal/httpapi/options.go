@@ -14,7 +14,8 @@ import (
 	"github.com/edgepost/edgepost/store"
 )
 
-// Options set up a server. Their zero value serves this machine only.
+// Options set up a server, which by default serves this machine only. Backup and
+// Check are required.
 type Options struct {
 	// Addr is host:port or unix:PATH. Default: 127.0.0.1:7420.
 	Addr string
@@ -44,8 +45,7 @@ type Options struct {
 	Collectors []prometheus.Collector
 	// Hub is nil on a node. A hub needs Tail.Link too.
 	Hub *enrol.Hub
-	// Backup and Check are the engine's methods. Without one, its route
-	// answers 501.
+	// Backup and Check are the engine's methods.
 	Backup func(ctx context.Context, path string) error
 	Check  func(ctx context.Context) (store.Report, error)
 	// BackupDir is where a backup lies while it is sent. Give the data folder:
@@ -65,8 +65,6 @@ func (o Options) withDefaults() (Options, error) {
 		return o, fmt.Errorf("%w API token: use printable ASCII, with no spaces or line breaks", store.ErrInvalid)
 	case (o.CertFile == "") != (o.KeyFile == ""):
 		return o, fmt.Errorf("%w TLS settings: give both a certificate file and a key file", store.ErrInvalid)
-	case o.MaxBody < 0 || o.MaxConnections < 0:
-		return o, fmt.Errorf("%w HTTP settings: a limit is negative", store.ErrInvalid)
 	}
 	o.Addr = cmp.Or(o.Addr, api.DefaultAddr)
 	o.MaxBody = cmp.Or(o.MaxBody, api.MaxBody)

@@ -12,7 +12,6 @@ import (
 	"database/sql"
 	_ "embed" // for the schema
 	"errors"
-	"fmt"
 	"log/slog"
 	"strings"
 	"time"
@@ -20,7 +19,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/edgepost/edgepost/app"
-	"github.com/edgepost/edgepost/store"
 	"github.com/edgepost/edgepost/store/sqlite"
 )
 
@@ -62,9 +60,6 @@ type Tables struct {
 
 // New creates the tables in db, which must be the database of node.
 func New(ctx context.Context, db *sqlite.DB, node *app.Node[*sql.Tx], opts Options) (*Tables, error) {
-	if min(opts.MaxWaiting, opts.MaxWaitingBytes, opts.MaxMessageSize) < 0 {
-		return nil, fmt.Errorf("%w: a limit of edgepost_send is negative", store.ErrInvalid)
-	}
 	log := cmp.Or(opts.Logger, slog.Default())
 	t := &Tables{
 		db: db, node: node, log: log,
