@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/edgepost/edgepost/internal/backoff"
 	"github.com/edgepost/edgepost/store"
 )
 
@@ -61,15 +62,8 @@ func storeStatusOf(h store.Health) StoreStatus {
 // run logs each trouble of the store as it begins and ends. It fails once
 // the store takes no more commits, since only opening it again can help.
 func (w storeWatch) run(ctx context.Context) error {
-	ticker := time.NewTicker(healthInterval)
-	defer ticker.Stop()
 	var before StoreStatus
-	for {
-		select {
-		case <-ticker.C:
-		case <-ctx.Done():
-			return nil
-		}
+	for backoff.Sleep(ctx, healthInterval) {
 		health := w.db.Health()
 		if health.Failed != nil {
 			return health.Failed
@@ -78,6 +72,7 @@ func (w storeWatch) run(ctx context.Context) error {
 		w.logChange(before, now)
 		before = now
 	}
+	return nil
 }
 
 func (w storeWatch) logChange(before, now StoreStatus) {

@@ -37,7 +37,6 @@ type Bridge struct {
 	// config lacks its TLS settings, which a reload replaces.
 	config client.Config
 	tls    atomic.Pointer[tls.Config]
-	log    *slog.Logger
 	report *report
 	// session belongs to Run.
 	session session
@@ -61,10 +60,9 @@ func New[Tx any](db store.DB[Tx], node *app.Node[Tx], opts Options) (*Bridge, er
 			Address: broker.address, ClientID: cmp.Or(opts.ClientID, "edgepost-"+status.Node),
 			Username: broker.username, Password: broker.password, MaxPayload: max(maxSize, keptWhole),
 		},
-		log: cmp.Or(opts.Logger, slog.Default()).With("broker", broker.String()),
+		report: newReport(broker.String(), cmp.Or(opts.Logger, slog.Default()).With("broker", broker.String())),
 	}
 	b.tls.Store(broker.tls)
-	b.report = newReport(broker.String(), b.log)
 	b.session = session{sink: nodeSink[Tx]{db: db, node: node, prefix: opts.Prefix, maxSize: maxSize}, twins: newTwins(filters)}
 	b.session.subscriptions = subscriptions{filters: filters, ids: b.session.twins.ids, sink: b.session.sink, report: b.report}
 	return b, nil
@@ -96,7 +94,7 @@ func (b *Bridge) Run(ctx context.Context) error {
 		}
 		wasUp := b.report.setDown(err.Error())
 		if wasUp || failures == 1 {
-			b.log.Warn("the MQTT broker is out of reach", "error", err)
+			b.report.log.Warn("the MQTT broker is out of reach", "error", err)
 		}
 		if cut >= suspicious || errors.Is(err, client.ErrTakenOver) {
 			b.report.rival(b.config.ClientID)
@@ -124,7 +122,7 @@ func (b *Bridge) serve(ctx context.Context) error {
 		if !errors.Is(err, errRedeliver) {
 			return err
 		}
-		b.log.Debug("connecting again, for the MQTT messages that the broker may have left unsent")
+		b.report.log.Debug("connecting again, for the MQTT messages that the broker may have left unsent")
 	}
 }
 

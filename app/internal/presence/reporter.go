@@ -64,10 +64,7 @@ func (r *Reporter) reportDuring(ctx context.Context, s transport.Signaler, run s
 	last := reportSignal{Run: run}
 	called := make(chan struct{}, 1)
 	calls := []string{r.Fleet.RollCall(r.Node), r.Fleet.RollCall(wire.Everyone)}
-	err := s.Listen(ctx, calls, func(transport.Message) {
-		wake.Up(called)
-	})
-	if err != nil {
+	if err := s.Listen(ctx, calls, func(transport.Message) { wake.Up(called) }); err != nil {
 		return last, err
 	}
 

@@ -188,11 +188,11 @@ func (x *expiry) takeBack(ctx context.Context, tx *sql.Tx, e ending) error {
 }
 
 func (x *expiry) review(tx *sql.Tx) (review, error) {
-	r := review{due: longestReview, stamps: map[int64]int64{}}
 	rows, err := expiringRows(tx)
 	if err != nil {
-		return r, err
+		return review{}, err
 	}
+	r := review{rows: len(rows) > 0, due: longestReview, stamps: map[int64]int64{}}
 	handed, asked := map[string]inbox.Handed{}, map[string]bool{}
 	for _, row := range rows {
 		if !asked[row.route] {
@@ -210,7 +210,6 @@ func (x *expiry) review(tx *sql.Tx) (review, error) {
 		if at := x.stamp(h); at < row.at-1 || at > row.at+1 {
 			r.stamps[row.seq] = at
 		}
-		r.rows = true
 		switch {
 		case !h.Known:
 			r.due = min(r.due, clockCheck)

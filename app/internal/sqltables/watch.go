@@ -61,8 +61,6 @@ func (w *watcher) wait(ctx context.Context, busy bool) bool {
 	case w.written != nil && !busy && quiet > alertTime:
 		pause = idlePause
 	}
-	timer := time.NewTimer(max(pause, shortestPause))
-	defer timer.Stop()
 	select {
 	case _, ok := <-w.written:
 		w.lastWrite = time.Now()
@@ -70,7 +68,7 @@ func (w *watcher) wait(ctx context.Context, busy bool) bool {
 			w.written = nil
 		}
 		return backoff.Sleep(ctx, shortestPause)
-	case <-timer.C:
+	case <-time.After(max(pause, shortestPause)):
 		return true
 	case <-ctx.Done():
 		return false

@@ -47,10 +47,7 @@ func check(path string, offered []string, add bool) error {
 	return errors.Join(faults...)
 }
 
-// without returns the lines that are not in sorted.
-func without(lines, sorted []string) []string {
-	return slices.DeleteFunc(slices.Clone(lines), func(line string) bool {
-		_, found := slices.BinarySearch(sorted, line)
-		return found
-	})
+// without returns the lines that are not in others.
+func without(lines, others []string) []string {
+	return slices.DeleteFunc(slices.Clone(lines), func(line string) bool { return slices.Contains(others, line) })
 }

@@ -121,11 +121,9 @@ func (s *scheduler) doze(end time.Time) {
 	case <-s.bell:
 	default:
 	}
-	timer := time.NewTimer(time.Until(end))
-	defer timer.Stop()
 	select {
 	case <-s.bell:
-	case <-timer.C:
+	case <-time.After(time.Until(end)):
 	}
 }
 
