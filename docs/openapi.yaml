@@ -657,7 +657,7 @@ components:
         400 invalid, 401 missing or wrong token, 403 foreign origin or host,
         404 not found, 405 wrong method, 408 slow client, 409 conflict or lost
         lease, 413 too large, 415 encoded body, 422 idempotency key reused,
-        500 failure, 501 not offered, 503 stopping or busy, 504 flush timed out, 507 full.
+        500 failure, 503 stopping or busy, 504 flush timed out, 507 full.
       headers:
         Retry-After:
           description: With 503 and 507, the seconds to wait before trying again.
