@@ -7,8 +7,12 @@ const (
 	Own = "_edgepost"
 	// ReceiptSubject follows [Fleet.From] or [Fleet.To] in a receipt's subject.
 	ReceiptSubject = Own + ".receipt"
-	// DefaultUp and DefaultDown are a fleet's prefixes unless it is given others.
-	DefaultUp, DefaultDown = "up", "down"
+)
+
+// A fleet has these prefixes unless it is given others.
+const (
+	DefaultUp   = "up"
+	DefaultDown = "down"
 )
 
 // Fleet lays out a fleet's subjects. Up starts those that nodes send to the hub,
