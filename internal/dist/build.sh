@@ -13,7 +13,10 @@ max_bytes=${MAX_BYTES:-32000000}
 flags=(-trimpath -buildvcs=false -tags nethttpomithttp2)
 for cold in google.golang.org/protobuf/... github.com/alecthomas/kong github.com/pelletier/go-toml/... \
 	github.com/prometheus/... github.com/nats-io/jwt/... github.com/google/go-tpm/... \
-	github.com/edgepost/edgepost/app/{cli,admin,internal/{client,daemon,demo,settings}} \
+	github.com/edgepost/edgepost/app/{cli,admin,metrics,internal/{client,daemon,demo,joinfile,presence,settings}} \
+	github.com/edgepost/edgepost/store/{{bolt,sqlite}/internal/salvage,internal/damage} \
+	github.com/nats-io/nats-server/v2/{conf,internal/ldap,server/{archive,certidp,certstore}} \
+	golang.org/x/crypto/{cryptobyte,ocsp} golang.org/x/sys/windows/svc/... go/... text/tabwriter flag net/http/pprof \
 	archive/tar crypto/x509 encoding/asn1 encoding/gob regexp/syntax runtime/pprof internal/profile; do
 	flags+=("-gcflags=$cold=-l")
 done
