@@ -13,6 +13,7 @@ import (
 	"github.com/edgepost/edgepost/internal/backoff"
 	"github.com/edgepost/edgepost/internal/pack"
 	"github.com/edgepost/edgepost/internal/subject"
+	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/transport"
 	"github.com/edgepost/edgepost/transport/jetstream/internal/unpack"
 )
@@ -31,7 +32,7 @@ type UnpackOptions struct {
 }
 
 func (o *UnpackOptions) normalize() error {
-	o.Prefix, o.StreamSize = cmp.Or(o.Prefix, "up"), cmp.Or(o.StreamSize, 1<<30)
+	o.Prefix, o.StreamSize = cmp.Or(o.Prefix, wire.DefaultUp), cmp.Or(o.StreamSize, 1<<30)
 	if o.StreamSize < 0 || o.Replicas < 0 {
 		return fmt.Errorf("StreamSize %d and Replicas %d cannot be negative", o.StreamSize, o.Replicas)
 	}
