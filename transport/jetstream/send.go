@@ -31,6 +31,23 @@ type sender struct {
 	alone  lockedMap[string, int] // by stream: how many messages the next call must send alone
 }
 
+func (s *session) Send(ctx context.Context, stream string, src transport.Source) (uint64, error) {
+	return s.sender.send(ctx, stream, src, func(ctx context.Context, call *sendCall) error {
+		call.packed = s.packs.wanted(call.stream)
+		// A failure must concern a message, so one is taken first.
+		if !call.has(1) {
+			return nil
+		}
+		if call.packed {
+			return sendPacked(ctx, call, s.packs)
+		}
+		if err := s.packs.awaitUnpacked(ctx, stream); err != nil {
+			return err
+		}
+		return sendPlain(ctx, call)
+	})
+}
+
 // send makes one call of Send, whose messages go in the given way.
 func (s *sender) send(ctx context.Context, stream string, src transport.Source, way func(context.Context, *sendCall) error) (uint64, error) {
 	s.calls.Add(1)

@@ -89,23 +89,6 @@ func (s *session) Stream(ctx context.Context, subj string) (transport.Stream, er
 	return stream, nil
 }
 
-func (s *session) Send(ctx context.Context, stream string, src transport.Source) (uint64, error) {
-	return s.sender.send(ctx, stream, src, func(ctx context.Context, call *sendCall) error {
-		call.packed = s.packs.wanted(call.stream)
-		// A failure must concern a message, so one is taken first.
-		if !call.has(1) {
-			return nil
-		}
-		if call.packed {
-			return sendPacked(ctx, call, s.packs)
-		}
-		if err := s.packs.awaitUnpacked(ctx, stream); err != nil {
-			return err
-		}
-		return sendPlain(ctx, call)
-	})
-}
-
 // Anchor pins the last pack if the stream's last messages went in one.
 func (s *session) Anchor(ctx context.Context, stream string, seq uint64) (transport.Anchor, error) {
 	if seq == packedSeq {
