@@ -101,7 +101,7 @@ func (l *Link) dialAny() (s *session, failures error) {
 		}
 		switch {
 		case err == nil:
-			s.peer, _ = s.conn.NATS.TLSConnectionState() // fails without TLS
+			s.peer = s.conn.Peer
 			s.leaf.detect()
 			return s, nil
 		case failures == nil:

@@ -12,6 +12,7 @@ import (
 	"io"
 	"log/slog"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -20,6 +21,7 @@ import (
 
 	"github.com/edgepost/edgepost/app/internal/joinfile"
 	"github.com/edgepost/edgepost/internal/backoff"
+	"github.com/edgepost/edgepost/internal/deflated"
 )
 
 const (
@@ -54,7 +56,17 @@ type gate struct {
 
 // present serves cert to the clients that connect from now on.
 func (g *gate) present(cert tls.Certificate) {
-	g.tls.Store(&tls.Config{Certificates: []tls.Certificate{cert}, MinVersion: tls.VersionTLS12})
+	plain := &tls.Config{Certificates: []tls.Certificate{cert}, MinVersion: tls.VersionTLS12}
+	compressed := plain.Clone()
+	compressed.NextProtos = []string{deflated.Protocol}
+	// TLS would refuse a client that names only protocols which are not listed.
+	plain.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+		if slices.Contains(hello.SupportedProtos, deflated.Protocol) {
+			return compressed, nil
+		}
+		return nil, nil
+	}
+	g.tls.Store(plain)
 }
 
 // Check implements server.Authentication.
@@ -104,7 +116,7 @@ func (g *gate) serve(ctx context.Context, srv *server.Server) {
 		failures = 0
 		clients.Go(func() {
 			defer conn.Close()
-			if err := g.relay(ctx, conn, srv); errors.Is(err, errForbidden) {
+			if err := g.relay(ctx, conn, srv); errors.Is(err, errForbidden) || errors.Is(err, deflated.ErrDamaged) {
 				g.log.Warn("a connection was ended", "from", conn.RemoteAddr().String(), "error", err)
 			}
 		})
@@ -181,7 +193,7 @@ func (g *gate) greet(socket net.Conn, fromServer *bufio.Reader) (net.Conn, error
 	if line, err = json.Marshal(info); err != nil {
 		return nil, err
 	}
-	if _, err := fmt.Fprintf(socket, "INFO %s\r\n", line); err != nil {
+	if _, err := fmt.Fprintf(socket, "INFO {%s,%s\r\n", deflated.Offer, line[1:]); err != nil {
 		return nil, err
 	}
 
@@ -192,12 +204,24 @@ func (g *gate) greet(socket net.Conn, fromServer *bufio.Reader) (net.Conn, error
 	conn := peeked{socket, io.MultiReader(bytes.NewReader(first[:]), socket)}
 	switch {
 	case first[0] == tlsRecord:
-		return tls.Server(conn, g.tls.Load()), nil
+		return g.secure(conn)
 	case g.plain:
 		return conn, nil
 	}
 	_, _ = io.WriteString(socket, "-ERR 'Secure Connection - TLS Required'\r\n")
 	return nil, errors.New("the client did not start TLS")
+}
+
+// secure shakes hands, and starts the compressed stream if the client asks for it.
+func (g *gate) secure(conn net.Conn) (net.Conn, error) {
+	secure := tls.Server(conn, g.tls.Load())
+	if err := secure.Handshake(); err != nil {
+		return nil, err
+	}
+	if secure.ConnectionState().NegotiatedProtocol == deflated.Protocol {
+		return deflated.Server(secure), nil
+	}
+	return secure, nil
 }
 
 // userOf reads a CONNECT line as the server will.

@@ -12,6 +12,7 @@ package conn
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -21,6 +22,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/edgepost/edgepost/internal/deflated"
 	"github.com/edgepost/edgepost/transport"
 )
 
@@ -54,6 +56,7 @@ type Conn struct {
 	Ctx    context.Context         // ends with the connection, and its cause says why
 	End    context.CancelCauseFunc // breaks the connection
 	Moved  atomic.Bool             // a message has got through, in either direction
+	Peer   tls.ConnectionState     // zero without TLS, and on a wrapped connection
 
 	link       context.Context // ends when the link is closed
 	socket     *socket         // nil on a wrapped connection
@@ -105,6 +108,9 @@ func (c *Conn) Down() error {
 	}
 	return fmt.Errorf("%w: %w", transport.ErrDown, context.Cause(c.Ctx))
 }
+
+// Compressed reports whether the connection carries the compressed stream.
+func (c *Conn) Compressed() bool { return c.Peer.NegotiatedProtocol == deflated.Protocol }
 
 // MaxPayload returns the server's max_payload, and does not block.
 func (c *Conn) MaxPayload() int { return int(c.maxPayload.Load()) }

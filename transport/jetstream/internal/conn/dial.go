@@ -39,6 +39,10 @@ func Dial(c *Conn, opts nats.Options, onError func(error)) error {
 		c.End(err)
 		return cmp.Or(d.err, err)
 	}
+	c.Peer, _ = nc.TLSConnectionState() // fails unless nats.go has done TLS
+	if d.upgrader != nil && d.upgrader.due {
+		c.Peer = d.upgrader.peer
+	}
 	c.Attach(nc)
 	return nil
 }
@@ -57,9 +61,21 @@ type dialer struct {
 	conn *Conn
 	opts nats.Options // as the user set them
 	err  error        // kept because nats.go hides a refusal
+
+	upgrader *upgrader // nil with a server in this process
 }
 
 func (d *dialer) Dial(network, address string) (net.Conn, error) {
+	socket, err := d.dial(network, address)
+	if err != nil {
+		return nil, err
+	}
+	host, _, _ := net.SplitHostPort(address) // the dial has taken it
+	d.upgrader = &upgrader{Conn: socket, opts: d.opts, host: host}
+	return d.upgrader, nil
+}
+
+func (d *dialer) dial(network, address string) (net.Conn, error) {
 	if d.opts.CustomDialer != nil {
 		return d.open(func() (net.Conn, error) { return d.opts.CustomDialer.Dial(network, address) })
 	}
@@ -72,10 +88,14 @@ func (d *dialer) InProcessConn() (net.Conn, error) {
 	return d.open(d.opts.InProcessServer.InProcessConn)
 }
 
-// SkipTLSHandshake passes on the wish of a dialer that does TLS itself.
+// SkipTLSHandshake keeps nats.go from starting TLS if the user's dialer has
+// done so, or the upgrader will.
 func (d *dialer) SkipTLSHandshake() bool {
 	custom, ok := d.opts.CustomDialer.(interface{ SkipTLSHandshake() bool })
-	return ok && custom.SkipTLSHandshake()
+	if ok && custom.SkipTLSHandshake() {
+		return true
+	}
+	return d.upgrader != nil && d.upgrader.takeOver()
 }
 
 // open does not wait for a dial once the Conn has ended. The end of the Conn

@@ -1,0 +1,5 @@
+package deflated
+
+const presetUp = `CONNECT {"verbose":false,"pedantic":false,"user":"`
+
+const presetDown = "PONG\r\n"
