@@ -214,6 +214,7 @@ func (it *item) readStub(value []byte) (ok bool) {
 func (it *item) message() Message {
 	m := it.msg
 	m.Attempt = int(it.attempts.tries) + 1
+	m.Committed = wire.TimeOf(m.Headers)
 	if !m.Time.IsZero() {
 		m.Expires = instant(it.deadline)
 	}

@@ -31,6 +31,10 @@ type Message struct {
 	// expires, both on the broker's clock. A local message has neither.
 	Time    time.Time `json:"time,omitzero"`
 	Expires time.Time `json:"expires,omitzero"`
+	// Committed is when the sender committed the message, or the time that its
+	// publisher gave it. It is zero if the message carries no such time, as when
+	// the sender knew its clock to be wrong.
+	Committed time.Time `json:"committed,omitzero"`
 	// Attempt counts from 1.
 	Attempt int `json:"attempt,omitempty"`
 

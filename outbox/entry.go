@@ -28,6 +28,11 @@ type address struct {
 	seq  uint64
 }
 
+// stamp is what the node's clocks read when a message was committed.
+type stamp struct {
+	date int64 // Unix milliseconds
+}
+
 // entry is a stored message: a record of a lane's log, or a dead letter.
 type entry struct {
 	msg    Message
@@ -74,8 +79,12 @@ func (e *entry) encode() []byte {
 	w.Uint(m.Version)
 	w.Bool(m.KeepLatest)
 	w.Bool(m.Receipt)
-	if m.VersionZero {
-		w.Bool(true)
+	if m.VersionZero || !m.Time.IsZero() {
+		w.Bool(m.VersionZero)
+	}
+	if !m.Time.IsZero() {
+		w.Uint(1)
+		w.Int(m.Time.UnixMilli())
 	}
 	return w
 }
@@ -106,6 +115,10 @@ func decodeEntry(stored store.Entry) entry {
 	e.msg.KeepLatest = r.Bool()
 	e.msg.Receipt = r.Bool()
 	e.msg.VersionZero = r.More() && r.Bool()
+	if r.More() && r.Uint() == 1 {
+		e.msg.Time = time.UnixMilli(r.Int()).UTC()
+	}
+	e.msg.stamp = stamp{date: e.date.UnixMilli()}
 	if stored.Damaged || r.Err() != nil {
 		e = entry{damaged: bytes.Clone(stored.Value)}
 	}

@@ -23,6 +23,9 @@ type Message struct {
 	Data []byte
 	// Headers may not start with "Nats-" or "Edgepost-".
 	Headers map[string]string
+	// Time, if set, is when it happened, and goes out as it is, to the
+	// millisecond. Otherwise the message carries the time of its commit.
+	Time time.Time
 
 	// Event is the program's own ID for what happened. An inbox applies one
 	// sender's event once, however many messages carry it.
@@ -44,6 +47,8 @@ type Message struct {
 	KeepLatest bool
 	// Receipt asks each node that takes the message to report the outcome.
 	Receipt bool
+
+	stamp stamp // set in a message that was read from the store
 }
 
 const (
@@ -84,6 +89,8 @@ func (m Message) checkFields(cfg *Config) error {
 		return errors.New("keep-latest needs a key")
 	case m.TTL < 0:
 		return fmt.Errorf("ttl %v is negative", m.TTL)
+	case !m.Time.IsZero() && !wire.TimeFits(m.Time):
+		return fmt.Errorf("time %v is not in the years 1 to 9999", m.Time)
 	}
 	if err := checkValue(m.Event, maxKeyLen); err != nil {
 		return fmt.Errorf("event %w", err)
@@ -140,6 +147,9 @@ func (m Message) ownHeaders(from string, left time.Duration, set func(name, valu
 	}
 	if m.TTL > 0 {
 		set(wire.TTL, max(0, left).Truncate(time.Millisecond).String())
+	}
+	if !m.Time.IsZero() {
+		set(wire.Time, wire.FormatTime(m.Time))
 	}
 	if m.Receipt {
 		set(wire.Receipt, "1")

@@ -109,6 +109,7 @@ func find(t *txn, id string) (*laneTxn, *entry, error) {
 
 func newRecord(t *txn, lt *laneTxn, e *entry) (Record, error) {
 	rec := Record{ID: e.id.String(), State: e.state, Message: e.msg, Enqueued: e.date, Error: e.cause}
+	rec.stamp = stamp{}
 	if e.whole() {
 		rec.Lane = cmp.Or(laneNumbered(t.lanes, e.origin.lane), lt.lane).cfg.Name
 		return rec, nil

@@ -23,6 +23,9 @@ const (
 	From = "Edgepost-From"
 	// TTL holds the time left at sending, as a Go duration such as "1m30s".
 	TTL = "Edgepost-TTL"
+	// Time holds the time of the commit, or the one that the publisher gave, in
+	// RFC 3339 with milliseconds and in UTC.
+	Time = "Edgepost-Time"
 	// Dropped counts the numbers right before this message's, in its series,
 	// that were dropped on purpose. Runs in earlier series follow, after
 	// commas, as <last ID>:<count>.
