@@ -2,7 +2,7 @@ GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 NFPM := github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
 TOOLS := $(CURDIR)/.ci/bin
 
-.PHONY: build test race vet lint api bench bench-long soak dist dist-check
+.PHONY: build test race vet lint api bench bench-long bench-link soak dist dist-check
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w' -o edgepost .
@@ -30,13 +30,18 @@ api:
 
 # make bench PAYLOADS=readings.jsonl
 BENCH = go -C bench run . $(if $(PAYLOADS),-payloads $(abspath $(PAYLOADS)))
-LONG_ROWS := 'aged-inbox|backlog'
+LONG_ROWS := aged-inbox|backlog|hub-memory
+LINK_ROWS := trickle|reconnect|cut|urgent|commands
 
 bench:
-	$(BENCH) -skip $(LONG_ROWS)
+	$(BENCH) -skip '$(LONG_ROWS)|$(LINK_ROWS)'
 
 bench-long:
-	$(BENCH) -only $(LONG_ROWS)
+	$(BENCH) -only '$(LONG_ROWS)'
+
+# These rows wait in real time, side by side, and leave the machine nearly idle.
+bench-link:
+	$(BENCH) -only '$(LINK_ROWS)'
 
 # Power cuts need root. Each count of kills and cuts runs plain and packed.
 soak:

@@ -34,6 +34,15 @@ const (
 	idleBytes      figure = "link bytes"
 	dailyMB        figure = "link MB a day"
 	watchedSeconds figure = "s watched"
+
+	diskEach       figure = "bytes to disk each"
+	monthlyMB      figure = "link MB a month"
+	reconnectBytes figure = "link bytes a reconnect"
+	nextBytes      figure = "link bytes of the next reading"
+	connections    figure = "connections"
+	barren         figure = "connections that moved nothing"
+	worstSeconds   figure = "s at worst, less the round trip"
+	medianSeconds  figure = "s, median, less the round trip"
 )
 
 // figures are what one trial found.

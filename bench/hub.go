@@ -24,9 +24,10 @@ var series = ids.NewSeries()
 
 func messageID(i int) string { return ids.ID{Series: series, N: uint64(i) + 1}.String() }
 
-// broker is a NATS server in this process, with the stream that is measured.
+// broker is a NATS server, with the stream that is measured.
 type broker struct {
-	t      *trial
+	t *trial
+	// server is nil if it runs in another process.
 	server *natstest.Server
 	js     natsjs.JetStream
 	up     natsjs.Stream
@@ -41,7 +42,10 @@ func startBroker(t *trial, adjust func(*server.Options)) *broker {
 // startHub makes the streams as a node does. A duplicate window of zero is the
 // server's default.
 func startHub(t *trial, duplicates time.Duration) *broker {
-	b := startBroker(t, nil)
+	return startBroker(t, nil).withStreams(duplicates)
+}
+
+func (b *broker) withStreams(duplicates time.Duration) *broker {
 	b.create(natsjs.StreamConfig{Name: "DOWN", Subjects: []string{"down.>"}})
 	b.up = b.create(natsjs.StreamConfig{Name: "UP", Subjects: []string{"up.>"}, Duplicates: duplicates})
 	return b
@@ -143,8 +147,18 @@ func (p path) open(t *trial, url string) (string, *proxy.Proxy) {
 	if p == (path{}) {
 		return url, nil
 	}
-	through := proxy.Start(t, url)
-	through.Delay(p.roundTrip / 2)
-	through.Rate(p.bitsPerSecond / 8)
+	through := p.proxy(t, url)
 	return through.URL(), through
+}
+
+func (p path) proxy(t *trial, url string) *proxy.Proxy {
+	through := proxy.Start(t, url)
+	through.DelayConnects()
+	p.shape(through)
+	return through
+}
+
+func (p path) shape(link *proxy.Proxy) {
+	link.Delay(p.roundTrip / 2)
+	link.Rate(p.bitsPerSecond / 8)
 }

@@ -38,6 +38,7 @@ func run() error {
 	flag.Float64Var(&r.settings.Scale, "scale", 1, "multiplies every count and duration; the targets are set for 1")
 	flag.StringVar(&r.settings.Profiles, "cpuprofile", "", "`folder` that gets a profile of the timed part of each case")
 	flag.StringVar(&r.settings.Binary, "binary", "", "the edgepost `file` to measure (default: build it)")
+	flag.StringVar(&r.released, "released", "", "the edgepost `file` to compare with (default: build commit "+releasedCommit+")")
 	flag.StringVar(&r.dir, "dir", os.TempDir(), "`folder` on the disk to measure")
 	flag.IntVar(&r.runs, "runs", 3, "runs of each case")
 	var only, skip *regexp.Regexp

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"math"
 	"os"
 	"runtime"
@@ -30,6 +31,9 @@ func (r *runner) printSetting(load *payloads, took time.Duration) {
 	printCells("software", versions())
 	printCells("payloads", fmt.Sprintf("%s lines of %d bytes on average, %s", number(float64(len(load.lines))), load.meanSize(), origin))
 	printCells("run", fmt.Sprintf("`-scale %g -runs %d`, in %v", r.settings.Scale, r.runs, took.Round(time.Second)))
+	for _, family := range slices.Sorted(maps.Keys(r.missing)) {
+		printCells("skipped", fmt.Sprintf("`%s`: %v", family, r.missing[family]))
+	}
 	if r.settings.Scale != 1 || r.settings.Profiles != "" {
 		fmt.Println("\nThis run was scaled or profiled, so its verdicts are only a guide.")
 	}
@@ -94,6 +98,26 @@ func printRow(row row, found results) {
 			cells[1] += fmt.Sprintf(" (%s to %s)", number(slices.Min(all)), number(slices.Max(all)))
 		}
 		printCells(cells...)
+	}
+}
+
+// printMonth prints the table of docs/guides/metered-link.md.
+func printMonth(found results) {
+	paces := []struct{ row, words string }{{"trickle-1s", "a second"}, {"trickle-60s", "a minute"}, {"trickle-1h", "an hour"}}
+	var lines [][]string
+	for _, pace := range paces {
+		get := found.lookup(pace.row, onSQLite.name)
+		if !math.IsNaN(get(ours, monthlyMB)) {
+			lines = append(lines, []string{pace.words, number(get(ours, monthlyMB)), number(get(ordinary, monthlyMB)), number(get(bridge, monthlyMB))})
+		}
+	}
+	if len(lines) == 0 {
+		return
+	}
+	fmt.Print("\n### MB of link in a month\n\n")
+	printHead("One reading", "Enrolled node", "Node on an ordinary NATS server", "Mosquitto bridge")
+	for _, line := range lines {
+		printCells(line...)
 	}
 }
 

@@ -2,6 +2,7 @@ package main
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -26,6 +27,8 @@ type row struct {
 	// nothing is timed while another works.
 	together bool
 	binary   bool
+	// lasts is how long a case is meant to wait, where that is minutes.
+	lasts time.Duration
 
 	skipped error
 }
@@ -33,6 +36,20 @@ type row struct {
 type contender struct {
 	name string
 	run  func(*trial)
+}
+
+// family is the first word of the name, which says whose program is measured.
+func (c contender) family() string {
+	family, _, _ := strings.Cut(c.name, "-")
+	return family
+}
+
+// onEach makes a contender for each engine, whose name takes the place of E.
+func onEach(name string, measure func(engine string) func(*trial)) (both []contender) {
+	for _, engine := range []string{onSQLite.name, onBolt.name} {
+		both = append(both, contender{strings.ReplaceAll(name, "E", engine), measure(engine)})
+	}
+	return both
 }
 
 func caseName(row, contender string) string { return row + "/" + contender }
@@ -59,8 +76,12 @@ func pick(rows []row, wanted func(name string) bool) (picked []row) {
 
 // In a target, E stands for each engine's name in turn.
 const (
-	ours   = "edgepost-E"
-	packed = "packed-E"
+	ours     = "edgepost-E"
+	packed   = "packed-E"
+	released = releasedFamily + "-E"
+	ordinary = "nats-E"
+	unlinked = "unlinked-E"
+	bridge   = "mosquitto"
 )
 
 var (
@@ -69,7 +90,7 @@ var (
 )
 
 func rows() []row {
-	return slices.Concat(commitRows(), drainRows(), inboxRows(), binaryRows())
+	return slices.Concat(commitRows(), drainRows(), inboxRows(), binaryRows(), trickleRows(), thinLinkRows())
 }
 
 func commitRows() []row {
@@ -107,7 +128,7 @@ func commitRows() []row {
 
 func drainRows() []row {
 	const backlog = 200_000
-	loopback, far := path{}, path{roundTrip: 100 * time.Millisecond}
+	loopback := path{}
 	narrow := path{roundTrip: far.roundTrip, bitsPerSecond: 1e6}
 	againstBare := target{"rate against bare PublishAsync", ratio(rate, ours, "bare-async"), atLeast, 0.75}
 	return []row{{

@@ -9,11 +9,16 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/edgepost/edgepost/internal/backoff"
 )
+
+// stagger lies between the starts of cases that run side by side, or the work
+// of setting them all up would slow those that have begun.
+const stagger = 500 * time.Millisecond
 
 // runner gives each trial a process and a folder of its own, so that none
 // inherits another's heap, goroutines or files.
@@ -21,6 +26,9 @@ type runner struct {
 	settings settings
 	dir      string
 	runs     int
+	released string
+	// missing says why a peer cannot run, by the start of its contenders' names.
+	missing map[string]error
 
 	mu       sync.Mutex
 	results  results
@@ -50,6 +58,7 @@ func (r *runner) run(ctx context.Context, rows []row) error {
 		if row.background {
 			for _, c := range row.contenders {
 				background.Go(func() { r.record(ctx, row, c) })
+				backoff.Sleep(ctx, stagger)
 			}
 		}
 	}
@@ -65,6 +74,7 @@ func (r *runner) run(ctx context.Context, rows []row) error {
 	for _, row := range rows {
 		printRow(row, r.results)
 	}
+	printMonth(r.results)
 	return errors.Join(append(r.failures, ctx.Err())...)
 }
 
@@ -77,18 +87,7 @@ func (r *runner) prepare(ctx context.Context, rows []row) (err error) {
 			return err
 		}
 	}
-	if r.settings.Binary != "" || !slices.ContainsFunc(rows, func(r row) bool { return r.binary }) {
-		return nil
-	}
-	r.settings.Binary = filepath.Join(r.dir, "edgepost")
-	fmt.Fprintln(os.Stderr, "building edgepost")
-	// It is built in its own module, with the versions that are shipped.
-	build := exec.CommandContext(ctx, "go", "build", "-C", "..", "-o", r.settings.Binary, ".")
-	build.Env = append(os.Environ(), "CGO_ENABLED=0")
-	if out, err := build.CombinedOutput(); err != nil {
-		return fmt.Errorf("build edgepost: %w; run from the folder bench, or give -binary\n%s", err, out)
-	}
-	return nil
+	return r.findPrograms(ctx, rows)
 }
 
 // runRow lets the contenders take turns, so that a drift hits them alike.
@@ -108,8 +107,11 @@ func (r *runner) runRow(ctx context.Context, row row) {
 }
 
 func (r *runner) record(ctx context.Context, row row, c contender) {
+	if r.missing[c.family()] != nil {
+		return
+	}
 	name, began := caseName(row.name, c.name), time.Now()
-	got, err := r.try(ctx, name, row.syncs)
+	got, err := r.try(ctx, row, c)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
@@ -124,20 +126,23 @@ func (r *runner) record(ctx context.Context, row row, c contender) {
 	}
 }
 
-func (r *runner) try(ctx context.Context, name string, syncs tracing) (figures, error) {
+func (r *runner) try(ctx context.Context, row row, c contender) (figures, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, err
 	}
-	o := order{Settings: r.settings, Case: name}
+	o := order{Settings: r.settings, Case: caseName(row.name, c.name), Lasts: row.lasts}
+	if c.family() == releasedFamily {
+		o.Settings.Binary = r.released
+	}
 	if o.Dir, err = os.MkdirTemp(r.dir, ""); err != nil {
 		return nil, err
 	}
 	defer os.RemoveAll(o.Dir)
 	args := []string{self}
-	if syncs != untraced {
+	if row.syncs != untraced {
 		o.SyncLog = filepath.Join(o.Dir, "syncs")
-		args = append(syncs.command(o.SyncLog), self)
+		args = append(row.syncs.command(o.SyncLog), self)
 	}
 	text, err := json.Marshal(o)
 	if err != nil {

@@ -106,3 +106,6 @@ func (t *trial) syncs() int {
 	t.check(err)
 	return bytes.Count(log, []byte("sync("))
 }
+
+// diskWrites counts the bytes that a process has had written to disk.
+func (t *trial) diskWrites(pid int) float64 { return t.procBytes(pid, "io", "write_bytes") }

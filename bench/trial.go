@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"os/exec"
 	"os/signal"
 	"path/filepath"
 	"runtime"
@@ -27,6 +28,8 @@ type order struct {
 	Settings settings
 	Case     string
 	Dir      string
+	// Lasts is how long the case is meant to wait, on top of its work.
+	Lasts time.Duration
 	// SyncLog is where strace lists the process's syncs, if it does.
 	SyncLog string
 }
@@ -58,7 +61,7 @@ func runTrial(text string) {
 		select {
 		case <-interrupt:
 			t.Fatalf("interrupted")
-		case <-time.After(max(t.lasting(patience), time.Minute)):
+		case <-time.After(max(t.lasting(patience+t.order.Lasts), 3*time.Minute)):
 			t.Fatalf("out of time")
 		}
 	}()
@@ -73,6 +76,7 @@ func runTrial(text string) {
 		}
 	}
 	t.check(json.NewEncoder(os.Stdout).Encode(t.figures))
+	t.exit(0)
 }
 
 func (*trial) Helper()        {}
@@ -87,10 +91,36 @@ func (t *trial) TempDir() string {
 func (t *trial) Fatalf(format string, args ...any) {
 	t.mu.Lock()
 	fmt.Fprintf(os.Stderr, format+"\n", args...)
+	t.mu.Unlock()
+	t.exit(1)
+}
+
+// exit keeps the lock, so that nobody reports the children's end as a failure.
+func (t *trial) exit(status int) {
+	t.mu.Lock()
 	for _, child := range t.children {
 		_ = child.Kill()
 	}
-	os.Exit(1)
+	os.Exit(status)
+}
+
+// spawn starts a process that ends with the trial at the latest.
+func (t *trial) spawn(cmd *exec.Cmd) {
+	cmd.Stderr = os.Stderr
+	t.mu.Lock()
+	err := cmd.Start()
+	if err == nil {
+		t.children = append(t.children, cmd.Process)
+	}
+	t.mu.Unlock()
+	t.check(err)
+}
+
+// file writes a new file, and returns its path.
+func (t *trial) file(text []byte) string {
+	path := filepath.Join(t.TempDir(), "file")
+	t.check(os.WriteFile(path, text, 0o600))
+	return path
 }
 
 func (t *trial) check(err error) {

@@ -24,11 +24,11 @@ type chunk struct {
 	due  time.Time
 }
 
-// carry starts to forward one direction.
-func (c *pair) carry(from, to net.Conn, up bool) {
+// from starts to read one end, and returns what is on its way from there.
+func (c *pair) from(end net.Conn) <-chan chunk {
 	way := make(chan chunk, 4096)
-	c.proxy.running.Go(func() { c.take(from, way) })
-	c.proxy.running.Go(func() { c.deliver(to, way, up) })
+	c.proxy.running.Go(func() { c.take(end, way) })
+	return way
 }
 
 // take reads no faster than the rate, so that the sender's socket fills up as

@@ -22,6 +22,7 @@ type Proxy struct {
 	open     map[*pair]struct{}
 	refuse   bool
 	silent   bool
+	tcpLegs  bool // a connection waits for the three legs of TCP's handshake
 	delay    time.Duration
 	rate     int
 	cutAfter int64 // bytes that may still go up, or negative for no limit
@@ -94,6 +95,11 @@ func (p *Proxy) Accept() {
 // Delay holds bytes back for d in each direction, so a round trip takes 2d.
 func (p *Proxy) Delay(d time.Duration) { p.locked(func() { p.delay = d }) }
 
+// DelayConnects makes each new connection wait for TCP's own handshake, as on a
+// real link: the client's first byte leaves after a round trip, and the server
+// learns of the connection after one and a half.
+func (p *Proxy) DelayConnects() { p.locked(func() { p.tcpLegs = true }) }
+
 // Rate limits each direction of each connection. Zero lifts the limit.
 func (p *Proxy) Rate(bytesPerSecond int) { p.locked(func() { p.rate = bytesPerSecond }) }
 
@@ -130,13 +136,23 @@ func (p *Proxy) forward(client net.Conn) {
 	c := &pair{proxy: p}
 	c.open, c.close = context.WithCancel(context.Background())
 	var refuse bool
+	var leg time.Duration
 	p.locked(func() {
 		p.accepted++
 		refuse = p.refuse
+		if p.tcpLegs {
+			leg = p.delay
+		}
 		p.open[c] = struct{}{}
 	})
 	defer p.locked(func() { delete(p.open, c) })
-	if refuse {
+	defer c.close()
+	began := time.Now()
+	if refuse || !c.wait(began.Add(2*leg)) {
+		return
+	}
+	up := c.from(client)
+	if !c.wait(began.Add(3 * leg)) {
 		return
 	}
 	server, err := net.DialTimeout("tcp", p.target, 10*time.Second)
@@ -144,7 +160,8 @@ func (p *Proxy) forward(client net.Conn) {
 		return
 	}
 	defer server.Close()
-	c.carry(client, server, true)
-	c.carry(server, client, false)
+	down := c.from(server)
+	p.running.Go(func() { c.deliver(server, up, true) })
+	p.running.Go(func() { c.deliver(client, down, false) })
 	<-c.open.Done()
 }

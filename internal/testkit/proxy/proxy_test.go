@@ -90,3 +90,29 @@ func TestDelayAndRateAddUp(t *testing.T) {
 		t.Errorf("it took %v: %v", time.Since(began), err)
 	}
 }
+
+func TestADelayedConnectCostsARoundTrip(t *testing.T) {
+	p, _ := start(t)
+	p.Delay(100 * time.Millisecond)
+	p.DelayConnects()
+	began := time.Now()
+	if err := echo(dial(t, p), 1, time.Minute); err != nil || time.Since(began) < 400*time.Millisecond {
+		t.Errorf("it took %v: %v", time.Since(began), err)
+	}
+}
+
+func TestACutLosesWhatIsOnItsWay(t *testing.T) {
+	p, got := start(t)
+	conn := dial(t, p)
+	if err := echo(conn, 1, time.Minute); err != nil {
+		t.Fatal(err)
+	}
+	p.Delay(time.Hour)
+	if err := echo(conn, 100, 50*time.Millisecond); !errors.Is(err, os.ErrDeadlineExceeded) {
+		t.Fatalf("got %v, want silence", err)
+	}
+	p.Cut()
+	if n := <-got; n != 1 || p.Bytes() != 2 {
+		t.Errorf("the server got %d bytes, and %d were counted", n, p.Bytes())
+	}
+}

@@ -1,0 +1,137 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"encoding/json"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// daemon is a running "edgepost run" or "edgepost hub".
+type daemon struct {
+	t      *trial
+	cmd    *exec.Cmd
+	socket string
+	client http.Client
+	exited chan error
+}
+
+// edgepost prepares a run of the binary, and keeps the user's own settings from it.
+func (t *trial) edgepost(args ...string) *exec.Cmd {
+	cmd := exec.Command(t.order.Settings.Binary, args...)
+	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "EDGEPOST_") })
+	return cmd
+}
+
+// startDaemon returns when the node answers. A trial's nodes share one store.
+func startDaemon(t *trial, engine string, flags ...string) *daemon {
+	return launch(t, "run", engine, append(flags, "--node", nodeName)...)
+}
+
+// launch starts the command run or hub, each with a folder of its own.
+func launch(t *trial, command, engine string, flags ...string) *daemon {
+	data := filepath.Join(t.order.Dir, command)
+	d := &daemon{t: t, socket: data + ".api", exited: make(chan error, 1)}
+	d.cmd = t.edgepost(append([]string{command, "--data", data, "--engine", engine, "--listen", "unix:" + d.socket}, flags...)...)
+	t.spawn(d.cmd)
+	go func() { d.exited <- d.cmd.Wait() }()
+	d.client.Transport = &http.Transport{
+		DisableKeepAlives: true,
+		DialContext:       func(context.Context, string, string) (net.Conn, error) { return net.Dial("unix", d.socket) },
+	}
+	until(func() bool {
+		if len(d.exited) > 0 {
+			t.Fatalf("edgepost %s ended early: %v", command, <-d.exited)
+		}
+		answer, err := d.client.Get("http://localhost/healthz")
+		if err != nil {
+			return false
+		}
+		defer answer.Body.Close()
+		return answer.StatusCode == http.StatusOK
+	})
+	return d
+}
+
+func (d *daemon) command(stdin io.Reader, args ...string) {
+	cmd := d.t.edgepost(slices.Insert(args, 1, "--addr", "unix:"+d.socket)...)
+	cmd.Stdin = stdin
+	d.t.spawn(cmd)
+	d.t.check(cmd.Wait())
+}
+
+// post calls the HTTP API, and returns the answer's body.
+func (d *daemon) post(route string, body []byte) []byte {
+	answer, err := d.client.Post("http://localhost/v1/"+route, "application/json", bytes.NewReader(body))
+	d.t.check(err)
+	defer answer.Body.Close()
+	text, err := io.ReadAll(answer.Body)
+	d.t.check(err)
+	if answer.StatusCode >= http.StatusMultipleChoices {
+		d.t.Fatalf("POST %s: %s", route, text)
+	}
+	return text
+}
+
+// transaction is the body of POST /v1/tx.
+type transaction struct {
+	Publish []outgoing `json:"publish,omitempty"`
+	Done    []string   `json:"done,omitempty"`
+}
+
+type outgoing struct {
+	Subject string    `json:"subject"`
+	Data    string    `json:"data"`
+	Time    time.Time `json:"time,omitzero"`
+}
+
+func (d *daemon) commit(tx transaction) {
+	body, err := json.Marshal(tx)
+	d.t.check(err)
+	d.post("tx", body)
+}
+
+func (d *daemon) publish(n int) {
+	lines, pipe := io.Pipe()
+	go func() {
+		w := bufio.NewWriterSize(pipe, 64<<10)
+		for i := range n {
+			_, _ = w.Write(d.t.payloads.at(i)) // Flush reports it.
+			_ = w.WriteByte('\n')
+		}
+		pipe.CloseWithError(w.Flush())
+	}()
+	d.command(lines, "publish", subject, "--file", "-")
+}
+
+func (d *daemon) stop() {
+	d.t.check(d.cmd.Process.Signal(syscall.SIGTERM))
+	d.t.check(<-d.exited)
+}
+
+// peakMemory returns the most anonymous memory that the node held during work, in MB.
+func (d *daemon) peakMemory(work func()) (peak float64) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		work()
+	}()
+	for tick := time.Tick(20 * time.Millisecond); ; {
+		peak = max(peak, d.t.procBytes(d.cmd.Process.Pid, "status", "RssAnon")/1e6)
+		select {
+		case <-tick:
+		case <-done:
+			return peak
+		}
+	}
+}

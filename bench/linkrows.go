@@ -1,0 +1,139 @@
+package main
+
+import (
+	"slices"
+	"time"
+)
+
+// The rows in this file mostly wait, in real time, so they all run side by side.
+func waiting(rows ...row) []row {
+	for i := range rows {
+		rows[i].once, rows[i].binary, rows[i].background = true, true, true
+	}
+	return rows
+}
+
+var (
+	far = path{roundTrip: 100 * time.Millisecond}
+
+	slow     = path{roundTrip: 200 * time.Millisecond, bitsPerSecond: 8 * 10_000}
+	slowest  = path{roundTrip: 2 * time.Second, bitsPerSecond: 8 * 2000}
+	slowNear = path{roundTrip: slow.roundTrip, bitsPerSecond: slowest.bitsPerSecond}
+)
+
+// tricklers are all that send one reading at a time.
+func tricklers(measure func(open func(*trial, path) trickler) func(*trial)) []contender {
+	enrolled := func(flags ...string) func(string) func(*trial) {
+		return func(engine string) func(*trial) { return measure(trickleEnrolled(engine, flags...)) }
+	}
+	return slices.Concat(
+		onEach(ours, enrolled()),
+		onEach(packed, enrolled("--pack")),
+		onEach(ordinary, func(engine string) func(*trial) { return measure(trickleOrdinary(engine)) }),
+		onEach(released, enrolled()),
+		[]contender{{bridge, measure(trickleMosquitto)}},
+	)
+}
+
+func trickleRow(name, title string, every, span time.Duration, targets ...target) row {
+	measure := func(open func(*trial, path) trickler) func(*trial) { return measureTrickle(far, every, span, open) }
+	return row{
+		name: name, title: title, lasts: span, targets: targets,
+		columns: []figure{linkBytes, monthlyMB, medianMS, diskEach, messages},
+		contenders: slices.Concat(
+			tricklers(measure),
+			onEach(unlinked, func(engine string) func(*trial) { return measure(trickleUnlinked(engine)) }),
+		),
+	}
+}
+
+func trickleRows() []row {
+	// A quarter of an hour holds three reports, and all other upkeep at least once.
+	const quarter = 15 * time.Minute
+	bytes := func(limit float64) target {
+		return target{"link bytes against Mosquitto", ratio(linkBytes, ours, bridge), atMost, limit}
+	}
+	packing := target{"packed link bytes against plain, to two decimals", rounded(ratio(linkBytes, packed, ours)), atMost, 1}
+	disk := target{"bytes to disk against a node with no link", ratio(diskEach, ours, unlinked), atMost, 1.2}
+	noHub := target{"link bytes to an ordinary NATS server against Mosquitto", ratio(linkBytes, ordinary, bridge), atMost, 2.2}
+	soon := target{"time to the hub against the release, with 5% for noise", ratio(medianMS, ours, released), atMost, 1.05}
+	return waiting(
+		trickleRow("trickle-1s", "One reading a second", time.Second, quarter),
+		trickleRow("trickle-3s", "One reading every 3 s", 3*time.Second, quarter, bytes(0.6), soon, packing, noHub, disk),
+		trickleRow("trickle-10s", "One reading every 10 s", 10*time.Second, quarter, bytes(0.6), soon, packing, noHub, disk),
+		trickleRow("trickle-60s", "One reading a minute, for an hour", time.Minute, time.Hour, bytes(1), packing, noHub, disk),
+		trickleRow("trickle-1h", "One reading in an hour", time.Hour, time.Hour),
+		row{
+			name: "reconnect", title: "A reconnect, until the link is quiet", columns: []figure{reconnectBytes, nextBytes},
+			contenders: tricklers(func(open func(*trial, path) trickler) func(*trial) { return measureReconnect(far, open) }),
+			targets:    []target{{"link bytes against Mosquitto", ratio(reconnectBytes, ours, bridge), atMost, 2.5}},
+		},
+	)
+}
+
+// plainAndPacked makes a contender for each engine, without --pack and with it.
+func plainAndPacked(suffix string, measure func(engine string, flags ...string) func(*trial)) []contender {
+	return slices.Concat(
+		onEach(ours+suffix, func(engine string) func(*trial) { return measure(engine) }),
+		onEach(packed+suffix, func(engine string) func(*trial) { return measure(engine, "--pack") }),
+	)
+}
+
+// breakingRows are those of a link that is cut, in one direction.
+func breakingRows(word string, way direction) []row {
+	const uncut = "-uncut"
+	with := func(suffix string, over path, breaks cuts, span time.Duration) []contender {
+		return plainAndPacked(suffix, func(engine string, flags ...string) func(*trial) {
+			return measureCuts(engine, over, way, breaks, span, flags...)
+		})
+	}
+	return []row{{
+		name: "cut-5s-" + word, title: "A backlog " + word + " at 10 kB/s and 100 ms each way, cut every 5 s",
+		columns:    []figure{messages, connections, barren, watchedSeconds},
+		contenders: slices.Concat(with("", slow, cuts{5 * time.Second, 5 * time.Second}, time.Minute), with(uncut, slow, cuts{}, time.Minute)),
+		targets: []target{
+			{"messages against the same link uncut", ratio(messages, ours, ours+uncut), atLeast, 0.5},
+			{"the same, packed", ratio(messages, packed, packed+uncut), atLeast, 0.5},
+		},
+	}, {
+		name: "cut-30s-" + word, title: "A backlog " + word + " at 2 kB/s and 1 s each way, cut every 20 to 40 s",
+		columns: []figure{barren, connections, messages, watchedSeconds}, lasts: 5 * time.Minute,
+		contenders: with("", slowest, cuts{20 * time.Second, 40 * time.Second}, 5*time.Minute),
+		targets: []target{
+			{"connections that moved nothing", value(ours, barren), atMost, 0},
+			{"the same, packed", value(packed, barren), atMost, 0},
+		},
+	}}
+}
+
+func urgentRow(word string, way direction, over path) row {
+	trip := over.roundTrip.String()
+	return row{
+		name: "urgent-" + word + "-" + trip, title: "Urgent messages " + word + ", behind a backlog at 2 kB/s and a round trip of " + trip,
+		columns: []figure{worstSeconds, medianSeconds, messages},
+		contenders: plainAndPacked("", func(engine string, flags ...string) func(*trial) {
+			return measureUrgent(engine, over, way, 2*time.Minute, flags...)
+		}),
+		targets: []target{
+			{"seconds at worst, less the round trip", value(ours, worstSeconds), under, 4},
+			{"the same, packed", value(packed, worstSeconds), under, 4},
+		},
+	}
+}
+
+func thinLinkRows() []row {
+	commands := func(engine string) func(*trial) { return measureCommands(engine, far, 2000) }
+	ownRoute := downward("sensors", "alarms")
+	return waiting(slices.Concat(breakingRows("up", upward), breakingRows("down", downward()), []row{
+		urgentRow("up", upward, slowNear), urgentRow("up", upward, slowest),
+		urgentRow("down", ownRoute, slowNear), urgentRow("down", ownRoute, slowest),
+		{
+			name: "urgent-shared", title: "An urgent command behind 500 others on the same route, at 2 kB/s", columns: []figure{worstSeconds},
+			contenders: onEach(ours, func(engine string) func(*trial) { return measureSharedRoute(engine, slowNear, 500) }),
+		}, {
+			name: "commands", title: "Send 2,000 JSON commands down", columns: []figure{linkBytes, messages},
+			contenders: slices.Concat(onEach(ours, commands), onEach(released, commands)),
+			targets:    []target{{"link bytes against the release", ratio(linkBytes, ours, released), atMost, 0.3}},
+		},
+	})...)
+}
