@@ -18,9 +18,12 @@ type anchor struct {
 	covers    laneRanges
 	at        time.Duration // when the sync wait began
 	confirmed bool          // the stream held the point after the sync wait
-	synced    bool          // its pack needs no sync wait once it is unpacked
+	synced    bool          // it needs no sync wait, once it is in the stream
 	void      bool          // no stream holds it; such an anchor is never stored
 }
+
+// fromAck reports whether the point was never read back from the stream.
+func (a *anchor) fromAck() bool { return a.point.ID != "" && a.point.Time.IsZero() }
 
 // seqRange is a range of one lane, with the IDs of the messages at its ends.
 type seqRange struct {
@@ -63,6 +66,13 @@ func (ranges laneRanges) add(lane uint16, more seqRange) {
 // them holds all before it, so after a loss the newest that it still holds says
 // where to send from.
 type anchorList []anchor
+
+func (list anchorList) newest() (a anchor, ok bool) {
+	if len(list) == 0 {
+		return a, false
+	}
+	return list[len(list)-1], true
+}
 
 // covered returns all that the anchors cover.
 func (list anchorList) covered() laneRanges {
@@ -165,84 +175,3 @@ func readTime(r *record.Reader) time.Time {
 	}
 	return time.Unix(0, r.Int()).UTC()
 }
-
-// restartTime is the least that a broker needs to lose messages and be back.
-// The connection can outlast that, when it leads to a server in between. So a
-// later message vouches for an earlier one only across a shorter silence.
-const restartTime = 5 * time.Second
-
-// acks is what the broker has acknowledged since the last checkpoint.
-type acks struct {
-	streams     map[string]*streamAcks
-	bytes       int64
-	first, last time.Duration // when the first and the latest acknowledgement came
-}
-
-// streamAcks is one stream's part of acks, which its next anchor will cover.
-type streamAcks struct {
-	synced bool // the stream syncs before it acknowledges
-	covers laneRanges
-	last   time.Duration
-	proofs []proof // one for each period between silences of restartTime
-}
-
-// of returns the part for a stream that is acknowledging now.
-func (a *acks) of(stream transport.Stream, now time.Duration) *streamAcks {
-	if len(a.streams) == 0 {
-		a.first = now
-	}
-	a.last = now
-	if a.streams[stream.Name] == nil {
-		a.streams[stream.Name] = &streamAcks{synced: stream.Synced, covers: laneRanges{}}
-	}
-	return a.streams[stream.Name]
-}
-
-func (a *acks) clear() {
-	clear(a.streams)
-	a.bytes = 0
-}
-
-// prove adds the proof of one Send, unless an earlier proof vouches for it.
-func (s *streamAcks) prove(p proof) {
-	if n := len(s.proofs) - 1; n < 0 || p.afterSilence {
-		s.proofs = append(s.proofs, p)
-	} else if p.beyond(&s.proofs[n]) {
-		s.proofs[n] = p
-	}
-}
-
-// proof says how to tell that a stream still has all that one Send gave it: the
-// stream holds one of these messages at seq.
-type proof struct {
-	seq               uint64 // 0 if Send failed
-	messages, replays []idRange
-	afterSilence      bool // restartTime passed before the first acknowledgement
-}
-
-func (p *proof) sendFailed() bool { return p.seq == 0 }
-
-func (p *proof) empty() bool { return len(p.messages)+len(p.replays) == 0 }
-
-func (p *proof) add(it *item) {
-	if it.replay != 0 {
-		p.replays = appendRange(p.replays, idRange{it.id, 1})
-	} else {
-		p.messages = appendRange(p.messages, idRange{it.id, 1})
-	}
-}
-
-// has reports whether header is the ID of one of the messages.
-func (p *proof) has(header string) bool {
-	id, _ := ids.Parse(header)
-	ranges := p.messages
-	if id.String() != header {
-		ranges = p.replays
-	}
-	return slices.ContainsFunc(ranges, func(r idRange) bool { return r.last.Series == id.Series && r.last.N-id.N < r.count })
-}
-
-// beyond reports whether p lies later in the stream than q. A resend can lie
-// earlier, since the broker answers with the sequence of the first copy. A
-// failed Send has no sequence, and counts as lying at the stream's end.
-func (p *proof) beyond(q *proof) bool { return q.seq != 0 && (p.seq == 0 || p.seq > q.seq) }

@@ -1,6 +1,7 @@
 package outbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -114,6 +115,8 @@ func (d *lossDetector) check(ctx context.Context, acks *acks, ws windows, start 
 		lists[stream] = list
 	}
 	for stream, a := range fresh {
+		// A confirmed anchor vouches for those before it, so they must be confirmed too.
+		a.confirmed = d.isRipe(&a, start) && len(lists[stream].unconfirmed()) == 0
 		lists[stream] = lists[stream].with(a)
 	}
 	return lists, nil, nil
@@ -122,7 +125,7 @@ func (d *lossDetector) check(ctx context.Context, acks *acks, ws windows, start 
 // take returns an anchor that the stream holds only if it holds all that it
 // acknowledged since the last checkpoint.
 func (d *lossDetector) take(ctx context.Context, stream string, acks *acks) (anchor, error) {
-	s, before := acks.streams[stream], d.anchors[stream]
+	s := acks.streams[stream]
 	// The furthest proof becomes the anchor. It is read first, so that a loss
 	// while the others are read takes the anchor too.
 	for i := range s.proofs {
@@ -130,29 +133,58 @@ func (d *lossDetector) take(ctx context.Context, stream string, acks *acks) (anc
 			s.proofs[0], s.proofs[i] = s.proofs[i], s.proofs[0]
 		}
 	}
-	a := anchor{at: acks.last, covers: s.covers}
+	point := s.point
 	for i := range s.proofs {
-		point, err := d.readBack(ctx, stream, &s.proofs[i], s.last)
+		read, err := d.readBack(ctx, stream, &s.proofs[i], s.last)
 		if err != nil {
 			return anchor{}, err
 		}
-		if i == 0 {
-			a.point = point
-		}
+		point = cmp.Or(point, &read)
 	}
+	return d.anchorAt(*point, s, acks.last), nil
+}
+
+// anchorAt returns the anchor at point for what a stream acknowledged until at.
+func (d *lossDetector) anchorAt(point transport.Anchor, s *streamAcks, at time.Duration) anchor {
+	a := anchor{point: point, covers: s.covers, at: at, synced: s.stream.Synced}
 	d.land(&a)
-	a.synced = s.synced && a.point.Waiting
-	// A confirmed anchor vouches for those before it, so they must be confirmed too.
-	a.confirmed = (s.synced || d.cfg.SyncWait == 0) && !a.point.Waiting && len(before.unconfirmed()) == 0
 	if a.point.Denied && !d.saidDenied {
 		d.saidDenied = true
-		d.cfg.Logger.Warn("the relay may not read the stream, so it goes by the stream's info and can miss a rollback", "stream", stream)
+		d.cfg.Logger.Warn("the relay may not read the stream, so it goes by the stream's info and can miss a rollback", "stream", s.stream.Name)
 	}
 	// Repeats can lie before the previous anchor, and the list must not go back.
-	if n := len(before) - 1; n >= 0 && !a.point.Waiting && before[n].point.Seq > a.point.Seq {
-		a.point = before[n].point
+	if before, ok := d.anchors[s.stream.Name].newest(); ok && !a.point.Waiting && before.point.Seq > a.point.Seq {
+		a.point = before.point
 	}
-	return a, nil
+	return a
+}
+
+// unchecked returns the anchors with those added whose points are known. It
+// asks the broker nothing, and confirms nothing.
+func (d *lossDetector) unchecked(acks *acks) map[string]anchorList {
+	lists := maps.Clone(d.anchors)
+	for stream, s := range acks.streams {
+		lists[stream] = lists[stream].with(d.anchorAt(*s.point, s, acks.last))
+	}
+	return lists
+}
+
+// findPoints sets the points of acks from a session that has broken, and
+// reports whether each stream has one.
+func (d *lossDetector) findPoints(ctx context.Context, acks *acks) bool {
+	for stream, s := range acks.streams {
+		point, ok := s.asAnchor()
+		if !ok && len(s.proofs) == 1 {
+			var err error
+			point, err = d.session.Anchor(ctx, stream, 0)
+			ok = err == nil && point.Waiting
+		}
+		if !ok {
+			return false
+		}
+		s.point = &point
+	}
+	return true
 }
 
 // readBack returns the point in the stream that p names, or fails if the stream
@@ -199,6 +231,21 @@ func (d *lossDetector) holds(ctx context.Context, a anchor) (bool, error) {
 	return d.session.Holds(ctx, a.point)
 }
 
+// isRipe reports whether a's sync wait had ended when a check began at start.
+func (d *lossDetector) isRipe(a *anchor, start time.Duration) bool {
+	return !a.point.Waiting && (a.synced || d.cfg.SyncWait == 0 || a.at+d.cfg.SyncWait <= start)
+}
+
+// stillHolds checks an anchor that the later ones do not vouch for. If the
+// stream does not hold it, those are void too.
+func (d *lossDetector) stillHolds(ctx context.Context, list anchorList, n int) (bool, error) {
+	holds, err := d.holds(ctx, list[n])
+	for i := n; i < len(list) && !holds; i++ {
+		list[i].void = true
+	}
+	return holds && err == nil, err
+}
+
 // review reports whether the stream holds all of list. If so, it confirms in
 // list the anchors whose sync wait had ended when the check began at start.
 func (d *lossDetector) review(ctx context.Context, list anchorList, start time.Duration) (bool, error) {
@@ -206,21 +253,25 @@ func (d *lossDetector) review(ctx context.Context, list anchorList, start time.D
 	if holds, err := d.holds(ctx, newest); err != nil || !holds {
 		return false, err
 	}
+	// An anchor that was made from an acknowledgement was stored with no check
+	// of the one before, which the stream may have lost while it was in use.
+	if n := len(list) - 2; n >= 0 && d.suspect && newest.fromAck() {
+		if holds, err := d.stillHolds(ctx, list, n); !holds {
+			return false, err
+		}
+	}
 	ripe := -1 // the newest anchor whose sync wait has ended
 	for i := len(list) - len(list.unconfirmed()); i < len(list); i++ {
 		a := &list[i]
 		d.land(a)
-		if !a.point.Waiting && (a.synced || d.cfg.SyncWait == 0 || a.at+d.cfg.SyncWait <= start) {
+		if d.isRipe(a, start) {
 			ripe = i
 		}
 	}
 	// A waiting anchor holds as long as its pack waits, which says nothing of
 	// the stream. So the anchor to be confirmed is checked as well.
 	if ripe >= 0 && newest.point.Waiting {
-		if holds, err := d.holds(ctx, list[ripe]); err != nil || !holds {
-			for i := ripe; i < len(list); i++ {
-				list[i].void = true
-			}
+		if holds, err := d.stillHolds(ctx, list, ripe); !holds {
 			return false, err
 		}
 	}
@@ -257,7 +308,7 @@ func (d *lossDetector) findSurvivor(ctx context.Context, l *loss, ws windows) {
 	id, _ := ids.Parse(end.ID)
 	// A copy, or what was sent since the last checkpoint, may have come after
 	// the loss.
-	if retry := ws.retry(); err != nil || id.String() != end.ID || retry.lane.tail.Load() > retry.stored {
+	if retry := ws.of(retryLog); err != nil || id.String() != end.ID || retry.lane.tail.Load() > retry.stored {
 		return
 	}
 	for _, w := range ws {

@@ -1,6 +1,7 @@
 package outbox
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/binary"
 
@@ -18,12 +19,15 @@ const (
 	gapKeys    = 'g'
 	latestKeys = 'k'
 	laneKeys   = 'l'
+	resumeKeys = 'r'
 	seriesKeys = 's'
 )
 
 func kindKey(kind byte) []byte { return []byte{layout.Outbox, kind} }
 
 func anchorKey(stream string) []byte { return append(kindKey(anchorKeys), stream...) }
+
+func resumeKey(stream string) []byte { return append(kindKey(resumeKeys), stream...) }
 
 func pausedKey() []byte { return append(kindKey(budgetKeys), 'p') }
 
@@ -60,6 +64,20 @@ func optional(keys store.Keys, key []byte) ([]byte, error) {
 		return nil, err
 	}
 	return e.Value, err
+}
+
+// forbidResuming records that a lane's last message in a stream no longer shows
+// that the stream has all before it. See resumer.
+func forbidResuming(keys store.Keys) error {
+	for {
+		e, found, err := intx.First(intx.Under(keys, kindKey(resumeKeys)))
+		if !found {
+			return err
+		}
+		if err := keys.Delete(bytes.Clone(e.Key)); err != nil {
+			return err
+		}
+	}
 }
 
 // Long work is done in steps of at most so many records and bytes, each in a

@@ -117,6 +117,10 @@ func (lt *laneTxn) takeOut(e *entry) error {
 
 // putBack undoes takeOut.
 func (lt *laneTxn) putBack(seq uint64, rec []byte) error {
+	// Later messages may have been sent while this one was out.
+	if err := forbidResuming(lt.keys); err != nil {
+		return err
+	}
 	lt.state.pending++
 	lt.state.bytes += cost(rec) - cost(stub)
 	return lt.log.Put(seq, rec)

@@ -32,6 +32,9 @@ func (l *loss) repair(t *txn, ws windows) error {
 	if err := returnCopies(t); err != nil {
 		return err
 	}
+	if err := forbidResuming(t.keys); err != nil {
+		return err
+	}
 	if len(l.kept) == 0 {
 		return t.keys.Delete(anchorKey(l.stream))
 	}

@@ -19,6 +19,14 @@ const (
 	checkpointBurst   = 8
 	checkpointSpacing = 10 * time.Second
 	meteredSpacing    = time.Minute
+
+	// Acknowledgements that can wait get a checkpoint once they are a sync wait
+	// old, if they amount to enoughUnsaved bytes. Fewer wait for the traffic to
+	// end, for up to longestWait sync waits. mostUnsaved do not wait, since
+	// only a checkpoint lets them leave the quota.
+	enoughUnsaved = 16 << 10
+	mostUnsaved   = 1 << 20
+	longestWait   = 5
 )
 
 // pacer decides how much one batch may send, and how often checkpoints come.
@@ -26,15 +34,24 @@ type pacer struct {
 	batchTime time.Duration
 	batchSize int64
 	full      bool   // the last batch reached one of those two limits
+	wasted    int64  // the bytes that were last sent in vain
 	rate      bucket // of bytes; unused without Config.Rate
 
-	spacing     time.Duration // the longest that acknowledgements wait for a checkpoint
-	tokens      bucket        // of checkpoints that may come sooner
-	checkpoints uint64        // how many have saved acknowledgements
+	spacing     time.Duration // how long acknowledgements that cannot wait do so at most
+	syncWait    time.Duration
+	mostUnsaved int64
+	tokens      bucket // of checkpoints that may come sooner
+	checkpoints uint64 // how many have saved acknowledgements
 }
 
 func newPacer(cfg *Config, now time.Duration) *pacer {
 	p := &pacer{batchTime: minBatchTime, batchSize: math.MaxInt64, spacing: checkpointSpacing}
+	p.syncWait, p.mostUnsaved = min(cfg.SyncWait, never/(2*longestWait)), min(mostUnsaved, cfg.Quota/16)
+	for _, l := range cfg.Lanes {
+		if l.Quota > 0 {
+			p.mostUnsaved = min(p.mostUnsaved, l.Quota/16)
+		}
+	}
 	if cfg.Budget > 0 || cfg.Rate > 0 {
 		p.spacing = meteredSpacing
 	}
@@ -58,6 +75,18 @@ func (p *pacer) sent(room, used int64, took time.Duration) {
 	p.full = used >= room && room == p.batchSize || took >= p.batchTime
 }
 
+// checkpointDue returns when acks should get their checkpoint, if nothing urges it.
+func (p *pacer) checkpointDue(acks *acks) time.Duration {
+	soon := min(acks.first+p.spacing, max(acks.last+quietTime, p.tokens.reaches(1)))
+	switch {
+	case acks.bytes >= p.mostUnsaved || !acks.canWait():
+		return soon
+	case acks.bytes >= enoughUnsaved:
+		return max(soon, acks.first+p.syncWait)
+	}
+	return max(soon, min(acks.last+p.syncWait, acks.first+longestWait*p.syncWait))
+}
+
 // saved accounts for a checkpoint. Batches grow again after a full one is saved.
 func (p *pacer) saved(bytes int64, start time.Duration) {
 	if bytes > 0 {
@@ -74,7 +103,15 @@ func (p *pacer) saved(bytes int64, start time.Duration) {
 // smaller, so that a link which breaks all the time still gets somewhere.
 func (p *pacer) abandoned(bytes int64) {
 	if bytes > 0 {
-		p.batchSize = bytes/4 + 1
+		p.batchSize, p.wasted = bytes/4+1, bytes
+	}
+}
+
+// recovered accounts for bytes that turned out to have arrived. If those are
+// most of what was abandoned, small batches would only cost round trips.
+func (p *pacer) recovered(bytes int64) {
+	if bytes >= p.wasted-p.wasted/4 {
+		p.batchSize = math.MaxInt64
 	}
 }
 

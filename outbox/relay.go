@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/edgepost/edgepost/internal/backoff"
@@ -32,6 +31,7 @@ type relay struct {
 	pacer    *pacer
 	sender   sender
 	detector lossDetector
+	resumer  resumer
 }
 
 func newRelay[Tx any](o *Outbox[Tx], stopping <-chan struct{}) *relay {
@@ -47,8 +47,9 @@ func newRelay[Tx any](o *Outbox[Tx], stopping <-chan struct{}) *relay {
 	r.sender = sender{
 		cfg: o.cfg, clock: o.clock, storage: o.storage, control: o.control, stopping: stopping,
 		windows: r.windows, acks: r.acks, pacer: r.pacer,
-		reader: &reader{storage: o.storage, control: o.control, retry: r.windows.retry()},
+		reader: &reader{storage: o.storage, control: o.control, retry: r.windows.of(retryLog)},
 	}
+	r.resumer = resumer{cfg: o.cfg, storage: o.storage, sender: &r.sender, doubted: map[string]bool{}}
 	return r
 }
 
@@ -89,7 +90,7 @@ func (r *relay) run(ctx context.Context) error {
 // serve relays from the stored positions until ctx ends or something fails.
 // The context work outlasts ctx by stopGrace.
 func (r *relay) serve(ctx, work context.Context, session transport.Session) error {
-	defer r.abandon()
+	defer r.abandon(work)
 	if session != r.session {
 		for _, w := range r.windows {
 			w.failures = 0
@@ -127,26 +128,15 @@ func (r *relay) serve(ctx, work context.Context, session transport.Session) erro
 	return nil
 }
 
-// load replaces the windows and the anchors with what is stored.
-func (r *relay) load(ctx context.Context) error {
-	return r.storage.view(ctx, func(t *txn) error {
-		resendable := laneRanges{}
-		for _, w := range r.windows {
-			lt, err := t.storedLane(w.lane)
-			if err != nil {
-				return err
-			}
-			w.reset(lt.state.sent, lt.state.untold)
-			w.retryAt = 0
-			resendable[w.lane.number] = seqRange{first: lt.state.removed + 1, last: lt.state.sent}
-		}
-		return r.detector.load(t, resendable)
-	})
-}
-
-// abandon gives up the progress that no checkpoint has stored. The next session
-// could not tell whether the broker still has those messages.
-func (r *relay) abandon() {
+// abandon gives up the progress that no checkpoint has stored, unless a broken
+// session left enough to anchor it. The next session could not tell otherwise
+// whether the broker still has those messages.
+func (r *relay) abandon(ctx context.Context) {
+	broken := signalled(r.session.Done())
+	if broken && r.control.relayHolds && len(r.acks.streams) > 0 && r.detector.findPoints(ctx, r.acks) {
+		_ = r.save(ctx, r.detector.unchecked(r.acks), r.clock.now()) // If it fails, the messages are sent again.
+	}
+	r.resumer.abandoned(r.acks, broken)
 	r.pacer.abandoned(r.acks.bytes)
 	r.acks.clear()
 	for _, w := range r.windows {
@@ -169,12 +159,40 @@ func (r *relay) send(ctx context.Context) (more bool, err error) {
 		r.detector.suspect = true
 		return true, nil
 	}
+	anchors := r.detector.anchors[b.stream.Name]
+	if r.resumer.due(b, anchors) {
+		return true, r.resume(ctx, anchors)
+	}
 	err = r.sender.send()
+	if s := r.acks.streams[b.stream.Name]; !b.proof.empty() {
+		s.prove(b.proof, anchors)
+		r.detector.suspect = r.detector.suspect || s.wentBack
+	}
 	r.notices.noteSlow(b.stream)
 	if err != nil && !signalled(r.session.Done()) && len(b.inFlight) > 0 {
 		err = r.failed(ctx, b.inFlight[0], err)
 	}
 	return true, cmp.Or(err, b.err)
+}
+
+// resume goes on from where the batch's stream says that a lane got.
+func (r *relay) resume(ctx context.Context, anchors anchorList) error {
+	if len(r.acks.streams) > 0 {
+		return r.checkpoint(ctx) // Another stream's acknowledgements must be read back first.
+	}
+	b := &r.sender.batch
+	found, err := r.resumer.ask(ctx, b, anchors)
+	switch {
+	case err != nil:
+		return fmt.Errorf("find out how far stream %s has got: %w", b.stream.Name, err)
+	case found == nil:
+		return nil
+	case found.fence:
+		return r.checkpoint(ctx)
+	}
+	// The anchors were checked after the last message was sent, so this costs no further round trip.
+	r.pacer.recovered(r.acks.bytes)
+	return r.save(ctx, r.detector.unchecked(r.acks), r.clock.now())
 }
 
 // failed deals with the message that a Send stopped at. A rejected message
@@ -196,111 +214,4 @@ func (r *relay) failed(ctx context.Context, it *item, cause error) error {
 		}
 		return park(t, lt, e, cause.Error())
 	}))
-}
-
-// checkpointDue returns the running time of the next checkpoint, or 0 for at once.
-// The relay is idle if its last look found nothing to send.
-func (r *relay) checkpointDue(idle bool) time.Duration {
-	unsaved, flushing := r.windows.unsaved(), r.control.flushes.Load() > 0
-	switch {
-	case unsaved && (r.detector.suspect || r.pacer.full || r.sender.interrupted()):
-		return 0 // Progress is in doubt or large, or the relay is about to stop sending.
-	case r.control.paused.Load():
-		return never
-	case r.detector.suspect, unsaved && idle && (flushing || r.cfg.Linger > 0):
-		return 0 // Sending or a Flush waits for it, or the link is about to go quiet.
-	case unsaved && flushing:
-		return r.acks.first + r.pacer.batchTime // A Flush must not wait for later messages.
-	case unsaved:
-		latest, quiet, allowed := r.acks.first+r.pacer.spacing, r.acks.last+quietTime, r.pacer.tokens.reaches(1)
-		return min(latest, max(quiet, allowed))
-	}
-	return r.detector.due()
-}
-
-// checkpoint anchors what each stream has acknowledged, checks that it still
-// holds what it acknowledged before, and stores the lanes' progress with that.
-func (r *relay) checkpoint(ctx context.Context) error {
-	start := r.clock.now()
-	anchors, lost, err := r.detector.check(ctx, r.acks, r.windows, start)
-	if err != nil {
-		return err
-	}
-	if lost != nil {
-		return r.heal(ctx, lost)
-	}
-	if err := r.saveProgress(ctx, anchors); err != nil {
-		return fmt.Errorf("save the relay's progress: %w", err)
-	}
-	r.pacer.saved(r.acks.bytes, start)
-	r.acks.clear()
-	r.detector.anchors, r.detector.checkedAt, r.detector.suspect = anchors, start, false
-	if was := r.notices.setWaiting(""); was != "" {
-		r.cfg.Logger.Info("the relay is moving again")
-	}
-	return nil
-}
-
-// heal stores a loss and starts again from the rewound positions. It ends with
-// another checkpoint, since every stream must be checked before a resend.
-func (r *relay) heal(ctx context.Context, lost *loss) error {
-	err := r.storage.update(ctx, inAllLanes(func(t *txn, _ []*laneTxn) error {
-		t.data.Notify(r.control.wakeUpkeep)
-		return lost.repair(t, r.windows)
-	}))
-	if err != nil {
-		return fmt.Errorf("save what stream %s has lost: %w", lost.stream, err)
-	}
-	r.acks.clear()
-	r.sender.linger.end()
-	if err := r.load(ctx); err != nil {
-		return err
-	}
-	return r.checkpoint(ctx)
-}
-
-// saveProgress stores the windows and the anchors together, if either changed.
-func (r *relay) saveProgress(ctx context.Context, anchors map[string]anchorList) error {
-	sameState := func(a, b anchor) bool { return a.confirmed == b.confirmed && a.point.Waiting == b.point.Waiting }
-	var changed []string
-	var unconfirmed anchorList
-	for stream, list := range anchors {
-		if r.acks.streams[stream] != nil || !slices.EqualFunc(list, r.detector.anchors[stream], sameState) {
-			changed = append(changed, stream)
-		}
-		unconfirmed = append(unconfirmed, list.unconfirmed()...)
-	}
-	if len(changed) == 0 && !r.windows.unsaved() {
-		return nil
-	}
-	err := r.storage.update(ctx, inAllLanes(func(t *txn, all []*laneTxn) error {
-		for _, stream := range changed {
-			if err := t.keys.Put(anchorKey(stream), anchors[stream].encode()); err != nil {
-				return err
-			}
-		}
-		open := unconfirmed.covered()
-		for _, w := range r.windows {
-			s := &t.openedLane(w.lane.number).state
-			s.advance(w.acked)
-			through := s.sent
-			if covered, ok := open[w.lane.number]; ok {
-				through = min(through, covered.first-1)
-			}
-			s.confirmable = max(s.confirmable, through)
-		}
-		if err := r.budget.save(t.keys); err != nil {
-			return err
-		}
-		t.data.Notify(r.control.wakeUpkeep)
-		return r.history.tidy(t, all)
-	}))
-	if err != nil {
-		return err
-	}
-	for _, w := range r.windows {
-		w.reset(w.acked.seq, w.acked.untold)
-	}
-	r.control.announce()
-	return nil
 }

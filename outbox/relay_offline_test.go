@@ -171,7 +171,7 @@ func TestAWindowPassesTrailingHolesOnlyOnceAllBeforeThemIsAcknowledged(t *testin
 func TestALaterProofVouchesForAnEarlierOneOnlyWithoutASilence(t *testing.T) {
 	var s streamAcks
 	for _, p := range []proof{{seq: 5}, {seq: 9}, {seq: 7}, {seq: 12, afterSilence: true}} {
-		s.prove(p)
+		s.prove(p, nil)
 	}
 	if len(s.proofs) != 2 || s.proofs[0].seq != 9 || s.proofs[1].seq != 12 {
 		t.Errorf("got %+v", s.proofs)

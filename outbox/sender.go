@@ -72,16 +72,39 @@ func (s *sender) send() error {
 	room := b.room
 	seq, err := b.session.Send(b.ctx, b.stream.Name, s)
 	s.pacer.sent(room, room-b.room, s.clock.now()-b.began)
-	if !b.proof.empty() {
-		b.proof.seq = seq
-		s.acks.streams[b.stream.Name].prove(b.proof)
-	}
+	b.proof.seq = seq
 	if err != nil {
 		for _, w := range s.windows {
 			w.rewind()
 		}
 	}
 	return err
+}
+
+// pass counts the window's messages through seq as acknowledged without sending
+// them, as far as they go to the batch's stream. It returns nil if none does.
+func (s *sender) pass(w *window, seq uint64) (passed *streamAcks, err error) {
+	const smallest = 64 // so that a read goes little further than seq
+	b, served := &s.batch, w.served
+	goesHere := func(it *item) bool {
+		stream, ok := s.streamOf(it)
+		return ok && b.goesTo(stream)
+	}
+	for more := true; w.acked.seq < seq && err == nil; {
+		switch {
+		case len(w.queue) > 0 && w.queue[0].after.seq <= seq && goesHere(&w.queue[0]):
+			it := &w.queue[0]
+			passed, more = s.acks.of(b.stream, s.clock.now()), true
+			w.hand()
+			s.acks.add(passed, it)
+		case len(w.queue) == 0 && more:
+			more, err = s.reader.fill(b.ctx, w, int(min((seq-w.acked.seq)*smallest, maxChunk)), goesHere)
+		default:
+			seq = 0
+		}
+	}
+	w.served = served
+	return passed, err
 }
 
 // interrupted reports whether the current batch should end early.
@@ -193,14 +216,12 @@ func (s *sender) Acked(n int) {
 	stream := s.acks.of(b.stream, now)
 	if b.proof.empty() {
 		s.pacer.batchTime = min(maxBatchTime, max(minBatchTime, batchRoundTrips*(now-b.began)))
-		b.proof.afterSilence = now-stream.last >= restartTime
+		b.proof.afterSilence = !b.stream.Adjacent && now-stream.last >= restartTime
 	}
 	stream.last = now
 	for _, it := range b.inFlight[:n] {
-		it.window.ack(it)
-		stream.covers.add(it.window.lane.number, seqRange{it.after.seq, it.after.seq, it.id, it.id})
+		s.acks.add(stream, it)
 		b.proof.add(it)
-		s.acks.bytes += int64(it.size)
 	}
 	b.inFlight = b.inFlight[n:]
 	for _, w := range s.windows {

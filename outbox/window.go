@@ -120,6 +120,6 @@ func (ws windows) unsaved() bool {
 	return slices.ContainsFunc(ws, func(w *window) bool { return w.acked.seq != w.stored })
 }
 
-func (ws windows) retry() *window {
-	return ws[slices.IndexFunc(ws, func(w *window) bool { return w.lane.number == retryLog })]
+func (ws windows) of(lane uint16) *window {
+	return ws[slices.IndexFunc(ws, func(w *window) bool { return w.lane.number == lane })]
 }

@@ -22,5 +22,5 @@
 // re-created or rolled back, reading goes back and reports [Batch.Reset]. What
 // retention took before it was read is reported in [Batch.Removed].
 //
-// A session may also be a [Lander], if it sends packs, and a [Signaler].
+// A session may also be a [Resumer], a [Signaler] and, if it sends packs, a [Lander].
 package transport

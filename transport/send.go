@@ -27,6 +27,7 @@ type Sender interface {
 	// Anchor reads back the message at seq, as returned by Send. Where it may
 	// not, or the message is gone already, it goes by the stream's info. A link
 	// that may read only its own last message anchors there, at or after seq.
+	// It gives a waiting anchor even after the session has ended.
 	Anchor(ctx context.Context, stream string, seq uint64) (Anchor, error)
 
 	// Holds reports whether the stream still has all that it had when a was
@@ -61,6 +62,11 @@ type Stream struct {
 	// Synced is true if the broker is known to sync each write before it
 	// acknowledges it.
 	Synced bool
+	// Adjacent is true if only the server that the session is connected to
+	// stores the stream. That server cannot restart, and so lose its latest
+	// writes, without ending the session. [Sender.Holds] then also takes an
+	// anchor that was made from an acknowledgement, with an ID and no Time.
+	Adjacent bool
 }
 
 // Anchor pins a point in a stream's history, so that a later session can tell
@@ -83,6 +89,14 @@ type Anchor struct {
 	// anchor has no sequence in the stream, holds while the pack waits, and
 	// confirms nothing. See [Lander].
 	Waiting bool
+}
+
+// Resumer is a [Sender] that can tell how far an earlier session got.
+type Resumer interface {
+	// Last anchors the stream's last message on filter or, for a link that may
+	// read no other, the last of its own. Seq is zero if there is none, or if
+	// it may not be read.
+	Last(ctx context.Context, stream, filter string) (Anchor, error)
 }
 
 // Lander is a [Sender] whose anchors may be waiting.

@@ -3,6 +3,7 @@ package jetstream
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
@@ -56,6 +57,20 @@ func (an *anchors) take(ctx context.Context, stream string, seq uint64) (transpo
 	return a, nil
 }
 
+// last anchors the last message on filter, or else this node's last one.
+func (an *anchors) last(ctx context.Context, stream, filter string) (transport.Anchor, error) {
+	info, err := an.streams.Cached(ctx, stream)
+	if err != nil {
+		return transport.Anchor{}, err
+	}
+	found, err := an.readByGet(ctx, info, jsapi.GetRequest{LastOn: filter})
+	a := transport.Anchor{Stream: stream, Created: info.Created, Seq: found.Seq, Time: found.Time, ID: found.ID}
+	if errors.Is(err, errUnreadable) {
+		a.Denied, err = true, nil
+	}
+	return a, err
+}
+
 // holds reports whether the stream still has all that led up to a.
 func (an *anchors) holds(ctx context.Context, a transport.Anchor) (bool, error) {
 	info, err := an.streams.Fetch(ctx, a.Stream)
@@ -66,7 +81,7 @@ func (an *anchors) holds(ctx context.Context, a transport.Anchor) (bool, error) 
 		return false, err
 	}
 	same := info.CreatedAt(a.Created)
-	if a.Time.IsZero() || info.State.FirstSeq > a.Seq {
+	if a.Time.IsZero() && a.ID == "" || info.State.FirstSeq > a.Seq {
 		return same, nil
 	}
 	found, err := an.readBack(ctx, info, a.Seq)
@@ -75,6 +90,8 @@ func (an *anchors) holds(ctx context.Context, a transport.Anchor) (bool, error) 
 		return same, nil
 	case err != nil:
 		return false, err
+	case found.Seq == a.Seq && a.Time.IsZero():
+		return same && found.ID == a.ID, nil
 	case found.Seq == a.Seq:
 		// The message itself outweighs the stream's creation time.
 		return found.Time.Equal(a.Time) && (a.ID == "" || found.ID == a.ID), nil
@@ -98,7 +115,7 @@ func (an *anchors) holds(ctx context.Context, a transport.Anchor) (bool, error) 
 // Where no consumer is to be had it risks a get, but only twice.
 func (an *anchors) readBack(ctx context.Context, info *jsapi.StreamInfo, seq uint64) (jsapi.Message, error) {
 	if !an.leaf.leadsTo(info) || an.leaf.small.get(info.Config.Name) == seq {
-		return an.readByGet(ctx, info, seq)
+		return an.readByGet(ctx, info, jsapi.GetRequest{Seq: seq})
 	}
 	at := transport.Position{Stream: info.Config.Name, Seq: seq}
 	found, err := retryLagging(ctx, info, seq, func() (jsapi.Message, error) {
@@ -112,16 +129,16 @@ func (an *anchors) readBack(ctx context.Context, info *jsapi.StreamInfo, seq uin
 	if !errors.Is(err, errUnreadable) || an.failedGets.get(at) >= 2 {
 		return found, err
 	}
-	if found, err = an.readByGet(ctx, info, seq); errors.Is(err, conn.ErrNoAnswer) {
+	if found, err = an.readByGet(ctx, info, jsapi.GetRequest{Seq: seq}); errors.Is(err, conn.ErrNoAnswer) {
 		an.failedGets.update(at, func(n int) int { return n + 1 })
 	}
 	return found, err
 }
 
 // readByGet is readBack by way of a get, which brings the message's data too.
-func (an *anchors) readByGet(ctx context.Context, info *jsapi.StreamInfo, seq uint64) (jsapi.Message, error) {
+func (an *anchors) readByGet(ctx context.Context, info *jsapi.StreamInfo, request jsapi.GetRequest) (jsapi.Message, error) {
 	if !an.isConfined() {
-		if found, err := an.api.Get(ctx, info.Config.Name, jsapi.GetRequest{Seq: seq}); !conn.IsDenied(err) {
+		if found, err := an.api.Get(ctx, info.Config.Name, request); !conn.IsDenied(err) {
 			return found, err
 		}
 	}
@@ -129,9 +146,10 @@ func (an *anchors) readByGet(ctx context.Context, info *jsapi.StreamInfo, seq ui
 		return jsapi.Message{}, errUnreadable
 	}
 	op := "DIRECT.GET." + info.Config.Name
-	return retryLagging(ctx, info, seq, func() (jsapi.Message, error) {
+	body, _ := json.Marshal(request) // cannot fail
+	return retryLagging(ctx, info, request.Seq, func() (jsapi.Message, error) {
 		if !an.isConfined() {
-			if found, err := an.api.GetDirect(ctx, op, fmt.Appendf(nil, `{"seq":%d}`, seq)); !conn.IsDenied(err) {
+			if found, err := an.api.GetDirect(ctx, op, body); !conn.IsDenied(err) {
 				return found, err
 			}
 		}

@@ -34,7 +34,8 @@ type leafPath struct {
 	streams *jsapi.Streams
 
 	exists  bool   // the domain's JetStream does not run on the session's own server
-	cluster string // of the session's own server
+	server  string // the name of that server
+	cluster string // which that server is in
 	limit   farLimit
 	small   lockedMap[string, uint64] // by stream: a sequence whose message is safe to get
 }
@@ -44,6 +45,13 @@ func (p *leafPath) detect() {
 	nc, domain := p.conn.NATS, p.api.Domain
 	runs, _ := nc.ConnectedServerJetStream()
 	p.exists, p.cluster = !runs || domain != "" && domain != nc.ConnectedDomain(), nc.ConnectedClusterName()
+	p.server = nc.ConnectedServerName()
+}
+
+// isAdjacent reports whether the session's own server alone stores the stream.
+// A server before 2.10 does not say so. In a cluster a stream can move.
+func (p *leafPath) isAdjacent(stream *jsapi.StreamInfo) bool {
+	return !p.exists && stream.Cluster.Name == "" && stream.Cluster.Leader == p.server && p.server != ""
 }
 
 // leadsTo reports whether the stream lies behind a leaf node.

@@ -34,6 +34,7 @@ type session struct {
 
 var (
 	_ transport.Lander   = (*session)(nil)
+	_ transport.Resumer  = (*session)(nil)
 	_ transport.Signaler = (*session)(nil)
 )
 
@@ -82,7 +83,7 @@ func (s *session) Stream(ctx context.Context, subj string) (transport.Stream, er
 	if err != nil {
 		return transport.Stream{}, err
 	}
-	stream := transport.Stream{Name: info.Config.Name, Created: info.Created, Synced: s.opts.Synced}
+	stream := transport.Stream{Name: info.Config.Name, Created: info.Created, Synced: s.opts.Synced, Adjacent: s.leaf.isAdjacent(info)}
 	if !info.Config.Batched {
 		stream.Slow = "stream " + stream.Name + " takes one message per round trip: set allow_batched (AllowBatchPublish) on it, which needs nats-server 2.14 or later"
 	}
@@ -95,9 +96,13 @@ func (s *session) Anchor(ctx context.Context, stream string, seq uint64) (transp
 		seq = 0
 	}
 	if state := s.packs.states.get(stream); seq == 0 && state.last.N > 0 {
-		return state.anchor(stream), s.conn.Err(ctx)
+		return state.anchor(stream), nil
 	}
 	return s.anchors.take(ctx, stream, seq)
+}
+
+func (s *session) Last(ctx context.Context, stream, filter string) (transport.Anchor, error) {
+	return s.anchors.last(ctx, stream, filter)
 }
 
 func (s *session) Holds(ctx context.Context, a transport.Anchor) (bool, error) {

@@ -27,6 +27,8 @@ type stream struct {
 	name     string
 	created  time.Time
 	messages []stored // from sequence 1
+	// offered counts the messages that reached it, repeats included.
+	offered int
 	// losses counts the times that it lost something.
 	losses int
 	// backAt is when it answers again, after a loss that broke no connection.
@@ -56,6 +58,7 @@ func (s *stream) last() uint64 { return uint64(len(s.messages)) }
 
 // store returns the sequence of m, or of the message that it repeats.
 func (b *broker) store(s *stream, m transport.Message) uint64 {
+	s.offered++
 	for _, old := range slices.Backward(s.messages) {
 		if time.Since(old.at) > duplicateWindow {
 			break

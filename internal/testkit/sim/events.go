@@ -28,6 +28,7 @@ var events = []event{
 	})},
 	{"clean stop", 3, false, onAny(func(p *process, _ *rand.Rand) { p.stopping = true; p.stop() })},
 	{"outage", 4, false, onAny(func(p *process, r *rand.Rand) { p.machine.offline = r.IntN(2) == 0; p.link.cut() })},
+	{"a link keeps breaking", 3, false, onAny(func(p *process, r *rand.Rand) { p.machine.tripsPerSession = 4 + r.IntN(12) })},
 
 	{"flush", 3, false, onSender((*process).flush)},
 	{"pause", 1, false, operator((*process).pause)},
@@ -50,7 +51,11 @@ var events = []event{
 	{"a stream fills", 2, false, onStream(func(_ *world, s *stream, _ *rand.Rand) { s.full = true })},
 	{"a size limit changes", 4, false, onStream(func(_ *world, s *stream, r *rand.Rand) { s.maxSize = oneOf(r, 0, 100, 100) })},
 	{"the broker loses power", 4, false, func(w *world, r *rand.Rand) { w.cutAll(); w.loseUnsynced(r, false) }},
-	{"the broker loses power behind a leaf node", 2, false, func(w *world, r *rand.Rand) { w.loseUnsynced(r, true) }},
+	{"the broker loses power behind a leaf node", 2, false, func(w *world, r *rand.Rand) {
+		if !w.plan.adjacent {
+			w.loseUnsynced(r, true)
+		}
+	}},
 	{"a stream is restored", 2, false, onStream(func(w *world, s *stream, r *rand.Rand) {
 		w.cutAll()
 		w.lose(s, r.IntN(len(s.messages)+1), false)
@@ -113,7 +118,7 @@ func (w *world) mend() {
 		s.absent, s.full = false, false
 	}
 	for _, m := range w.machines() {
-		m.offline = false
+		m.offline, m.tripsPerSession = false, 0
 		if m.up == nil {
 			m.boot()
 		}

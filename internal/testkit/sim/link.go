@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -35,6 +37,7 @@ type session struct {
 	link    *link
 	done    chan struct{}
 	known   map[string]time.Time // when each stream was created
+	trips   atomic.Int32
 }
 
 func (l *link) State() transport.State { return transport.State{Up: l.current.Load() != nil} }
@@ -69,7 +72,7 @@ func (s *session) trip(ctx context.Context, what, stream string, ready func() bo
 		return transport.ErrDown
 	case over():
 		return cmp.Or(ctx.Err(), transport.ErrDown)
-	case s.world.strikes(brokenSession):
+	case s.world.strikes(brokenSession), int(s.trips.Add(1)) == s.process.machine.tripsPerSession:
 		s.link.redialAt.Store(time.Now().Add(oneOf(s.world.dice, 0, 0, 4*time.Second)).UnixNano())
 		s.link.cut()
 		return transport.ErrDown
@@ -93,7 +96,7 @@ func (s *session) Stream(ctx context.Context, subject string) (transport.Stream,
 		}
 		s.known[name] = s.world.broker.stream(name).created
 	}
-	return transport.Stream{Name: name, Created: s.known[name], Synced: s.world.plan.brokerSyncs}, nil
+	return transport.Stream{Name: name, Created: s.known[name], Synced: s.world.plan.brokerSyncs, Adjacent: s.world.plan.adjacent}, nil
 }
 
 // Send takes, stores and acknowledges messages in lots of any size, so that a
@@ -174,6 +177,26 @@ func (s *session) Anchor(ctx context.Context, name string, seq uint64) (transpor
 	return a, nil
 }
 
+func (s *session) Last(ctx context.Context, name, _ string) (transport.Anchor, error) {
+	if err := s.trip(ctx, "last", name, nil); err != nil {
+		return transport.Anchor{}, err
+	}
+	st := s.world.broker.stream(name)
+	if st.absent {
+		return transport.Anchor{}, errNoStream
+	}
+	a := transport.Anchor{Stream: name, Created: s.known[name]}
+	for _, m := range slices.Backward(st.messages) {
+		if !s.world.plan.findsOwn || strings.HasPrefix(nameIn(m.Data), s.process.machine.name+"-") {
+			a.Seq, a.Time, a.ID = m.Seq, m.Time, m.Headers[wire.ID]
+			break
+		}
+	}
+	s.world.saw("a node asks how far it got")
+	s.world.trace("  stream %s ends at %d: %s", name, a.Seq, a.ID)
+	return a, nil
+}
+
 func (s *session) Holds(ctx context.Context, a transport.Anchor) (bool, error) {
 	if err := s.trip(ctx, "holds", a.Stream, nil); err != nil {
 		return false, err
@@ -181,7 +204,7 @@ func (s *session) Holds(ctx context.Context, a transport.Anchor) (bool, error) {
 	st := s.world.broker.stream(a.Stream)
 	holds := st.has(a.Seq, a.Time)
 	if a.Time.IsZero() {
-		holds = a.Seq <= st.last() && st.created.Equal(a.Created)
+		holds = a.Seq <= st.last() && st.created.Equal(a.Created) && (a.ID == "" || st.messages[a.Seq-1].Headers[wire.ID] == a.ID)
 	}
 	s.world.trace("stream %s holds %d: %v", a.Stream, a.Seq, holds)
 	return holds && !st.absent, nil

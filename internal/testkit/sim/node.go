@@ -20,6 +20,8 @@ type machine struct {
 	disk    *disk
 	offline bool
 	up      *process // nil while it is off
+	// tripsPerSession, if it is not zero, is the trip at which each session breaks.
+	tripsPerSession int
 
 	commits  int
 	messages []*message // that it tried to commit

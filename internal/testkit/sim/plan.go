@@ -37,8 +37,11 @@ type plan struct {
 
 	outbox      outbox.Config
 	brokerSyncs bool
-	route       inbox.Route
-	inboxQuota  int64
+	// adjacent has nodes connect to the broker itself, and not to a leaf node.
+	// findsOwn lets them find their own last message among those of others.
+	adjacent, findsOwn bool
+	route              inbox.Route
+	inboxQuota         int64
 
 	lanes                 []string
 	keys, ttl, keepLatest bool
@@ -62,10 +65,11 @@ func newPlan(r *rand.Rand) plan {
 			Lanes:       []outbox.Lane{{Name: "bulk", DropOldest: half(), Quota: oneOf[int64](r, 0, 1200), WaitOnRejected: half()}},
 		},
 		brokerSyncs: r.IntN(6) == 0,
-		route:       inbox.Route{Name: "all", Ordered: half(), MaxAttempts: oneOf(r, 2, 20), MaxBacklog: oneOf(r, 0, 3), MaxBackoff: time.Minute},
-		inboxQuota:  oneOf[int64](r, 0, 0, 40_000),
-		lanes:       oneOf(r, []string{"default"}, []string{"bulk"}, []string{"default", "default", "bulk", "urgent"}),
-		keys:        r.IntN(4) > 0, ttl: half(), keepLatest: half(),
+		adjacent:    r.IntN(3) > 0, findsOwn: r.IntN(3) > 0,
+		route:      inbox.Route{Name: "all", Ordered: half(), MaxAttempts: oneOf(r, 2, 20), MaxBacklog: oneOf(r, 0, 3), MaxBackoff: time.Minute},
+		inboxQuota: oneOf[int64](r, 0, 0, 40_000),
+		lanes:      oneOf(r, []string{"default"}, []string{"bulk"}, []string{"default", "default", "bulk", "urgent"}),
+		keys:       r.IntN(4) > 0, ttl: half(), keepLatest: half(),
 	}
 	for _, f := range faults {
 		if half() {

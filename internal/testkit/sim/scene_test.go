@@ -23,9 +23,14 @@ type scene struct {
 // play has direct bring a world about, which is then judged like any other.
 func play(t *testing.T, cfg outbox.Config, direct func(scene)) {
 	t.Helper()
+	playPlan(t, plan{}, cfg, direct)
+}
+
+func playPlan(t *testing.T, p plan, cfg outbox.Config, direct func(scene)) {
+	t.Helper()
 	cfg.SyncWait, cfg.HistoryAge, cfg.Lanes = 3*time.Minute, 3*time.Hour, []outbox.Lane{{Name: "bulk"}}
 	synctest.Test(t, func(t *testing.T) {
-		p := plan{senders: 1, streams: 1, outbox: cfg, route: inbox.Route{Name: "all"}}
+		p.senders, p.streams, p.outbox, p.route = 1, 1, cfg, inbox.Route{Name: "all"}
 		w := newWorld(p, rand.New(rand.NewPCG(1, 1)), options{tracing: true})
 		w.pass(time.Second)
 		direct(scene{w.senders[0].up, w.broker.streams[0]})

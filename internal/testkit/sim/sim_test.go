@@ -110,7 +110,7 @@ func wantVariety(t *testing.T, seen map[string]int) {
 	want := []string{
 		"a message expired", "a message replaced", "a message overflowed", "a message was dropped dead",
 		"log: a message became a dead letter", "log: messages are missing for good",
-		"log: the broker lost acknowledged messages, so they are sent again",
+		"log: the broker lost acknowledged messages, so they are sent again", "a node asks how far it got",
 	}
 	for _, f := range faults {
 		want = append(want, string(f))
