@@ -24,10 +24,11 @@ const Protocol = "edgepost/1"
 // [Protocol]. A node leaves its handshake with any other server as it is.
 const Offer = `"alpn":"` + Protocol + `"`
 
+// MaxText limits what a frame holds, before and after it is inflated. With its
+// header, a frame fits a TLS record.
+const MaxText = 16<<10 - maxHeader
+
 const (
-	// maxText limits what a frame holds, before and after it is inflated. With
-	// its header, a frame fits a TLS record.
-	maxText    = 16<<10 - maxHeader
 	maxHeader  = 3
 	windowSize = 8 << 10
 	// storedBit is set in the header of a frame that is not deflated.

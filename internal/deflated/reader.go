@@ -16,7 +16,7 @@ type reader struct {
 	from   io.Reader
 	window window
 	header [maxHeader]byte
-	buffer *[maxHeader + maxText]byte // from buffers, while there is unread text
+	buffer *[maxHeader + MaxText]byte // from buffers, while there is unread text
 	unread []byte
 	err    error
 }
@@ -41,16 +41,16 @@ func (r *reader) readFrame() ([]byte, error) {
 		return nil, err
 	}
 	size, stored := header>>1, header&storedBit != 0
-	if size == 0 || size > maxText {
-		return nil, fmt.Errorf("%w: a frame has %d bytes, and may have 1 to %d", ErrDamaged, size, maxText)
+	if size == 0 || size > MaxText {
+		return nil, fmt.Errorf("%w: a frame has %d bytes, and may have 1 to %d", ErrDamaged, size, MaxText)
 	}
-	r.buffer = buffers.Get().(*[maxHeader + maxText]byte)
+	r.buffer = buffers.Get().(*[maxHeader + MaxText]byte)
 	text := r.buffer[:size]
 	if _, err := io.ReadFull(r.from, text); err != nil {
 		return nil, withinFrame(err)
 	}
 	if !stored {
-		if text, err = inflate(r.buffer[:maxText+1], text, &r.window); err != nil {
+		if text, err = inflate(r.buffer[:MaxText+1], text, &r.window); err != nil {
 			return nil, fmt.Errorf("%w: %w", ErrDamaged, err)
 		}
 	}

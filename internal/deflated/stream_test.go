@@ -32,8 +32,8 @@ func noise(seed byte, n int) []byte {
 
 func TestAnyWritesAreReadBackWhateverTheirSizes(t *testing.T) {
 	t.Parallel()
-	sizes := rapid.OneOf(rapid.IntRange(0, 300), rapid.IntRange(0, 3*maxText),
-		rapid.SampledFrom([]int{longText, windowSize - 1, windowSize, windowSize + 1, maxText - 1, maxText, maxText + 1}))
+	sizes := rapid.OneOf(rapid.IntRange(0, 300), rapid.IntRange(0, 3*MaxText),
+		rapid.SampledFrom([]int{longText, windowSize - 1, windowSize, windowSize + 1, MaxText - 1, MaxText, MaxText + 1}))
 	rapid.Check(t, func(t *rapid.T) {
 		w := &wire{}
 		from, to := Client(w), Server(w)

@@ -18,11 +18,11 @@ type writer struct {
 }
 
 // buffers holds a frame or its text, only while that is on its way.
-var buffers = sync.Pool{New: func() any { return new([maxHeader + maxText]byte) }}
+var buffers = sync.Pool{New: func() any { return new([maxHeader + MaxText]byte) }}
 
 func (w *writer) write(p []byte) (written int, err error) {
 	for written < len(p) && w.err == nil {
-		text := p[written:min(written+maxText, len(p))]
+		text := p[written:min(written+MaxText, len(p))]
 		if w.err = w.writeFrame(text); w.err == nil {
 			written += len(text)
 		}
@@ -31,7 +31,7 @@ func (w *writer) write(p []byte) (written int, err error) {
 }
 
 func (w *writer) writeFrame(text []byte) error {
-	buffer := buffers.Get().(*[maxHeader + maxText]byte)
+	buffer := buffers.Get().(*[maxHeader + MaxText]byte)
 	defer buffers.Put(buffer)
 	frame, ok := appendDeflated(buffer[:0], text, &w.window)
 	if !ok {

@@ -3,6 +3,7 @@ package jetstream
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"log/slog"
 	"sync"
@@ -52,6 +53,7 @@ var _ transport.Link = (*Link)(nil)
 func newLink(opts Options, server string) *Link {
 	l := &Link{opts: opts, server: server, err: errConnecting, changed: make(chan struct{}), stopped: make(chan struct{})}
 	l.shared = conn.Shared{StallTimeout: opts.StallTimeout, InboxPrefix: cmp.Or(opts.InboxPrefix, "_INBOX"), Logger: opts.Logger}
+	l.shared.Sessions = tls.NewLRUClientSessionCache(0)
 	l.names = namePool{granted: opts.Consumers, lent: map[string]bool{}}
 	l.losses.logger, l.unpacked.logger = opts.Logger, opts.Logger
 	l.unready, l.reloaded = map[string]bool{}, make(chan struct{}, 1)

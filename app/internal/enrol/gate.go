@@ -12,7 +12,7 @@ import (
 	"io"
 	"log/slog"
 	"net"
-	"slices"
+	"regexp"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -34,8 +34,6 @@ const (
 	greetingTime = 30 * time.Second
 	// bufferSize also bounds a line of the protocol.
 	bufferSize = 16 << 10
-	// tlsRecord is the first byte of a TLS handshake.
-	tlsRecord = 0x16
 )
 
 // gate is the port of a hub's own server, which has none itself. It ends TLS,
@@ -52,21 +50,6 @@ type gate struct {
 
 	mu    sync.Mutex
 	users map[net.Conn]string
-}
-
-// present serves cert to the clients that connect from now on.
-func (g *gate) present(cert tls.Certificate) {
-	plain := &tls.Config{Certificates: []tls.Certificate{cert}, MinVersion: tls.VersionTLS12}
-	compressed := plain.Clone()
-	compressed.NextProtos = []string{deflated.Protocol}
-	// TLS would refuse a client that names only protocols which are not listed.
-	plain.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
-		if slices.Contains(hello.SupportedProtos, deflated.Protocol) {
-			return compressed, nil
-		}
-		return nil, nil
-	}
-	g.tls.Store(plain)
 }
 
 // Check implements server.Authentication.
@@ -134,7 +117,7 @@ func (g *gate) relay(ctx context.Context, socket net.Conn, srv *server.Server) e
 	if err := socket.SetDeadline(time.Now().Add(greetingTime)); err != nil {
 		return err
 	}
-	fromServer := bufio.NewReaderSize(inner, bufferSize)
+	fromServer := bufio.NewReaderSize(inner, deflated.MaxText)
 	conn, err := g.greet(socket, fromServer)
 	if err != nil {
 		return err
@@ -160,7 +143,7 @@ func (g *gate) relay(ctx context.Context, socket net.Conn, srv *server.Server) e
 
 	var answers sync.WaitGroup
 	answers.Go(func() {
-		_, _ = io.Copy(conn, fromServer) // until either side is gone
+		answer(conn, fromServer)
 		socket.Close()
 		inner.Close()
 	})
@@ -178,50 +161,30 @@ func (g *gate) relay(ctx context.Context, socket net.Conn, srv *server.Server) e
 	return err
 }
 
-// greet passes the server's first line on with the gate's terms, and starts
-// TLS if the client does.
-func (g *gate) greet(socket net.Conn, fromServer *bufio.Reader) (net.Conn, error) {
-	line, err := fromServer.ReadSlice('\n')
-	if err != nil {
-		return nil, err
-	}
-	var info server.Info
-	if err := json.Unmarshal(bytes.TrimPrefix(line, []byte("INFO ")), &info); err != nil {
-		return nil, err
-	}
-	info.TLSRequired, info.TLSAvailable = !g.plain, g.plain
-	if line, err = json.Marshal(info); err != nil {
-		return nil, err
-	}
-	if _, err := fmt.Fprintf(socket, "INFO {%s,%s\r\n", deflated.Offer, line[1:]); err != nil {
-		return nil, err
-	}
+// xkey is for auth callouts, which a hub's own server cannot have.
+var xkey = regexp.MustCompile(`^(PONG\r\nINFO \{[^\r]*),"xkey":"\w*"`)
 
-	var first [1]byte
-	if _, err := io.ReadFull(socket, first[:]); err != nil {
-		return nil, err
+// answer copies the server's side of the protocol until either side is gone.
+// The server's pipe gives one answer in several pieces, each of which would
+// cost a TLS record, so they are put together. An answer ends with a line break,
+// and until then the rest of it is at hand.
+func answer(client io.Writer, fromServer *bufio.Reader) {
+	for first := true; ; {
+		text, err := fromServer.Peek(fromServer.Buffered() + 1)
+		if err == nil {
+			text, _ = fromServer.Peek(fromServer.Buffered()) // cannot fail
+		}
+		if err == nil && len(text) < fromServer.Size() && !bytes.HasSuffix(text, []byte("\r\n")) {
+			continue
+		}
+		_, _ = fromServer.Discard(len(text)) // text stays valid until the next Peek
+		if first {
+			text, first = xkey.ReplaceAll(text, []byte("$1")), false
+		}
+		if _, failed := client.Write(text); failed != nil || err != nil {
+			return
+		}
 	}
-	conn := peeked{socket, io.MultiReader(bytes.NewReader(first[:]), socket)}
-	switch {
-	case first[0] == tlsRecord:
-		return g.secure(conn)
-	case g.plain:
-		return conn, nil
-	}
-	_, _ = io.WriteString(socket, "-ERR 'Secure Connection - TLS Required'\r\n")
-	return nil, errors.New("the client did not start TLS")
-}
-
-// secure shakes hands, and starts the compressed stream if the client asks for it.
-func (g *gate) secure(conn net.Conn) (net.Conn, error) {
-	secure := tls.Server(conn, g.tls.Load())
-	if err := secure.Handshake(); err != nil {
-		return nil, err
-	}
-	if secure.ConnectionState().NegotiatedProtocol == deflated.Protocol {
-		return deflated.Server(secure), nil
-	}
-	return secure, nil
 }
 
 // userOf reads a CONNECT line as the server will.
@@ -255,14 +218,6 @@ func (g *gate) expel(user string) {
 		}
 	}
 }
-
-// peeked is a connection whose first byte was read ahead.
-type peeked struct {
-	net.Conn
-	r io.Reader
-}
-
-func (p peeked) Read(b []byte) (int, error) { return p.r.Read(b) }
 
 // flushFirst sends on what was buffered before it waits for more.
 type flushFirst struct {

@@ -127,6 +127,9 @@ func (h *Hub) Secure(opts *embedded.Options) {
 	opts.Link.User, opts.Link.Password = hubUser, h.gate.password
 	adjust := opts.Adjust
 	opts.Adjust = func(o *server.Options) {
+		// Each connection pays for a random name several times over, and for a
+		// first ping that only measures the round trip.
+		o.ServerName, o.DisableShortFirstPing = "hub", true
 		if adjust != nil {
 			adjust(o)
 		}

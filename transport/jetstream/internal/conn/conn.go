@@ -38,7 +38,8 @@ type Shared struct {
 	InboxPrefix  string
 	Logger       *slog.Logger
 	Traffic      Traffic
-	warned       sync.Map // the keys given to WarnOnce
+	Sessions     tls.ClientSessionCache // of TLS with a gate
+	warned       sync.Map               // the keys given to WarnOnce
 }
 
 // WarnOnce logs only the first warning with that key in the link's life.

@@ -71,7 +71,7 @@ func (d *dialer) Dial(network, address string) (net.Conn, error) {
 		return nil, err
 	}
 	host, _, _ := net.SplitHostPort(address) // the dial has taken it
-	d.upgrader = &upgrader{Conn: socket, opts: d.opts, host: host}
+	d.upgrader = &upgrader{Conn: socket, opts: d.opts, host: host, sessions: d.conn.Shared.Sessions}
 	return d.upgrader, nil
 }
 

@@ -24,8 +24,10 @@ const maxGreeting = 4 << 10
 type upgrader struct {
 	net.Conn // the socket, which takes deadlines and the close
 	opts     nats.Options
+	sessions tls.ClientSessionCache
 	host     string
 
+	login    []byte   // held back until the ping that follows it
 	greeting []byte   // what was read before the first write
 	due      bool     // the next write starts with the handshake
 	stream   net.Conn // nil until the first write
@@ -57,6 +59,16 @@ func (u *upgrader) Write(p []byte) (int, error) {
 			return 0, err
 		}
 		u.stream, u.greeting = stream, nil
+		if u.due && !bytes.HasSuffix(p, []byte("PING\r\n")) {
+			// nats.go writes its login and a ping before it reads, and one TLS record does for both.
+			u.login = bytes.Clone(p)
+			return len(p), nil
+		}
+	}
+	if login := u.login; login != nil {
+		u.login = nil
+		n, err := u.stream.Write(append(login, p...))
+		return max(0, n-len(login)), err
 	}
 	return u.stream.Write(p)
 }
@@ -85,6 +97,16 @@ func (u *upgrader) start() (net.Conn, error) {
 func (u *upgrader) tlsConfig() (config *tls.Config, err error) {
 	config = cmp.Or(u.opts.TLSConfig.Clone(), &tls.Config{})
 	config.ServerName, config.NextProtos = cmp.Or(config.ServerName, u.host), []string{deflated.Protocol}
+	// A gate speaks TLS 1.3, so the hello need not offer less. P-256 is for one that
+	// runs without the post-quantum exchange.
+	if config.MaxVersion == 0 && config.CurvePreferences == nil {
+		config.MinVersion, config.CurvePreferences = tls.VersionTLS13, []tls.CurveID{tls.X25519MLKEM768, tls.CurveP256}
+	}
+	// A resumed session spares the certificate. It is checked again all the same,
+	// by the authorities and by VerifyConnection, but not by this one callback.
+	if config.ClientSessionCache == nil && config.VerifyPeerCertificate == nil {
+		config.ClientSessionCache = u.sessions
+	}
 	if u.opts.TLSCertCB != nil {
 		certificate, err := u.opts.TLSCertCB()
 		if err != nil {
