@@ -2,7 +2,7 @@ GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 NFPM := github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
 TOOLS := $(CURDIR)/.ci/bin
 
-.PHONY: build test race vet lint api bench bench-long bench-link soak dist dist-check
+.PHONY: build test race vet lint api bench bench-long bench-link bench-hour soak dist dist-check
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w' -o edgepost .
@@ -31,10 +31,11 @@ api:
 # make bench PAYLOADS=readings.jsonl
 BENCH = go -C bench run . $(if $(PAYLOADS),-payloads $(abspath $(PAYLOADS)))
 LONG_ROWS := aged-inbox|backlog|hub-memory
-LINK_ROWS := trickle|reconnect|cut|urgent|commands
+LINK_ROWS := trickle|disk|reconnect|cut|urgent|commands
+HOUR_ROWS := hour
 
 bench:
-	$(BENCH) -skip '$(LONG_ROWS)|$(LINK_ROWS)'
+	$(BENCH) -skip '$(LONG_ROWS)|$(LINK_ROWS)|$(HOUR_ROWS)'
 
 bench-long:
 	$(BENCH) -only '$(LONG_ROWS)'
@@ -42,6 +43,10 @@ bench-long:
 # These rows wait in real time, side by side, and leave the machine nearly idle.
 bench-link:
 	$(BENCH) -only '$(LINK_ROWS)'
+
+# The table of a month's cost also needs the reading a second.
+bench-hour:
+	$(BENCH) -only '$(HOUR_ROWS)|trickle-1s'
 
 # Power cuts need root. Each count of kills and cuts runs plain and packed.
 soak:

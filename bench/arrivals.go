@@ -35,8 +35,8 @@ func watchEdgepost(t *trial) *arrivals {
 // add takes the next message. Its subject is without prefix and node.
 func (a *arrivals) add(got string, data []byte, committed string) {
 	now := time.Now()
-	if _, err := time.Parse(time.RFC3339, committed); a.timed && err != nil {
-		a.t.Fatalf("message %d came without its time: %v", a.count(), err)
+	if a.timed {
+		a.t.expectTime(a.count(), committed)
 	}
 	switch got {
 	case alarmSubject:
@@ -64,7 +64,7 @@ func (a *arrivals) follow(up natsjs.Stream) {
 	consumer, err := up.OrderedConsumer(a.t.ctx, natsjs.OrderedConsumerConfig{})
 	a.t.check(err)
 	_, err = consumer.Consume(func(m natsjs.Msg) {
-		a.add(m.Subject()[len(fullSubject)-len(subject):], m.Data(), m.Headers().Get("Edgepost-Time"))
+		a.add(m.Subject()[len(fullSubject)-len(subject):], m.Data(), m.Headers().Get(timeHeader))
 	}, natsjs.PullMaxMessages(4096))
 	a.t.check(err)
 }

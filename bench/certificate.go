@@ -4,6 +4,7 @@ import (
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
+	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
@@ -40,4 +41,10 @@ func newCertificate(t *trial) certificate {
 	der, err = x509.MarshalPKCS8PrivateKey(key)
 	c.key = save("PRIVATE KEY", der, err)
 	return c
+}
+
+func (c certificate) serving(t *trial) *tls.Config {
+	pair, err := tls.LoadX509KeyPair(c.cert, c.key)
+	t.check(err)
+	return &tls.Config{Certificates: []tls.Certificate{pair}}
 }

@@ -83,6 +83,21 @@ func (d *daemon) post(route string, body []byte) []byte {
 	return text
 }
 
+// flush returns once the daemon has sent all, and stored that it has.
+func (d *daemon) flush() { d.post("flush?timeout=10m", nil) }
+
+// kept counts the messages that the outbox holds, in whatever state.
+func (d *daemon) kept() int {
+	answer, err := d.client.Get("http://localhost/v1/status")
+	d.t.check(err)
+	defer answer.Body.Close()
+	var s struct {
+		Outbox struct{ Pending, Unconfirmed, History int }
+	}
+	d.t.check(json.NewDecoder(answer.Body).Decode(&s))
+	return s.Outbox.Pending + s.Outbox.Unconfirmed + s.Outbox.History
+}
+
 // transaction is the body of POST /v1/tx.
 type transaction struct {
 	Publish []outgoing `json:"publish,omitempty"`
@@ -119,7 +134,10 @@ func (d *daemon) stop() {
 	d.t.check(<-d.exited)
 }
 
-// peakMemory returns the most anonymous memory that the node held during work, in MB.
+// memory returns the anonymous memory that the process holds, in MB.
+func (d *daemon) memory() float64 { return d.t.procBytes(d.cmd.Process.Pid, "status", "RssAnon") / 1e6 }
+
+// peakMemory returns the most memory that the process held during work.
 func (d *daemon) peakMemory(work func()) (peak float64) {
 	done := make(chan struct{})
 	go func() {
@@ -127,7 +145,7 @@ func (d *daemon) peakMemory(work func()) (peak float64) {
 		work()
 	}()
 	for tick := time.Tick(20 * time.Millisecond); ; {
-		peak = max(peak, d.t.procBytes(d.cmd.Process.Pid, "status", "RssAnon")/1e6)
+		peak = max(peak, d.memory())
 		select {
 		case <-tick:
 		case <-done:

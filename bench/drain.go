@@ -16,6 +16,8 @@ type drainer struct {
 	hub *broker
 	// link is nil on loopback.
 	link *proxy.Proxy
+	// pid is the sender's process, if it has one of its own.
+	pid int
 	// drain returns when the sender has nothing left to do. Where the hub
 	// fetches instead, begin starts that.
 	drain, begin func()
@@ -37,7 +39,10 @@ func measureDrain(over path, backlog int, open func(t *trial, over path, n int) 
 		if d.link != nil {
 			before = d.link.Bytes()
 		}
-		var sent, arrived time.Duration
+		var sent, arrived, used time.Duration
+		if d.pid != 0 {
+			used = t.cpuTime(d.pid)
+		}
 		t.timed(func() {
 			began := time.Now()
 			if d.begin != nil {
@@ -57,6 +62,9 @@ func measureDrain(over path, backlog int, open func(t *trial, over path, n int) 
 			hub.Wait()
 		})
 		ended := time.Now()
+		if d.pid != 0 {
+			t.figures[cpuEach] = float64((t.cpuTime(d.pid) - used).Microseconds()) / float64(n)
+		}
 		if d.expect == nil {
 			d.expect = d.hub.expectInOrder
 		}
@@ -96,6 +104,7 @@ func (e engine[Tx]) drainPacked(t *trial, over path, n int) drainer {
 
 func (e engine[Tx]) drainer(hub *broker, over path, n int, opts jetstream.Options) drainer {
 	t := hub.t
+	hub.timed = true
 	url, link := over.open(t, hub.server.URL())
 	node := e.node(t, dial(t, url, opts), app.RoleNode)
 	for i := 0; i < n; {
@@ -110,6 +119,21 @@ func (e engine[Tx]) drainer(hub *broker, over path, n int, opts jetstream.Option
 		node.start()
 		t.check(node.app.Flush(t.ctx))
 	}}
+}
+
+// drainEnrolled drains the binary into its hub, each in a process of its own.
+func drainEnrolled(engine string, flags ...string) func(*trial, path, int) drainer {
+	return func(t *trial, over path, n int) drainer {
+		f := startFleet(t, engine, over)
+		node := f.startNode(flags...)
+		node.post("outbox/pause", nil)
+		f.fill(node, subject, n)
+		awaitQuiet(f.link)
+		return drainer{hub: f.streams, link: f.link, pid: node.cmd.Process.Pid, drain: func() {
+			node.post("outbox/resume", nil)
+			node.flush()
+		}}
+	}
 }
 
 // drainAsync sends from memory, with 8,192 messages in flight.

@@ -16,6 +16,7 @@ const (
 	syncsEach    figure = "syncs each"
 	endToEnd     figure = "per s, end to end"
 	linkBytes    figure = "link bytes each"
+	cpuEach      figure = "µs of the sender's processor time each"
 
 	rateWhenNew figure = "per s when new"
 	dedupBytes  figure = "bytes of dedup state"
@@ -28,6 +29,10 @@ const (
 	fillingMB    figure = "MB filling"
 	drainingMB   figure = "MB draining"
 	readySeconds figure = "s until ready"
+	peakMB       figure = "MB at most"
+	restingMB    figure = "MB at the end"
+	emptyMB      figure = "MB with no node"
+	linkedNodes  figure = "nodes"
 
 	cpuPercent     figure = "% of a core"
 	diskBytes      figure = "bytes to disk"

@@ -35,7 +35,7 @@ func startFleet(t *trial, engine string, over path) *fleet {
 	js := connect(t, "tls://"+address, nats.UserInfo(login.User, login.Password), nats.RootCAs(t.file([]byte(login.CA))))
 	up, err := js.Stream(t.ctx, "UP")
 	t.check(err)
-	f.streams = &broker{t: t, js: js, up: up}
+	f.streams = &broker{t: t, js: js, up: up, timed: f.arrived.timed}
 	return f
 }
 
@@ -86,7 +86,7 @@ func upward(f *fleet, n int, flags ...string) func() {
 func downward(routes ...string) direction {
 	return func(f *fleet, n int, flags ...string) func() {
 		f.fill(f.hub, nodeName+"."+subject, n)
-		f.hub.post("flush", nil)
+		f.hub.flush()
 		var config string
 		for _, name := range routes {
 			config += "[[route]]\nname = '" + name + "'\nsubject = '" + name + ".>'\n"

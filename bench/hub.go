@@ -20,6 +20,8 @@ const (
 	fullSubject = "up." + nodeName + "." + subject
 )
 
+const timeHeader = "Edgepost-Time"
+
 var series = ids.NewSeries()
 
 func messageID(i int) string { return ids.ID{Series: series, N: uint64(i) + 1}.String() }
@@ -31,6 +33,8 @@ type broker struct {
 	server *natstest.Server
 	js     natsjs.JetStream
 	up     natsjs.Stream
+	// timed is whether each message must have the time of its commit.
+	timed bool
 }
 
 func startBroker(t *trial, adjust func(*server.Options)) *broker {
@@ -100,6 +104,9 @@ func (b *broker) read(n int, fn func(i int, data []byte)) {
 			t.Fatalf("message %d has the subject %q and the ID %q, which is wrong or repeated", i, m.Subject(), id)
 		}
 		seen[id] = true
+		if b.timed {
+			t.expectTime(i, m.Headers().Get(timeHeader))
+		}
 		fn(i, m.Data())
 	}
 }
@@ -107,6 +114,12 @@ func (b *broker) read(n int, fn func(i int, data []byte)) {
 func (t *trial) expectPayload(i int, data []byte) {
 	if want := t.payloads.at(i); !bytes.Equal(data, want) {
 		t.Fatalf("message %d is %q, want %q", i, data, want)
+	}
+}
+
+func (t *trial) expectTime(i int, committed string) {
+	if _, err := time.Parse(time.RFC3339, committed); err != nil {
+		t.Fatalf("message %d came without its time: %v", i, err)
 	}
 }
 
@@ -142,9 +155,18 @@ type path struct {
 	bitsPerSecond int
 }
 
+var (
+	loopback    = path{}
+	far         = path{roundTrip: 100 * time.Millisecond}
+	narrow      = path{roundTrip: far.roundTrip, bitsPerSecond: 1e6}
+	slow        = path{roundTrip: 200 * time.Millisecond, bitsPerSecond: 8 * 10_000}
+	slowest     = path{roundTrip: 2 * time.Second, bitsPerSecond: 8 * 2000}
+	slowestNear = path{roundTrip: slow.roundTrip, bitsPerSecond: slowest.bitsPerSecond}
+)
+
 // open returns where to connect, and the proxy if the path needs one.
 func (p path) open(t *trial, url string) (string, *proxy.Proxy) {
-	if p == (path{}) {
+	if p == loopback {
 		return url, nil
 	}
 	through := p.proxy(t, url)

@@ -1,20 +1,28 @@
 package main
 
 import (
+	"crypto/tls"
 	"fmt"
 	"net/url"
+	"os"
+	"os/exec"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/edgepost/edgepost/internal/testkit/proxy"
+	"github.com/edgepost/edgepost/internal/testkit/testprog"
 )
+
+var leafStream = natsjs.StreamConfig{Name: "OUT", Subjects: []string{"up.>"}}
 
 func startLeaf(t *trial, adjust func(*server.Options)) *broker {
 	leaf := startBroker(t, func(o *server.Options) {
 		o.JetStreamDomain = "leaf"
 		adjust(o)
 	})
-	leaf.up = leaf.create(natsjs.StreamConfig{Name: "OUT", Subjects: []string{"up.>"}})
+	leaf.up = leaf.create(leafStream)
 	return leaf
 }
 
@@ -34,32 +42,91 @@ func commitLeaf(t *trial, _ int) committer {
 // each write here: filling it would take a minute, and draining only reads.
 func drainLeaf(mode string) func(*trial, path, int) drainer {
 	return func(t *trial, over path, n int) drainer {
-		compression := server.CompressionOpts{Mode: mode}
-		hub := startBroker(t, func(o *server.Options) {
-			o.JetStreamDomain = "hub"
-			o.LeafNode = server.LeafNodeOpts{Host: "127.0.0.1", Port: server.RANDOM_PORT, Compression: compression}
-		})
-		info, err := hub.server.NATS().Varz(nil)
-		t.check(err)
-		address, link := over.open(t, fmt.Sprintf("nats://127.0.0.1:%d", info.LeafNode.Port))
+		hub, address, link := startLeafHub(t, over, mode, nil)
 		remote, err := url.Parse(address)
 		t.check(err)
 		leaf := startLeaf(t, func(o *server.Options) {
-			o.LeafNode.Remotes = []*server.RemoteLeafOpts{{URLs: []*url.URL{remote}, Compression: compression}}
+			o.LeafNode.Remotes = []*server.RemoteLeafOpts{{URLs: []*url.URL{remote}, Compression: server.CompressionOpts{Mode: mode}}}
 		})
-		// A source that finds nobody there waits for seconds before it asks again.
-		until(func() bool {
-			_, err := hub.js.Conn().Request("$JS.leaf.API.INFO", nil, time.Second)
-			return err == nil
-		})
-		publishAll(t, leaf.js, n)
-		leaves, err := leaf.server.NATS().Leafz(nil)
+		return drainer{hub: hub, link: link, begin: fillLeaf(hub, leaf, mode, n)}
+	}
+}
+
+// leafVariable holds a server's configuration, and makes the process that server.
+const leafVariable = "EDGEPOST_BENCH_LEAF"
+
+const leafConfig = `
+listen: %q
+jetstream { domain: leaf, store_dir: %q }
+leafnodes { remotes: [{ url: %q, compression: %q, tls { ca_file: %q } }] }
+`
+
+func runLeaf(config string) error {
+	var opts server.Options
+	if err := opts.ProcessConfigString(config); err != nil {
+		return err
+	}
+	leaf, err := server.NewServer(&opts)
+	if err != nil {
+		return err
+	}
+	leaf.Start()
+	leaf.WaitForShutdown()
+	return nil
+}
+
+// drainLeafProcess is the same in a process of its own and over TLS, as an
+// enrolled node runs.
+func drainLeafProcess(mode string) func(*trial, path, int) drainer {
+	return func(t *trial, over path, n int) drainer {
+		cert, address := newCertificate(t), testprog.Address(t)
+		hub, remote, link := startLeafHub(t, over, mode, cert.serving(t))
+		self, err := os.Executable()
 		t.check(err)
-		if len(leaves.Leafs) != 1 || leaves.Leafs[0].Compression != mode {
-			t.Fatalf("the leaf node is not linked with %s", mode)
+		cmd := exec.Command(self)
+		cmd.Env = append(os.Environ(), leafVariable+"="+fmt.Sprintf(leafConfig, address, t.TempDir(), remote, mode, cert.authority))
+		t.spawn(cmd)
+		awaitLeaf(hub)
+		leaf := &broker{t: t, js: connect(t, address)}
+		leaf.create(leafStream)
+		return drainer{hub: hub, link: link, pid: cmd.Process.Pid, begin: fillLeaf(hub, leaf, mode, n)}
+	}
+}
+
+// startLeafHub also returns where a leaf node connects, and the proxy if the path has one.
+func startLeafHub(t *trial, over path, mode string, secure *tls.Config) (*broker, string, *proxy.Proxy) {
+	hub := startBroker(t, func(o *server.Options) {
+		o.JetStreamDomain = "hub"
+		o.LeafNode = server.LeafNodeOpts{
+			Host: "127.0.0.1", Port: server.RANDOM_PORT, Compression: server.CompressionOpts{Mode: mode}, TLSConfig: secure,
 		}
-		return drainer{hub: hub, link: link, begin: func() {
-			hub.up = hub.create(natsjs.StreamConfig{Name: "UP", Sources: []*natsjs.StreamSource{{Name: "OUT", Domain: "leaf"}}})
-		}}
+	})
+	info, err := hub.server.NATS().Varz(nil)
+	t.check(err)
+	address, link := over.open(t, fmt.Sprintf("nats://127.0.0.1:%d", info.LeafNode.Port))
+	return hub, address, link
+}
+
+// awaitLeaf returns once the hub reaches the leaf's streams. A source that finds
+// nobody there waits for seconds before it asks again.
+func awaitLeaf(hub *broker) {
+	until(func() bool {
+		_, err := hub.js.Conn().Request("$JS.leaf.API.INFO", nil, time.Second)
+		return err == nil
+	})
+}
+
+// fillLeaf gives the leaf its backlog, and returns what makes the hub fetch it.
+func fillLeaf(hub, leaf *broker, mode string, n int) (begin func()) {
+	t := hub.t
+	awaitLeaf(hub)
+	publishAll(t, leaf.js, n)
+	leaves, err := hub.server.NATS().Leafz(nil)
+	t.check(err)
+	if len(leaves.Leafs) != 1 || leaves.Leafs[0].Compression != mode {
+		t.Fatalf("the leaf node is not linked with %s", mode)
+	}
+	return func() {
+		hub.up = hub.create(natsjs.StreamConfig{Name: "UP", Sources: []*natsjs.StreamSource{{Name: leafStream.Name, Domain: "leaf"}}})
 	}
 }

@@ -13,14 +13,6 @@ func waiting(rows ...row) []row {
 	return rows
 }
 
-var (
-	far = path{roundTrip: 100 * time.Millisecond}
-
-	slow     = path{roundTrip: 200 * time.Millisecond, bitsPerSecond: 8 * 10_000}
-	slowest  = path{roundTrip: 2 * time.Second, bitsPerSecond: 8 * 2000}
-	slowNear = path{roundTrip: slow.roundTrip, bitsPerSecond: slowest.bitsPerSecond}
-)
-
 // tricklers are all that send one reading at a time.
 func tricklers(measure func(open func(*trial, path) trickler) func(*trial)) []contender {
 	enrolled := func(flags ...string) func(string) func(*trial) {
@@ -35,10 +27,12 @@ func tricklers(measure func(open func(*trial, path) trickler) func(*trial)) []co
 	)
 }
 
-func trickleRow(name, title string, every, span time.Duration, targets ...target) row {
-	measure := func(open func(*trial, path) trickler) func(*trial) { return measureTrickle(far, every, span, open) }
+var diskTarget = target{"bytes to disk against a node with no link", ratio(diskEach, ours, unlinked), atMost, 1.2}
+
+func trickleRow(name, title string, p pace, targets ...target) row {
+	measure := func(open func(*trial, path) trickler) func(*trial) { return measureTrickle(far, p, open) }
 	return row{
-		name: name, title: title, lasts: span, targets: targets,
+		name: name, title: title, lasts: p.watch, targets: targets,
 		columns: []figure{linkBytes, monthlyMB, medianMS, diskEach, messages},
 		contenders: slices.Concat(
 			tricklers(measure),
@@ -47,35 +41,49 @@ func trickleRow(name, title string, every, span time.Duration, targets ...target
 	}
 }
 
+// diskRow runs an hour of a trickle at twenty times its speed, on a node that
+// already deletes history as it goes. By default that begins after a day.
+func diskRow(name string, every time.Duration) row {
+	const speed, syncWait, historyAge = 20, 3 * time.Minute, 10 * time.Minute
+	over := path{roundTrip: far.roundTrip / speed}
+	p := pace{every: every / speed, settle: 50 * time.Minute / speed, watch: time.Hour / speed}
+	pruning := p
+	pruning.prunes = true
+	flags := []string{"--sync-wait", (syncWait / speed).String(), "--history-age", (historyAge / speed).String()}
+	return row{
+		name: "disk-" + name, title: "An hour of one reading every " + name + " and its clean-up, at twenty times the speed",
+		columns: []figure{diskEach, messages}, targets: []target{diskTarget},
+		contenders: slices.Concat(
+			onEach(ours, func(engine string) func(*trial) {
+				return measureTrickle(over, pruning, trickleEnrolled(engine, flags...))
+			}),
+			onEach(unlinked, func(engine string) func(*trial) { return measureTrickle(over, p, trickleUnlinked(engine)) }),
+		),
+	}
+}
+
 func trickleRows() []row {
-	// A quarter of an hour holds three reports, and all other upkeep at least once.
-	const quarter = 15 * time.Minute
+	// The short watch holds one report, and more than its share of other upkeep.
+	short := func(every time.Duration) pace { return pace{every: every, settle: 50 * time.Second, watch: idleWatch} }
+	hour := func(every time.Duration) pace { return pace{every: every, settle: idleSettling, watch: time.Hour} }
 	bytes := func(limit float64) target {
 		return target{"link bytes against Mosquitto", ratio(linkBytes, ours, bridge), atMost, limit}
 	}
 	packing := target{"packed link bytes against plain, to two decimals", rounded(ratio(linkBytes, packed, ours)), atMost, 1}
-	disk := target{"bytes to disk against a node with no link", ratio(diskEach, ours, unlinked), atMost, 1.2}
 	noHub := target{"link bytes to an ordinary NATS server against Mosquitto", ratio(linkBytes, ordinary, bridge), atMost, 2.2}
 	soon := target{"time to the hub against the release, with 5% for noise", ratio(medianMS, ours, released), atMost, 1.05}
 	return waiting(
-		trickleRow("trickle-1s", "One reading a second", time.Second, quarter),
-		trickleRow("trickle-3s", "One reading every 3 s", 3*time.Second, quarter, bytes(0.6), soon, packing, noHub, disk),
-		trickleRow("trickle-10s", "One reading every 10 s", 10*time.Second, quarter, bytes(0.6), soon, packing, noHub, disk),
-		trickleRow("trickle-60s", "One reading a minute, for an hour", time.Minute, time.Hour, bytes(1), packing, noHub, disk),
-		trickleRow("trickle-1h", "One reading in an hour", time.Hour, time.Hour),
+		trickleRow("trickle-1s", "One reading a second", short(time.Second)),
+		trickleRow("trickle-3s", "One reading every 3 s", short(3*time.Second), bytes(0.6), soon, packing, noHub, diskTarget),
+		trickleRow("trickle-10s", "One reading every 10 s", short(10*time.Second), bytes(0.6), soon, packing, noHub, diskTarget),
+		trickleRow("hour-60s", "One reading a minute, for an hour", hour(time.Minute), bytes(1), packing, noHub, diskTarget),
+		trickleRow("hour-1h", "One reading in an hour", hour(time.Hour)),
+		diskRow("3s", 3*time.Second), diskRow("10s", 10*time.Second), diskRow("60s", time.Minute),
 		row{
 			name: "reconnect", title: "A reconnect, until the link is quiet", columns: []figure{reconnectBytes, nextBytes},
 			contenders: tricklers(func(open func(*trial, path) trickler) func(*trial) { return measureReconnect(far, open) }),
 			targets:    []target{{"link bytes against Mosquitto", ratio(reconnectBytes, ours, bridge), atMost, 2.5}},
 		},
-	)
-}
-
-// plainAndPacked makes a contender for each engine, without --pack and with it.
-func plainAndPacked(suffix string, measure func(engine string, flags ...string) func(*trial)) []contender {
-	return slices.Concat(
-		onEach(ours+suffix, func(engine string) func(*trial) { return measure(engine) }),
-		onEach(packed+suffix, func(engine string) func(*trial) { return measure(engine, "--pack") }),
 	)
 }
 
@@ -97,8 +105,8 @@ func breakingRows(word string, way direction) []row {
 		},
 	}, {
 		name: "cut-30s-" + word, title: "A backlog " + word + " at 2 kB/s and 1 s each way, cut every 20 to 40 s",
-		columns: []figure{barren, connections, messages, watchedSeconds}, lasts: 5 * time.Minute,
-		contenders: with("", slowest, cuts{20 * time.Second, 40 * time.Second}, 5*time.Minute),
+		columns: []figure{barren, connections, messages, watchedSeconds}, lasts: 4 * time.Minute,
+		contenders: with("", slowest, cuts{20 * time.Second, 40 * time.Second}, 4*time.Minute),
 		targets: []target{
 			{"connections that moved nothing", value(ours, barren), atMost, 0},
 			{"the same, packed", value(packed, barren), atMost, 0},
@@ -125,11 +133,11 @@ func thinLinkRows() []row {
 	commands := func(engine string) func(*trial) { return measureCommands(engine, far, 2000) }
 	ownRoute := downward("sensors", "alarms")
 	return waiting(slices.Concat(breakingRows("up", upward), breakingRows("down", downward()), []row{
-		urgentRow("up", upward, slowNear), urgentRow("up", upward, slowest),
-		urgentRow("down", ownRoute, slowNear), urgentRow("down", ownRoute, slowest),
+		urgentRow("up", upward, slowestNear), urgentRow("up", upward, slowest),
+		urgentRow("down", ownRoute, slowestNear), urgentRow("down", ownRoute, slowest),
 		{
 			name: "urgent-shared", title: "An urgent command behind 500 others on the same route, at 2 kB/s", columns: []figure{worstSeconds},
-			contenders: onEach(ours, func(engine string) func(*trial) { return measureSharedRoute(engine, slowNear, 500) }),
+			contenders: onEach(ours, func(engine string) func(*trial) { return measureSharedRoute(engine, slowestNear, 500) }),
 		}, {
 			name: "commands", title: "Send 2,000 JSON commands down", columns: []figure{linkBytes, messages},
 			contenders: slices.Concat(onEach(ours, commands), onEach(released, commands)),

@@ -26,7 +26,13 @@ func main() {
 		runTrial(order)
 		return
 	}
-	if err := run(); err != nil {
+	var err error
+	if config := os.Getenv(leafVariable); config != "" {
+		err = runLeaf(config)
+	} else {
+		err = run()
+	}
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)
 	}

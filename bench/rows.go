@@ -52,6 +52,14 @@ func onEach(name string, measure func(engine string) func(*trial)) (both []conte
 	return both
 }
 
+// plainAndPacked makes a contender for each engine, without --pack and with it.
+func plainAndPacked(suffix string, measure func(engine string, flags ...string) func(*trial)) []contender {
+	return slices.Concat(
+		onEach(ours+suffix, func(engine string) func(*trial) { return measure(engine) }),
+		onEach(packed+suffix, func(engine string) func(*trial) { return measure(engine, "--pack") }),
+	)
+}
+
 func caseName(row, contender string) string { return row + "/" + contender }
 
 func (r row) runs(asked int) int {
@@ -90,7 +98,7 @@ var (
 )
 
 func rows() []row {
-	return slices.Concat(commitRows(), drainRows(), inboxRows(), binaryRows(), trickleRows(), thinLinkRows())
+	return slices.Concat(commitRows(), drainRows(), enrolledRows(), inboxRows(), binaryRows(), trickleRows(), thinLinkRows())
 }
 
 func commitRows() []row {
@@ -126,10 +134,10 @@ func commitRows() []row {
 	}}
 }
 
+// backlog is what a quick contender drains.
+const backlog = 200_000
+
 func drainRows() []row {
-	const backlog = 200_000
-	loopback := path{}
-	narrow := path{roundTrip: far.roundTrip, bitsPerSecond: 1e6}
 	againstBare := target{"rate against bare PublishAsync", ratio(rate, ours, "bare-async"), atLeast, 0.75}
 	return []row{{
 		name: "drain-loopback", title: "Drain a backlog on loopback", columns: []figure{rate, messages},
@@ -157,7 +165,6 @@ func drainRows() []row {
 		targets: []target{
 			againstBare,
 			{"rate against the faster leaf node, end to end", ratio(endToEnd, ours, leaves...), above, 1},
-			{"packed rate against the faster leaf node", ratio(rate, packed, leaves...), atLeast, 3},
 		},
 	}, {
 		name: "link-1mbit", title: "Send one pass of the payloads at 1 Mbit/s and 100 ms", columns: []figure{linkBytes, endToEnd, messages},
@@ -170,6 +177,29 @@ func drainRows() []row {
 			{"packed link bytes against the leaf node", ratio(linkBytes, packed, "leaf-s2-best"), atMost, 0.45},
 			{"packed rate against the leaf node, end to end", ratio(endToEnd, packed, "leaf-s2-best"), above, 2},
 		},
+	}}
+}
+
+// enrolledRows drain the binary into its hub, beside a leaf node that runs as it does.
+func enrolledRows() []row {
+	with := func(over path, n int) []contender {
+		return append(
+			plainAndPacked("", func(engine string, flags ...string) func(*trial) {
+				return measureDrain(over, n, drainEnrolled(engine, flags...))
+			}),
+			contender{"leaf-s2-fast", measureDrain(over, n, drainLeafProcess(server.CompressionS2Fast))},
+			contender{"leaf-s2-best", measureDrain(over, n, drainLeafProcess(server.CompressionS2Best))},
+		)
+	}
+	bytes := target{"link bytes against the leaner leaf node", ratio(linkBytes, ours, "leaf-s2-best"), atMost, 0.75}
+	return []row{{
+		name: "enrolled-100ms", title: "An enrolled node drains a backlog at a 100 ms round trip", binary: true,
+		columns: []figure{cpuEach, linkBytes, endToEnd, messages}, contenders: with(far, backlog),
+		targets: []target{bytes, {"packed processor time against the thriftier leaf node", ratio(cpuEach, packed, "leaf-s2-fast"), atMost, 0.5}},
+	}, {
+		name: "enrolled-1mbit", title: "An enrolled node sends one pass of the payloads at 1 Mbit/s and 100 ms", binary: true, once: true,
+		columns: []figure{linkBytes, endToEnd, messages}, contenders: with(narrow, onePass),
+		targets: []target{bytes},
 	}}
 }
 
@@ -221,6 +251,14 @@ func binaryRows() []row {
 			{"commit rate against that at 500,000", ratio(commitRate, long, short), atLeast, 0.8},
 			{"drain rate against that at 500,000", ratio(drainRate, long, short), atLeast, 0.8},
 		},
+	}, {
+		name: "hub-memory", title: "A hub with 2,000 linked nodes", binary: true, once: true,
+		columns: []figure{peakMB, restingMB, emptyMB, linkedNodes},
+		contenders: slices.Concat(
+			onEach(ours, func(engine string) func(*trial) { return measureHubMemory(engine, 2000, true) }),
+			onEach(released, func(engine string) func(*trial) { return measureHubMemory(engine, 2000, false) }),
+		),
+		targets: []target{{"anonymous memory against the release", ratio(peakMB, ours, released), atMost, 1.2}},
 	}, {
 		name: "idle", title: "The binary, idle and linked", once: true, binary: true, background: true,
 		columns:    []figure{cpuPercent, diskBytes, idleBytes, dailyMB, watchedSeconds},

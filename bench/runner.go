@@ -18,7 +18,7 @@ import (
 
 // stagger lies between the starts of cases that run side by side, or the work
 // of setting them all up would slow those that have begun.
-const stagger = 500 * time.Millisecond
+const stagger = 300 * time.Millisecond
 
 // runner gives each trial a process and a folder of its own, so that none
 // inherits another's heap, goroutines or files.

@@ -25,7 +25,7 @@ func (l thinLink) drain() {
 	if l.fleet.arrived.count() >= l.backlog {
 		l.fleet.t.Fatalf("the backlog of %d ran out during the watch: these payloads are too small for this row", l.backlog)
 	}
-	path{}.shape(l.fleet.link)
+	loopback.shape(l.fleet.link)
 	l.fleet.arrived.await(l.backlog)
 }
 

@@ -15,8 +15,10 @@ const month = 30 * 24 * time.Hour
 // trickler is a contender that sends one reading at a time.
 type trickler struct {
 	// send returns when the reading is committed.
-	send    func(data []byte)
-	pid     int
+	send func(data []byte)
+	pid  int
+	// node is nil for a peer.
+	node    *daemon
 	link    *proxy.Proxy
 	arrived *arrivals
 	// connect is set for a node with no link, and gives it one at the end.
@@ -34,7 +36,7 @@ func (s trickler) deliver(t *trial, i int) time.Duration {
 }
 
 func (d *daemon) trickler(link *proxy.Proxy, arrived *arrivals) trickler {
-	return trickler{link: link, arrived: arrived, pid: d.cmd.Process.Pid, send: func(data []byte) { d.post("publish/"+subject, data) }}
+	return trickler{node: d, link: link, arrived: arrived, pid: d.cmd.Process.Pid, send: func(data []byte) { d.post("publish/"+subject, data) }}
 }
 
 func trickleEnrolled(engine string, flags ...string) func(*trial, path) trickler {
@@ -63,21 +65,25 @@ func trickleUnlinked(engine string) func(*trial, path) trickler {
 func trickleOrdinary(engine string) func(*trial, path) trickler {
 	return func(t *trial, over path) trickler {
 		cert := newCertificate(t)
-		hub := startBroker(t, func(o *server.Options) {
-			var err error
-			o.TLSConfig, err = server.GenTLSConfig(&server.TLSConfigOpts{CertFile: cert.cert, KeyFile: cert.key})
-			t.check(err)
-			o.TLSTimeout = 30
-		}).withStreams(0)
+		hub := startBroker(t, func(o *server.Options) { o.TLSConfig, o.TLSTimeout = cert.serving(t), 30 }).withStreams(0)
 		link, arrived := over.proxy(t, strings.Replace(hub.server.URL(), "nats:", "tls:", 1)), watchEdgepost(t)
 		arrived.follow(hub.up)
 		return startDaemon(t, engine, "--hub", link.URL(), "--hub-ca", cert.authority).trickler(link, arrived)
 	}
 }
 
-// measureTrickle sends a reading at each interval, and once the link has
-// settled counts all that crosses it for a span.
-func measureTrickle(over path, every, span time.Duration, open func(*trial, path) trickler) func(*trial) {
+// pace is the timetable of a trickle.
+type pace struct {
+	// A reading is sent at each interval. The first span lets the link settle,
+	// and the second is watched.
+	every, settle, watch time.Duration
+	// prunes is whether the node must have deleted history before the watch.
+	prunes bool
+}
+
+// measureTrickle counts all that crosses the link, and all that the sender
+// writes to disk, while it is watched.
+func measureTrickle(over path, p pace, open func(*trial, path) trickler) func(*trial) {
 	return func(t *trial) {
 		s := open(t, over)
 		s.deliver(t, 0)
@@ -86,18 +92,24 @@ func measureTrickle(over path, every, span time.Duration, open func(*trial, path
 		sent := 1
 		trickle := func(span time.Duration) (ms []float64) {
 			began := time.Now()
-			for due := time.Duration(0); due < span; due += every {
+			for due := time.Duration(0); due < span; due += p.every {
 				ms = append(ms, s.deliver(t, sent).Seconds()*1000)
 				sent++
-				time.Sleep(time.Until(began.Add(min(due+every, span))))
+				time.Sleep(time.Until(began.Add(min(due+p.every, span))))
 			}
 			return ms
 		}
-		trickle(max(t.lasting(idleSettling), 5*time.Second))
+		trickle(max(t.lasting(p.settle), 5*time.Second))
+		if p.prunes && t.order.Settings.Scale >= 1 && s.node.kept() >= sent {
+			t.Fatalf("the node has deleted none of its %d messages yet", sent)
+		}
 
-		watch := max(t.lasting(span), time.Second)
+		watch := max(t.lasting(p.watch), time.Second)
 		traffic, written := s.link.Bytes(), t.diskWrites(s.pid)
 		ms := trickle(watch)
+		if s.node != nil && s.connect == nil {
+			s.node.flush() // Or a checkpoint that was put off past the watch would be free.
+		}
 		n := float64(len(ms))
 		t.figures[messages], t.figures[diskEach] = n, (t.diskWrites(s.pid)-written)/n
 		if s.connect != nil {
@@ -106,10 +118,9 @@ func measureTrickle(over path, every, span time.Duration, open func(*trial, path
 			return
 		}
 		t.expect("connections", s.link.Connections(), 1)
-		t.figures[linkBytes], t.figures[medianMS] = float64(s.link.Bytes()-traffic)/n, quantile(ms, 0.5)
-		if watch >= every { // A shorter watch misses part of a reading's upkeep.
-			t.figures[monthlyMB] = t.figures[linkBytes] / 1e6 * float64(month/every)
-		}
+		used := float64(s.link.Bytes() - traffic)
+		t.figures[linkBytes], t.figures[medianMS] = used/n, quantile(ms, 0.5)
+		t.figures[monthlyMB] = used / 1e6 * month.Seconds() / watch.Seconds()
 	}
 }
 
