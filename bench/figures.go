@@ -41,6 +41,7 @@ const (
 	watchedSeconds figure = "s watched"
 
 	diskEach       figure = "bytes to disk each"
+	usualBytes     figure = "link bytes of the median reading"
 	monthlyMB      figure = "link MB a month"
 	reconnectBytes figure = "link bytes a reconnect"
 	nextBytes      figure = "link bytes of the next reading"
@@ -52,6 +53,11 @@ const (
 
 // figures are what one trial found.
 type figures map[figure]float64
+
+func (all figures) has(f figure) bool {
+	_, ok := all[f]
+	return ok
+}
 
 // results holds the trials of each case.
 type results map[string][]figures

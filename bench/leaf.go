@@ -89,7 +89,9 @@ func drainLeafProcess(mode string) func(*trial, path, int) drainer {
 		awaitLeaf(hub)
 		leaf := &broker{t: t, js: connect(t, address)}
 		leaf.create(leafStream)
-		return drainer{hub: hub, link: link, pid: cmd.Process.Pid, begin: fillLeaf(hub, leaf, mode, n)}
+		begin := fillLeaf(hub, leaf, mode, n)
+		awaitQuiet(link) // Or the last work of filling would count as draining.
+		return drainer{hub: hub, link: link, pid: cmd.Process.Pid, begin: begin}
 	}
 }
 

@@ -33,7 +33,7 @@ func trickleRow(name, title string, p pace, targets ...target) row {
 	measure := func(open func(*trial, path) trickler) func(*trial) { return measureTrickle(far, p, open) }
 	return row{
 		name: name, title: title, lasts: p.watch, targets: targets,
-		columns: []figure{linkBytes, monthlyMB, medianMS, diskEach, messages},
+		columns: []figure{linkBytes, usualBytes, monthlyMB, medianMS, diskEach, messages},
 		contenders: slices.Concat(
 			tricklers(measure),
 			onEach(unlinked, func(engine string) func(*trial) { return measure(trickleUnlinked(engine)) }),

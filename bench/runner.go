@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -120,7 +121,7 @@ func (r *runner) record(ctx context.Context, row row, c contender) {
 		fmt.Fprintf(os.Stderr, "%-38s FAILED\n", name)
 		r.failures = append(r.failures, fmt.Errorf("%s: %w", name, err))
 	default:
-		first := row.columns[0]
+		first := row.columns[slices.IndexFunc(row.columns, got.has)]
 		fmt.Fprintf(os.Stderr, "%-38s %9s %s (%.1f s)\n", name, number(got[first]), first, time.Since(began).Seconds())
 		r.results[name] = append(r.results[name], got)
 	}

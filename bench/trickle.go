@@ -90,14 +90,16 @@ func measureTrickle(over path, p pace, open func(*trial, path) trickler) func(*t
 		// Contenders that run side by side must not all sync at the same moment.
 		time.Sleep(rand.N(time.Second))
 		sent := 1
-		trickle := func(span time.Duration) (ms []float64) {
+		trickle := func(span time.Duration) (ms, sizes []float64) {
 			began := time.Now()
 			for due := time.Duration(0); due < span; due += p.every {
+				before := s.link.Bytes()
 				ms = append(ms, s.deliver(t, sent).Seconds()*1000)
 				sent++
 				time.Sleep(time.Until(began.Add(min(due+p.every, span))))
+				sizes = append(sizes, float64(s.link.Bytes()-before))
 			}
-			return ms
+			return ms, sizes
 		}
 		trickle(max(t.lasting(p.settle), 5*time.Second))
 		if p.prunes && t.order.Settings.Scale >= 1 && s.node.kept() >= sent {
@@ -106,7 +108,7 @@ func measureTrickle(over path, p pace, open func(*trial, path) trickler) func(*t
 
 		watch := max(t.lasting(p.watch), time.Second)
 		traffic, written := s.link.Bytes(), t.diskWrites(s.pid)
-		ms := trickle(watch)
+		ms, sizes := trickle(watch)
 		if s.node != nil && s.connect == nil {
 			s.node.flush() // Or a checkpoint that was put off past the watch would be free.
 		}
@@ -119,7 +121,7 @@ func measureTrickle(over path, p pace, open func(*trial, path) trickler) func(*t
 		}
 		t.expect("connections", s.link.Connections(), 1)
 		used := float64(s.link.Bytes() - traffic)
-		t.figures[linkBytes], t.figures[medianMS] = used/n, quantile(ms, 0.5)
+		t.figures[linkBytes], t.figures[usualBytes], t.figures[medianMS] = used/n, quantile(sizes, 0.5), quantile(ms, 0.5)
 		t.figures[monthlyMB] = used / 1e6 * month.Seconds() / watch.Seconds()
 	}
 }
