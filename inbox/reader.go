@@ -28,6 +28,7 @@ func follow[Tx any](ctx context.Context, w worker[Tx], link transport.Link, sub 
 			<-ctx.Done()
 		case errors.Is(err, transport.ErrDown):
 			w.route.activity.stall(sub.index, nil) // The status shows the link's own state.
+			failures = 0                           // The link has a backoff of its own, and the next session may be short.
 		default:
 			w.route.activity.stall(sub.index, fmt.Errorf("read %s: %w", subject.Join(sub.prefix, w.route.cfg.Subject), err))
 			w.abortIfClosed(ctx, err)

@@ -60,6 +60,7 @@ type consumers struct {
 	stream  *jsapi.StreamInfo
 	filter  string
 	granted string // the name that they must have, if any
+	vacant  bool   // the consumer of that name has just been deleted
 }
 
 // ephemeral describes a consumer that takes nothing from others, starts after
@@ -91,12 +92,20 @@ func (c *consumers) durable(name string) consumerConfig {
 
 // replace creates a consumer in place of any that has its name.
 func (c *consumers) replace(ctx context.Context, cfg consumerConfig) (consumerInfo, error) {
-	if cfg.Durable != "" || c.granted != "" {
-		if err := c.remove(ctx, cfg.Name); err != nil {
-			return consumerInfo{}, err
-		}
+	if err := c.vacate(ctx, cfg); err != nil {
+		return consumerInfo{}, err
 	}
 	return c.create(ctx, cfg)
+}
+
+// vacate deletes any consumer that has the name which cfg is about to take.
+func (c *consumers) vacate(ctx context.Context, cfg consumerConfig) error {
+	vacant := c.vacant || cfg.Durable == "" && c.granted == ""
+	c.vacant = false
+	if vacant {
+		return nil
+	}
+	return c.remove(ctx, cfg.Name)
 }
 
 // create also succeeds if just such a consumer exists.
@@ -123,18 +132,12 @@ func (c *consumers) create(ctx context.Context, cfg consumerConfig) (info consum
 	return info, nil
 }
 
-// checkOwner makes sure that cfg still names the consumer that was created
-// then, and not one that a twin node put under the same name.
-func (c *consumers) checkOwner(ctx context.Context, cfg consumerConfig, created time.Time) error {
-	info, err := c.create(ctx, cfg)
-	if jsapi.Code(err) != 0 || err == nil && !info.Created.Equal(created) {
-		return fmt.Errorf("someone else took consumer %s: do two nodes have one name?", cfg.Name)
-	}
-	return err
+func (c *consumers) remove(ctx context.Context, name string) error {
+	return removeConsumer(ctx, c.api, c.stream.Config.Name, name)
 }
 
-func (c *consumers) remove(ctx context.Context, name string) error {
-	err := c.api.Call(ctx, "CONSUMER.DELETE."+c.stream.Config.Name+"."+name, nil, nil)
+func removeConsumer(ctx context.Context, api *jsapi.Client, stream, name string) error {
+	err := api.Call(ctx, "CONSUMER.DELETE."+stream+"."+name, nil, nil)
 	if err != nil && jsapi.Code(err) != jsapi.CodeNoConsumer {
 		return fmt.Errorf("delete consumer %s: %w", name, err)
 	}

@@ -53,8 +53,10 @@
 //	pack_writer.go             sending in packs
 //	pack_tracker.go            following packs until they are unpacked
 //	anchor.go                  taking and checking anchors
-//	read.go, cursor.go         where a read starts, and how far it has got
-//	pull.go, consumer.go       getting messages from a consumer
+//	read.go, read_start.go     one call of Read, and where it starts
+//	cursor.go                  how far a read has got
+//	pull.go, pull_request.go   getting messages from a consumer, a request at a time
+//	consumer.go, owner.go      making consumers, and telling one's own from a twin's
 //	leaf.go, flow.go           how large a message, and how many bytes, may be on their way
 //	internal/conn              one connection: socket, stall detection, replies, denials
 //	internal/jsapi             JetStream's API, and the cache of streams

@@ -119,11 +119,20 @@ func (s *session) Read(ctx context.Context, q transport.Query, accept func(trans
 		return err
 	}
 	defer s.names.giveBack(granted)
+	// The stream is most likely the one read last, so the name is cleared there
+	// during the lookup. If that fails, it is tried again and reported later.
+	var clearing sync.WaitGroup
+	var cleared bool
+	if granted != "" && q.After.Stream != "" {
+		clearing.Go(func() { cleared = removeConsumer(ctx, s.api, q.After.Stream, granted) == nil })
+	}
 	stream, err := s.streams.FindFresh(ctx, q.Filter)
+	clearing.Wait()
 	if err != nil {
 		return err
 	}
 	c := &consumers{api: s.api, leaf: s.leaf, stream: stream, filter: q.Filter, granted: granted}
+	c.vacant = cleared && stream.Config.Name == q.After.Stream
 	r := &readCall{query: q, stream: stream, conn: s.conn, streams: s.streams, consumers: c, cursor: newCursor(stream, q.Filter)}
 	r.puller = &puller{conn: s.conn, consumers: c, cursor: r.cursor, readers: &s.readers}
 	return r.run(ctx, accept)

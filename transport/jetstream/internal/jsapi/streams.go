@@ -74,6 +74,7 @@ type Streams struct {
 	api        *Client
 	configured []natsjs.StreamConfig
 	provide    func(ctx context.Context, subject string) (stream string, err error) // may be nil
+	lookAhead  sync.Once
 
 	mu      sync.Mutex
 	infos   map[string]*StreamInfo     // by name; an info is replaced, and never changed
@@ -202,6 +203,14 @@ func (s *Streams) covering(filter string) *StreamInfo {
 // findConfigured names the configured streams that store a part of filter.
 // trouble is the first failure to look up a stream that might store some of it.
 func (s *Streams) findConfigured(ctx context.Context, filter string) (names []string, trouble error) {
+	// All that are only looked up share a round trip. A failure shows again below.
+	s.lookAhead.Do(func() {
+		for i, cfg := range s.configured {
+			if i > 0 && OnlyNamed(cfg) {
+				go func() { _, _ = s.Ensure(s.api.Conn.Ctx, cfg, ResizeSafely) }()
+			}
+		}
+	})
 	for _, cfg := range s.configured {
 		// A stream that exists may have other subjects than its config.
 		info, err := s.Ensure(ctx, cfg, ResizeSafely)
