@@ -96,7 +96,9 @@ func TestAPackedMessageReachesTheStream(t *testing.T) {
 	defer hub.Close()
 	defer link.Close()
 	defer wait.Run(t, func(ctx context.Context) error { return unpack(ctx, hub) })()
-	sendOne(t, link)
+	node := newNode(t, link, app.Config{})
+	defer wait.Run(t, node.Run)()
+	must(node.Publish(t.Context(), outbox.Message{Subject: "up.n1.log", Data: make([]byte, 16<<10)})) // enough to pay for a pack
 	wait.Until(t, "the hub has unpacked it", func() bool { return server.Count("UP") == 1 && server.Count("PACKS_DONE") == 1 })
 }
 

@@ -25,6 +25,9 @@ const (
 
 const (
 	maxAckInterval = 128
+	// A batch keeps the ack interval that it began with. So it gives way to a
+	// new one once the window calls for an interval this many times as long.
+	intervalGrowth = 16
 	// maxInFlight stays well under the 100,000 messages that a stream queues.
 	maxInFlight = 32 << 10
 )
@@ -36,7 +39,7 @@ var errGap = errors.New("the server lost a message of the batch on its way")
 type batch struct {
 	call     *sendCall
 	conn     *conn.Conn
-	window   *flowControl
+	window   *sendWindow
 	box      *conn.Mailbox
 	prefix   string // of each reply subject
 	interval int    // the server acknowledges at least this often
@@ -84,7 +87,7 @@ func sendBatch(ctx context.Context, call *sendCall) error {
 	}
 	defer box.Close()
 	b := &batch{call: call, conn: call.sender.conn, window: &call.sender.window, box: box, opener: call.queue[0].msg.Subject}
-	b.interval = min(max(b.window.size()/4/call.queue[0].size(), 1), maxAckInterval)
+	b.interval = ackInterval(b.window.size(), &call.queue[0])
 	b.prefix = box.Address + "." + strconv.Itoa(b.interval) + ".fail."
 
 	for !b.ended && b.fault == nil {
@@ -108,6 +111,11 @@ func sendBatch(ctx context.Context, call *sendCall) error {
 	return nil
 }
 
+// ackInterval has a window of messages like m confirmed in four steps.
+func ackInterval(window int, m *outgoing) int {
+	return min(max(window/4/m.size(), 1), maxAckInterval)
+}
+
 // isOpen reports whether another message may go. The window gives way to the
 // ack interval, since fewer messages than that would never be answered.
 func (b *batch) isOpen(window int) bool {
@@ -125,8 +133,8 @@ func (b *batch) feed(ctx context.Context) error {
 		b.call.queue = b.call.queue[1:]
 		b.bytes += m.size()
 		b.inFlight = append(b.inFlight, sentMessage{out: m, sent: now, ahead: b.bytes})
-		outgrown := b.bytes >= window && len(b.inFlight) < b.interval
-		b.committed = outgrown || len(b.call.queue) == 0 || !b.call.fitsBatch(&b.call.queue[0], window)
+		misfit := b.bytes >= window && (len(b.inFlight) < b.interval || ackInterval(window, &m) >= intervalGrowth*b.interval)
+		b.committed = misfit || len(b.call.queue) == 0 || !b.call.fitsBatch(&b.call.queue[0], window)
 	}
 	fresh, first, commit := b.inFlight[before:], b.acked+before+1, b.committed
 	var posted int

@@ -277,7 +277,7 @@ func TestAHubBehindALeafNodeUnpacksLargePacks(t *testing.T) {
 			wait.Run(t, func(ctx context.Context) error { return link.Unpack(ctx, jetstream.UnpackOptions{}) })
 			node := newPackNode(t, far.centre.URL(), "n1").start(true)
 			node.add(5)
-			node.commit(outbox.Message{Subject: "photos", Data: noise(900_000)})
+			node.commit(outbox.Message{Subject: "photos", Data: append(noise(900_000), worthAPack...)})
 			node.awaitConfirmed()
 			node.add(5)
 			node.wantArrived(far.centre)

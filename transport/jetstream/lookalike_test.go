@@ -82,15 +82,16 @@ func TestAMessageThatLooksLikeAStatusIsUnpacked(t *testing.T) {
 	srv := natstest.Start(t, natstest.Options{Config: `no_auth_user: admin
 		authorization {users: [{user: admin, password: pw}, {user: n1, password: pw, permissions: {publish: {deny: "$JS.API.STREAM.MSG.GET.>"}}}]}`})
 	createUp(srv, natstest.Stream{Adjust: func(c *natsjs.StreamConfig) { c.AllowDirect = true }})
-	unpackAt(t, srv.URL(), jetstream.UnpackOptions{})
+	h := unpackAt(t, srv.URL(), jetstream.UnpackOptions{})
 	node := newPackNode(t, srv.URL(), "n1")
 	node.options = jetstream.Options{User: "n1", Password: "pw"}
 	node.start(true)
-	node.commit(outbox.Message{Subject: "a", Headers: map[string]string{"Status": "503"}})
+	node.commit(outbox.Message{Subject: "padding", Data: worthAPack}, outbox.Message{Subject: "a", Headers: map[string]string{"Status": "503"}})
 	node.awaitConfirmed()
+	eventually(t, "both were unpacked", func() bool { return h.UnpackStatus().Messages == 2 })
 	node.start(true).send(1)
 	node.wantArrived(srv)
-	if got := srv.Messages("UP")[0].Headers; got["Status"] != "503" {
+	if got := srv.Messages("UP")[1].Headers; got["Status"] != "503" {
 		t.Errorf("it arrived with the headers %v", got)
 	}
 }

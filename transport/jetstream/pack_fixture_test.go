@@ -1,6 +1,7 @@
 package jetstream_test
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"log/slog"
@@ -99,13 +100,24 @@ func (n *packNode) commit(messages ...outbox.Message) {
 	}))
 }
 
+// worthAPack is padding that makes a pack pay, even for one message.
+var worthAPack = bytes.Repeat([]byte(" "), 8<<10)
+
+// add commits messages that a packing node sends in packs.
 func (n *packNode) add(count int) {
+	n.t.Helper()
+	n.addPadded(count, worthAPack)
+}
+
+// addPadded pads the first message.
+func (n *packNode) addPadded(count int, padding []byte) {
 	n.t.Helper()
 	messages := make([]outbox.Message, count)
 	for i := range messages {
 		n.made++
 		messages[i] = outbox.Message{Subject: "readings", Data: fmt.Append(nil, n.made)}
 	}
+	messages[0].Data = append(messages[0].Data, padding...)
 	n.commit(messages...)
 }
 

@@ -45,7 +45,7 @@ func TestPackedMessagesArriveAsPlainOnesDo(t *testing.T) {
 		srv := hub(t, natstest.Stream{Slow: slow})
 		h := unpackAt(t, srv.URL(), jetstream.UnpackOptions{})
 		n := newPackNode(t, srv.URL(), "n1").start(true)
-		m := outbox.Message{Subject: "orders.7", Key: "k007", Headers: map[string]string{"Trace": "a b"}, Data: []byte{0, 1, 2}}
+		m := outbox.Message{Subject: "orders.7", Key: "k007", Headers: map[string]string{"Trace": "a b"}, Data: append([]byte{0, 1, 2}, worthAPack...)}
 		n.commit(m, outbox.Message{Subject: "empty"})
 		n.send(500)
 		n.wantArrived(srv)
@@ -251,13 +251,13 @@ func TestAMessageThatTheStreamCannotTakeBecomesADeadLetter(t *testing.T) {
 	for _, known := range []bool{true, false} {
 		t.Run(fmt.Sprint("limit known beforehand: ", known), func(t *testing.T) {
 			srv, h, n := packedFleet(t, forgetful)
-			shrink := func(c *natsjs.StreamConfig) { c.MaxMsgSize, c.MaxMsgs = 500, -1 }
+			shrink := func(c *natsjs.StreamConfig) { c.MaxMsgSize, c.MaxMsgs = 10_000, -1 }
 			limitUp(t, srv, 1)
 			if known {
 				changeUp(t, srv, shrink)
 			}
 			n.add(10)
-			n.commit(outbox.Message{Subject: "large", Data: make([]byte, 1000)})
+			n.commit(outbox.Message{Subject: "large", Data: make([]byte, 11_000)})
 			n.send(10)
 			changeUp(t, srv, shrink)
 			n.wantArrived(srv)
@@ -340,8 +340,10 @@ func TestCheckingAnUnpackedAnchorCostsNoMoreThanAPlainOne(t *testing.T) {
 	srv := hub(t, natstest.Stream{})
 	unpackAt(t, srv.URL(), jetstream.UnpackOptions{})
 	s := connect(t, srv.URL(), jetstream.Options{Name: "n1", Pack: jetstream.PackOptions{Prefix: "up.n1"}})
+	messages := numbered("up.n1.a", 1, 3)
+	messages[0].Data = worthAPack
 	wait.Until(t, "the hub unpacks", func() bool {
-		_, err := trySend(t, s, numbered("up.n1.a", 1, 3))
+		_, err := trySend(t, s, messages)
 		return err == nil
 	})
 	packed, err := s.Anchor(within(t), "UP", 0)

@@ -16,7 +16,6 @@ import (
 	"github.com/edgepost/edgepost/internal/backoff"
 	"github.com/edgepost/edgepost/internal/pack"
 	"github.com/edgepost/edgepost/internal/record"
-	"github.com/edgepost/edgepost/internal/subject"
 	"github.com/edgepost/edgepost/transport"
 	"github.com/edgepost/edgepost/transport/jetstream/internal/conn"
 	"github.com/edgepost/edgepost/transport/jetstream/internal/jsapi"
@@ -29,13 +28,14 @@ const packedSeq = math.MaxUint64
 // outlasts a session only as an anchor, from which holds restores it. That is
 // how a link with packing off knows to wait for earlier packs.
 type packState struct {
-	names pack.Names
-	last  pack.Point // the pack that nothing may overtake; zero if none
-	own   bool       // this session sent that pack
-	open  bool       // the next pack can continue its run
+	names  pack.Names
+	last   pack.Point // the pack that nothing may overtake; zero if none
+	own    bool       // this session sent that pack
+	open   bool       // the next pack can continue its run
+	landed bool       // that pack was seen to be unpacked
 
 	progress pack.Progress // as last read
-	called   time.Time     // when a hub last said that it unpacks
+	small    int           // calls of Send that packed only to keep order
 	ratio    float64       // the last pack's compression
 }
 
@@ -63,21 +63,23 @@ type packTracker struct {
 	streams *jsapi.Streams
 	anchors *anchors
 	losses  *packLosses
+	hub     hubCall
 	states  lockedMap[string, packState] // by the messages' stream
 	spare   atomic.Pointer[conn.Mailbox] // saves most calls of Send a subscription of their own
-}
-
-// wanted reports whether messages for the stream should go in packs.
-func (p *packTracker) wanted(stream *jsapi.StreamInfo) bool {
-	return p.opts.Prefix != "" && subject.MatchAny(stream.Config.Subjects, p.opts.Prefix+".>") && !p.losses.tooMany()
 }
 
 // holds reports whether all that led up to a is in its stream, or on its way
 // there in packs.
 func (p *packTracker) holds(ctx context.Context, a transport.Anchor) (holds bool, err error) {
+	var landed bool
 	switch {
 	case a.Waiting:
-		holds, _, err = p.followPack(ctx, a)
+		if p.opts.Prefix != "" && p.states.get(a.Stream).last.N == 0 {
+			// The session before broke off while it packed, so this one is likely to
+			// pack. Asking meanwhile saves a round trip, and a failure shows again then.
+			go func() { _, _ = p.welcome(p.api.Conn.Ctx) }()
+		}
+		holds, landed, err = p.followPack(ctx, a)
 	case a.Pack != "":
 		holds, err = p.holdsUnpacked(ctx, a)
 	default:
@@ -94,6 +96,7 @@ func (p *packTracker) holds(ctx context.Context, a transport.Anchor) (holds bool
 		p.states.set(a.Stream, packState{})
 	case a.Waiting && state.last.N == 0:
 		state.names, state.last = packOf(a)
+		state.landed = landed
 		p.states.set(a.Stream, state)
 	}
 	return holds, err
@@ -123,8 +126,12 @@ func (p *packTracker) followPack(ctx context.Context, a transport.Anchor) (holds
 			return false, false, err
 		case run.Done >= point.N:
 			holds, err := p.anchors.holds(ctx, run.Anchor)
-			if state := p.states.get(a.Stream); holds && state.own && state.last.Run == point.Run {
-				p.losses.clear()
+			if state := p.states.get(a.Stream); holds && state.last.Run == point.Run {
+				if state.own {
+					p.losses.clear()
+				}
+				state.landed = run.Done >= state.last.N
+				p.states.set(a.Stream, state)
 			}
 			return holds, holds, err
 		case run.Broken || tries == enough:
@@ -197,13 +204,13 @@ func (p *packTracker) awaitUnpacked(ctx context.Context, stream string) error {
 	if state.last.N == 0 {
 		return nil
 	}
-	for tries := 1; ; tries++ {
+	for tries := 1; !state.landed; tries++ {
 		switch holds, landed, err := p.followPack(ctx, state.anchor(stream)); {
 		case err != nil:
 			return err
 		case landed:
-			p.states.set(stream, packState{progress: p.states.get(stream).progress, called: state.called, ratio: state.ratio})
-			return nil
+			state.landed = true
+			continue
 		case !holds:
 			// Only the caller's anchors say where to go on from, and a new
 			// session makes the caller check them.
@@ -215,6 +222,8 @@ func (p *packTracker) awaitUnpacked(ctx context.Context, stream string) error {
 		}
 		backoff.Sleep(ctx, backoff.Delay(tries, 20*time.Millisecond, time.Second))
 	}
+	p.states.set(stream, packState{progress: p.states.get(stream).progress, ratio: state.ratio})
+	return nil
 }
 
 // packingPause is how long a link goes plain after its packs kept failing.
@@ -227,6 +236,8 @@ type packLosses struct {
 	mu     sync.Mutex
 	count  int
 	until  time.Time // when packing resumes
+
+	hubChecked atomic.Bool // by checkHubOnce
 }
 
 func (p *packLosses) add() {

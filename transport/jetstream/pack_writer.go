@@ -3,7 +3,6 @@ package jetstream
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -19,12 +18,8 @@ import (
 	"github.com/edgepost/edgepost/transport/jetstream/internal/jsapi"
 )
 
-const (
-	// firstRatio is the compression that is expected before any was seen.
-	firstRatio = 4
-	// callInterval is how long a hub's answer that it unpacks is relied on.
-	callInterval = 10 * time.Second
-)
+// firstRatio is the compression that is expected before any was seen.
+const firstRatio = 2
 
 // builders lets an idle link hold no compressor.
 var builders = sync.Pool{New: func() any { return new(pack.Builder) }}
@@ -96,10 +91,7 @@ func (p *packWriter) prepare(ctx context.Context) error {
 	s := p.sender
 	p.state.names = p.packs.opts.names()
 	var calls sync.WaitGroup
-	var callErr, baseErr error
-	if time.Since(p.state.called) > callInterval {
-		calls.Go(func() { callErr = p.askHub(ctx) })
-	}
+	var baseErr error
 	p.next = pack.Head{Point: pack.Point{Run: rand.Uint64(), N: 1}}
 	switch {
 	case p.state.open:
@@ -114,10 +106,13 @@ func (p *packWriter) prepare(ctx context.Context) error {
 			}
 		})
 	}
-	packs, packsErr := s.streams.Cached(ctx, p.state.names.Stream)
+	packs, err := p.packs.welcome(ctx)
 	calls.Wait()
-	if err := cmp.Or(callErr, packsErr, baseErr); err != nil {
+	if err := cmp.Or(err, baseErr); err != nil {
 		return err
+	}
+	if took := p.packs.hub.roundTrip(); took > 0 {
+		s.timed(0, took)
 	}
 	largest := min(int64(s.conn.MaxPayload()), pack.MaxBytes)
 	for _, limit := range []int64{packs.Config.MaxMsgSize, packs.Config.MaxBytes / 4} {
@@ -129,23 +124,6 @@ func (p *packWriter) prepare(ctx context.Context) error {
 	if s.leaf.leadsTo(p.call.stream) {
 		p.largest = min(p.largest, s.leaf.limit.trusted())
 	}
-	return nil
-}
-
-// askHub asks whether any hub unpacks, and in which format.
-func (p *packWriter) askHub(ctx context.Context) error {
-	began := time.Now()
-	reply, err := p.sender.api.Router.Request(ctx, &nats.Msg{Subject: p.state.names.CallSubject()})
-	switch {
-	case errors.Is(err, nats.ErrNoResponders), errors.Is(err, conn.ErrNoAnswer):
-		return fmt.Errorf("no hub unpacks stream %s: run one, or turn packing off", p.state.names.Stream)
-	case err != nil:
-		return fmt.Errorf("ask whether a hub unpacks: %w", err)
-	case len(reply.Msg.Data) == 0 || reply.Msg.Data[0] < pack.Version:
-		return fmt.Errorf("the hub cannot read packs of version %d: upgrade it, or turn packing off", pack.Version)
-	}
-	p.sender.timed(0, time.Since(began))
-	p.state.called = time.Now()
 	return nil
 }
 
@@ -178,10 +156,10 @@ func (p *packWriter) sendPacks(ctx context.Context) (err error) {
 		}
 	}()
 	for {
-		// A second pack keeps the link busy while the first is answered.
-		room := len(p.inFlight) < 2 || p.bytes < p.sender.window.size() && p.messages < maxInFlight
+		// A pack may go if most of it fits the window.
+		room := p.bytes+p.packBytes()/2 < p.sender.packWindow.size() && p.messages < maxInFlight
 		switch {
-		case room && len(box.Replies) == 0 && p.call.has(1) && p.fits(&p.call.queue[0]):
+		case room && len(box.Replies) == 0 && p.has(0) && p.fits(&p.call.queue[0]):
 			err = p.post(ctx, box, builder)
 		case len(p.inFlight) == 0 && len(box.Replies) == 0:
 			return nil
@@ -197,13 +175,28 @@ func (p *packWriter) sendPacks(ctx context.Context) (err error) {
 	}
 }
 
-// fill adds the messages that should take a second of link time once compressed.
+// packBytes is the size that a pack should have: a second of link time, but
+// at most half the window, so that one is on its way while another is answered.
+func (p *packWriter) packBytes() int {
+	w := &p.sender.packWindow
+	return int(float64(w.size()) / max(w.horizon().Seconds(), 2))
+}
+
+// has reports whether there is a message for a pack that has so much
+// [pack.Size] already. It takes no more from the source than the pack lacks.
+func (p *packWriter) has(size int) bool {
+	if len(p.call.queue) > 0 {
+		return true
+	}
+	want := int(min(float64(p.packBytes())*cmp.Or(p.state.ratio, firstRatio), pack.MaxSize/2))
+	return size < want && p.call.take(want-size)
+}
+
+// fill adds the messages of one pack. The first is known to fit.
 func (p *packWriter) fill(b *pack.Builder) {
-	second := float64(p.sender.window.size()) / p.sender.window.horizon().Seconds()
-	want := int(min(second*cmp.Or(p.state.ratio, firstRatio), pack.MaxSize/2))
-	for b.Count() < pack.MaxMessages && b.Size() < want && p.call.has(1) {
+	for b.Count() < pack.MaxMessages && p.has(b.Size()) {
 		m := &p.call.queue[0]
-		if b.Count() > 0 && (!p.fits(m) || b.Len()+pack.Size(m.msg) > p.largest-pack.Overhead) {
+		if size := pack.Size(m.msg); b.Count() > 0 && (b.Len()+size > p.largest-pack.Overhead || b.Size()+size > pack.MaxSize || !p.fits(m)) {
 			return
 		}
 		b.Add(m.msg)
@@ -251,10 +244,10 @@ func (p *packWriter) take(reply conn.Reply) error {
 		if f.err != nil {
 			return f.err
 		}
-		p.sender.window.carried(f.ahead, reply.At.Sub(f.sent))
+		p.sender.packWindow.carried(f.ahead, reply.At.Sub(f.sent))
 		p.sender.conn.AddBulk(-f.bytes)
 		p.inFlight, p.bytes, p.messages = p.inFlight[1:], p.bytes-f.bytes, p.messages-f.count
-		p.state.last, p.state.own, p.stored = f.point, true, true
+		p.state.last, p.state.own, p.state.landed, p.stored = f.point, true, false, true
 		p.call.acked(f.count)
 	}
 	return nil

@@ -26,19 +26,19 @@ type sender struct {
 	streams *jsapi.Streams
 	leaf    *leafPath
 
-	window flowControl
-	calls  atomic.Int32           // under way
-	alone  lockedMap[string, int] // by stream: how many messages the next call must send alone
+	window     sendWindow // of plain messages
+	packWindow sendWindow
+	calls      atomic.Int32           // under way
+	alone      lockedMap[string, int] // by stream: how many messages the next call must send alone
 }
 
 func (s *session) Send(ctx context.Context, stream string, src transport.Source) (uint64, error) {
 	return s.sender.send(ctx, stream, src, func(ctx context.Context, call *sendCall) error {
-		call.packed = s.packs.wanted(call.stream)
 		// A failure must concern a message, so one is taken first.
 		if !call.has(1) {
 			return nil
 		}
-		if call.packed {
+		if s.packs.chooses(ctx, call) {
 			return sendPacked(ctx, call, s.packs)
 		}
 		if err := s.packs.awaitUnpacked(ctx, stream); err != nil {
@@ -80,6 +80,7 @@ func (s *sender) send(ctx context.Context, stream string, src transport.Source, 
 func (s *sender) timed(size int, took time.Duration) {
 	if size <= minWindow && s.calls.Load() == 1 {
 		s.window.timed(took)
+		s.packWindow.timed(took)
 	}
 }
 
@@ -88,9 +89,9 @@ type sendCall struct {
 	sender *sender
 	stream *jsapi.StreamInfo
 	src    transport.Source
-	packed bool // messages go in packs where they can
 
 	queue   []outgoing // taken from src, and not sent yet
+	buffer  []outgoing // the memory of queue, which each take uses again
 	drained bool       // src has no more
 	largest int        // of the payloads taken from src
 	alone   int        // how many messages must go alone, after a failure
@@ -99,24 +100,32 @@ type sendCall struct {
 
 // has fills the queue up to n messages, if src has them.
 func (c *sendCall) has(n int) bool {
-	const mostAtOnce = 256 << 10
 	for len(c.queue) < n && !c.drained {
-		limit := min(c.sender.window.size()/4, mostAtOnce)
-		if c.packed {
-			limit = min(max(c.sender.window.size(), mostAtOnce/4), mostAtOnce)
-		} else if !c.stream.Config.Batched {
-			limit = minWindow / 4
+		if c.stream.Config.Batched {
+			c.take(c.sender.window.size() / 4)
+		} else {
+			c.take(minWindow / 4)
 		}
-		next := c.src.Next(limit)
-		c.drained = len(next) == 0
-		queue := append(make([]outgoing, 0, len(c.queue)+len(next)), c.queue...)
-		for _, m := range next {
-			queue = append(queue, measure(m))
-			c.largest = max(c.largest, queue[len(queue)-1].payload)
-		}
-		c.queue = queue
 	}
 	return len(c.queue) >= n
+}
+
+// take adds about limit bytes to the queue, and reports whether src had any.
+// An urgent message cannot pass what is queued, so take only what goes soon.
+func (c *sendCall) take(limit int) bool {
+	const mostAtOnce = 256 << 10
+	if c.drained {
+		return false
+	}
+	next := c.src.Next(min(limit, mostAtOnce))
+	c.drained = len(next) == 0
+	c.buffer = append(c.buffer[:0], c.queue...)
+	for _, m := range next {
+		c.buffer = append(c.buffer, measure(m))
+		c.largest = max(c.largest, c.buffer[len(c.buffer)-1].payload)
+	}
+	c.queue = c.buffer
+	return !c.drained
 }
 
 // fitsBatch keeps out what needs more than the window, since the server drops

@@ -34,8 +34,12 @@ func TestAnEnrolledNodePacksWithinItsPermissions(t *testing.T) {
 		wait.Run(t, box.Run)
 		for range 3 {
 			must(t, db.Update(t.Context(), func(tx store.Data) error {
-				_, err := box.Enqueue(t.Context(), tx, outbox.Message{Subject: "a"})
-				return err
+				for range 200 { // enough to pay for a pack
+					if _, err := box.Enqueue(t.Context(), tx, outbox.Message{Subject: "a"}); err != nil {
+						return err
+					}
+				}
+				return nil
 			}))
 			wait.Until(t, "it is confirmed", func() bool {
 				s, err := box.Status(t.Context())
@@ -48,7 +52,7 @@ func TestAnEnrolledNodePacksWithinItsPermissions(t *testing.T) {
 			}
 		}
 	}
-	wait.Until(t, "six messages were unpacked", func() bool { return r.server.UnpackStatus().Messages == 6 })
+	wait.Until(t, "all were unpacked", func() bool { return r.server.UnpackStatus().Messages == 6*200 })
 }
 
 func TestANodeCannotTouchAnothersPacksOrItsOwnProgress(t *testing.T) {

@@ -17,6 +17,15 @@ func plainAndPacked(t *testing.T, test func(t *testing.T, packed bool)) {
 	t.Run("packed", func(t *testing.T) { test(t, true) })
 }
 
+// paddingFor makes about half of a packing node's messages pay for a pack by
+// themselves, so that it keeps turning from plain to packs and back.
+func paddingFor(packed bool) int {
+	if packed {
+		return 12_000
+	}
+	return 500
+}
+
 // wantPacks fails unless the hub, in this life, has unpacked just if it should.
 func (p *process) wantPacks() {
 	p.t.Helper()
@@ -41,7 +50,7 @@ func TestKilledProcessesKeepEveryPromise(t *testing.T) {
 			t.Parallel()
 			hub := newProcess(t, spec{Part: broker, Packed: packed})
 			url := hub.listen()
-			tr := newTrade(t, spec{Engine: engine, URL: url, Packed: packed, Padding: 500})
+			tr := newTrade(t, spec{Engine: engine, URL: url, Packed: packed, Padding: paddingFor(packed)})
 			hub.start()
 			tr.start()
 
