@@ -46,6 +46,7 @@ func TestPackedMessagesArriveAsPlainOnesDo(t *testing.T) {
 		h := unpackAt(t, srv.URL(), jetstream.UnpackOptions{})
 		n := newPackNode(t, srv.URL(), "n1").start(true)
 		m := outbox.Message{Subject: "orders.7", Key: "k007", Headers: map[string]string{"Trace": "a b"}, Data: append([]byte{0, 1, 2}, worthAPack...)}
+		m.Time = time.Now()
 		n.commit(m, outbox.Message{Subject: "empty"})
 		n.send(500)
 		n.wantArrived(srv)

@@ -31,6 +31,9 @@ var (
 	nodeBacklog = flag.Int("node-backlog", 20, "messages that each node of the fleet comes back with")
 )
 
+// paysForAPack is enough small messages for a pack on a compressed stream.
+const paysForAPack = 130
+
 // lastMark ends the name of a node's last message, which the hub answers with
 // the node's command.
 const lastMark = ".last"
@@ -46,15 +49,15 @@ type fleetNode struct {
 }
 
 // goOffline leaves the node with a backlog, in a store that is opened afresh.
-func (n *fleetNode) goOffline(ctx context.Context, engine, path string) error {
+func (n *fleetNode) goOffline(ctx context.Context, engine, path string, backlog int) error {
 	p, err := openProgram(engine, path, true)
 	if err != nil {
 		return err
 	}
 	err = p.join(nil, app.Config{Name: n.Node, Role: app.RoleNode, Logger: quiet}, nil)
-	for i := 0; i < *nodeBacklog && err == nil; i++ {
+	for i := 0; i < backlog && err == nil; i++ {
 		w := history.Write{Name: fmt.Sprint(n.Node, ".", i), Outcome: history.Acknowledged, Lane: history.Lane{Sender: n.Node}}
-		if i == *nodeBacklog-1 {
+		if i == backlog-1 {
 			w.Name += lastMark
 		}
 		w.ID, err = p.write(ctx, write{name: w.Name, padding: 100})
@@ -78,7 +81,7 @@ func (n *fleetNode) close() {
 	}
 }
 
-func offlineFleet(t *testing.T, joins []joinfile.File) (all []*fleetNode) {
+func offlineFleet(t *testing.T, joins []joinfile.File, backlog int) (all []*fleetNode) {
 	dir, turns, errs := t.TempDir(), make(chan struct{}, 16), make([]error, len(joins))
 	var filling sync.WaitGroup
 	for i, join := range joins {
@@ -90,7 +93,7 @@ func offlineFleet(t *testing.T, joins []joinfile.File) (all []*fleetNode) {
 		t.Cleanup(n.close)
 		turns <- struct{}{}
 		filling.Go(func() {
-			errs[i] = n.goOffline(t.Context(), engine, filepath.Join(dir, n.Node))
+			errs[i] = n.goOffline(t.Context(), engine, filepath.Join(dir, n.Node), backlog)
 			<-turns
 		})
 	}
@@ -129,7 +132,11 @@ func TestAFleetThatComesBackAtOnceDrainsAndGetsItsCommands(t *testing.T) {
 		ready := hub.awaitReady()
 		idle, enrolment := hub.peakMemory(), time.Since(launched)
 
-		all := offlineFleet(t, ready.Joins)
+		backlog := *nodeBacklog
+		if packed {
+			backlog = max(backlog, paysForAPack)
+		}
+		all := offlineFleet(t, ready.Joins, backlog)
 		t.Logf("enrolment took %v, and filling the stores %v", enrolment, time.Since(launched)-enrolment)
 
 		began, commanded := time.Now(), make(chan time.Duration, len(all))
@@ -156,7 +163,7 @@ func TestAFleetThatComesBackAtOnceDrainsAndGetsItsCommands(t *testing.T) {
 		}
 		slices.Sort(times)
 		t.Logf("%d nodes with %d messages each had their commands after %v (first), %v (median) and %v (last); the hub's memory rose from %d to %d MB",
-			len(all), *nodeBacklog, times[0], times[len(times)/2], times[len(times)-1], idle/1e6, hub.peakMemory()/1e6)
+			len(all), backlog, times[0], times[len(times)/2], times[len(times)-1], idle/1e6, hub.peakMemory()/1e6)
 
 		for _, n := range all {
 			wait.Until(t, n.Node+" has drained", func() bool {

@@ -65,6 +65,7 @@ func TestKilledProcessesKeepEveryPromise(t *testing.T) {
 				victim.start()
 			}
 			hub.awaitReady()
+			tr.load(40) // for the hub's last life
 			must(t, tr.verdict(url))
 			hub.wantPacks()
 		})

@@ -67,7 +67,11 @@ func TestPowerCutsKeepEveryPromise(t *testing.T) {
 				tr.strikeUnderLoad(round)
 				cutPower(victims[round%len(victims)]...)
 			}
+			server := hub.processes[0]
+			server.awaitReady()
+			tr.load(40) // for the hub's last life
 			must(t, tr.verdict(tr.sender.URL))
+			server.wantPacks()
 		})
 	})
 }
