@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"io"
+	"runtime"
 	"sync"
 
 	"github.com/klauspost/compress"
@@ -56,6 +57,10 @@ func deflaters(level int) *sync.Pool {
 	}}
 }
 
+// turns bounds the deflaters in use. A goroutine can be put aside while it holds
+// one, so a pool alone would grow with the number of busy connections.
+var turns = make(chan struct{}, runtime.GOMAXPROCS(0))
+
 // Short text is worth a thorough search. Long text comes from a backlog, where
 // speed counts too.
 var thorough, fast = deflaters(8), deflaters(6)
@@ -71,6 +76,8 @@ func appendDeflated(frame, text []byte, w *window) (_ []byte, ok bool) {
 		}
 		pool = fast
 	}
+	turns <- struct{}{}
+	defer func() { <-turns }()
 	d := pool.Get().(*deflater)
 	defer pool.Put(d)
 	d.out.Reset()

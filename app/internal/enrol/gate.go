@@ -99,11 +99,17 @@ func (g *gate) serve(ctx context.Context, srv *server.Server) {
 		failures = 0
 		clients.Go(func() {
 			defer conn.Close()
-			if err := g.relay(ctx, conn, srv); errors.Is(err, errForbidden) || errors.Is(err, deflated.ErrDamaged) {
+			if err := g.relay(ctx, conn, srv); errors.Is(err, errForbidden) || isDamage(err) {
 				g.log.Warn("a connection was ended", "from", conn.RemoteAddr().String(), "error", err)
 			}
 		})
 	}
+}
+
+// isDamage tells a stream that was altered or malformed from one that was cut.
+func isDamage(err error) bool {
+	var op *net.OpError // as TLS reports a record that fails its check
+	return errors.Is(err, deflated.ErrDamaged) || errors.As(err, &op) && op.Op == "local error"
 }
 
 func (g *gate) relay(ctx context.Context, socket net.Conn, srv *server.Server) error {

@@ -102,7 +102,7 @@ func (g *gate) greeting(line []byte) ([]byte, error) {
 	}
 	info.TLSRequired, info.TLSAvailable = !g.plain, g.plain
 	info.ID, info.GoVersion, info.GitCommit, info.XKey = info.Name, "", "", ""
-	info.Host, info.Port, info.CID, info.JSApiLevel = "", 0, 0, 0
+	info.Host, info.Port, info.CID = "", 0, 0
 	fields, err := json.Marshal(info)
 	if err != nil {
 		return nil, err
