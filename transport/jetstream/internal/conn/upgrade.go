@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"fmt"
 	"net"
+	"strings"
 
 	"github.com/nats-io/nats.go"
 
@@ -34,10 +35,14 @@ type upgrader struct {
 	peer     tls.ConnectionState
 }
 
-// takeOver is called when nats.go is about to start TLS, and reports whether
-// the upgrader will. TLS that comes before any greeting stays with nats.go.
+// takeOver reports whether the upgrader will start TLS. nats.go asks that after
+// each greeting, also on a connection that stays plain. TLS that comes before any
+// greeting stays with nats.go.
 func (u *upgrader) takeOver() bool {
-	u.due = u.stream == nil && bytes.Contains(u.greeting, []byte(deflated.Offer))
+	o := &u.opts
+	wanted := o.Secure || o.TLSConfig != nil || o.RootCAsCB != nil || o.TLSCertCB != nil || strings.HasPrefix(o.Url, "tls://")
+	required := bytes.Contains(u.greeting, []byte(`"tls_required":true`))
+	u.due = u.due || u.stream == nil && (wanted || required) && bytes.Contains(u.greeting, []byte(deflated.Offer))
 	return u.due
 }
 
