@@ -169,6 +169,14 @@ func TestANodeWorksWithAGateThatDoesNotAgree(t *testing.T) {
 	}
 }
 
+func TestALinkThatAsksForNoTLSGetsNoneAtAnOpenHub(t *testing.T) {
+	r := startHub(t, func(o *Options) { o.URLs = nil })
+	link, err := jetstream.Dial(r.url, jetstream.Options{Logger: quiet})
+	must(t, err)
+	defer link.Close()
+	wait.Until(t, "it is linked", func() bool { return link.State().Up })
+}
+
 // logLines is a log that a test can wait for.
 type logLines chan string
 

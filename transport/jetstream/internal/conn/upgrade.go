@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"crypto/tls"
+	"encoding/json"
 	"fmt"
 	"net"
 	"strings"
@@ -38,11 +39,21 @@ type upgrader struct {
 // takeOver reports whether the upgrader will start TLS. nats.go asks that after
 // each greeting, also on a connection that stays plain. TLS that comes before any
 // greeting stays with nats.go.
+//
+// Anyone on the way can write the greeting, and after a yes nats.go trusts all
+// that it has read. So one that names other servers, or has text after its
+// line, stays with nats.go too, which drops both.
 func (u *upgrader) takeOver() bool {
+	if u.stream != nil {
+		return u.due
+	}
+	var info nats.ServerInfo
+	line, rest, whole := bytes.Cut(u.greeting, []byte("\n"))
+	offered := whole && len(rest) == 0 && bytes.Contains(line, []byte(deflated.Offer)) &&
+		json.Unmarshal(bytes.TrimPrefix(line, []byte("INFO ")), &info) == nil && len(info.ConnectURLs) == 0
 	o := &u.opts
 	wanted := o.Secure || o.TLSConfig != nil || o.RootCAsCB != nil || o.TLSCertCB != nil || strings.HasPrefix(o.Url, "tls://")
-	required := bytes.Contains(u.greeting, []byte(`"tls_required":true`))
-	u.due = u.due || u.stream == nil && (wanted || required) && bytes.Contains(u.greeting, []byte(deflated.Offer))
+	u.due = offered && (wanted || info.TLSRequired)
 	return u.due
 }
 

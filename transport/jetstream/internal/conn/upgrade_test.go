@@ -28,7 +28,10 @@ type gate struct {
 	secure chan *tls.Conn
 }
 
-func startGate(t *testing.T, offers bool) *gate {
+// offering is the greeting of a gate.
+const offering = `INFO {"tls_required":true,"max_payload":1024,` + deflated.Offer + "}\r\n"
+
+func startGate(t *testing.T, greeting string) *gate {
 	lender := httptest.NewTLSServer(nil) // of a certificate
 	lender.Close()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
@@ -38,17 +41,13 @@ func startGate(t *testing.T, offers bool) *gate {
 	t.Cleanup(func() { listener.Close() })
 	g := &gate{url: "tls://" + listener.Addr().String(), roots: x509.NewCertPool(), secure: make(chan *tls.Conn, 1)}
 	g.roots.AddCert(lender.Certificate())
-	fields := `"tls_required":true,"max_payload":1024`
-	if offers {
-		fields += "," + deflated.Offer
-	}
 	go func() {
 		socket, err := listener.Accept()
 		if err != nil {
 			return
 		}
 		defer socket.Close()
-		fmt.Fprintf(socket, "INFO {%s}\r\n", fields)
+		fmt.Fprint(socket, greeting)
 		secure := tls.Server(socket, &tls.Config{Certificates: lender.TLS.Certificates, NextProtos: []string{deflated.Protocol}})
 		var stream net.Conn = secure
 		if secure.Handshake() == nil && secure.ConnectionState().NegotiatedProtocol != "" {
@@ -73,10 +72,17 @@ func (g *gate) dial(t *testing.T, roots *x509.CertPool) (*Conn, error) {
 
 func TestOnlyAServerThatOffersTheCompressedStreamIsAskedForIt(t *testing.T) {
 	t.Parallel()
-	for _, offers := range []bool{false, true} {
-		g := startGate(t, offers)
-		if c, err := g.dial(t, g.roots); err != nil || c.Compressed() != offers || !c.Peer.HandshakeComplete {
-			t.Errorf("offered is %v, and compressed %v: %v", offers, c.Compressed(), err)
+	for greeting, want := range map[string]bool{
+		offering: true,
+		strings.Replace(offering, ","+deflated.Offer, "", 1): false,
+		// These additions come from outside TLS, and must have no effect.
+		offering + "-ERR 'forged'\r\n":                                        false,
+		strings.Replace(offering, "{", `{"Connect_URLs":["127.0.0.1:1"],`, 1): false,
+	} {
+		g := startGate(t, greeting)
+		c, err := g.dial(t, g.roots)
+		if err != nil || c.Compressed() != want || !c.Peer.HandshakeComplete || len(c.NATS.Servers()) != 1 {
+			t.Errorf("after %q, compressed is %v: %v", greeting, c.Compressed(), err)
 		}
 	}
 }
@@ -84,14 +90,14 @@ func TestOnlyAServerThatOffersTheCompressedStreamIsAskedForIt(t *testing.T) {
 func TestAnOfferEarnsAServerNoTrust(t *testing.T) {
 	t.Parallel()
 	var untrusted x509.UnknownAuthorityError
-	if _, err := startGate(t, true).dial(t, x509.NewCertPool()); !errors.As(err, &untrusted) {
+	if _, err := startGate(t, offering).dial(t, x509.NewCertPool()); !errors.As(err, &untrusted) {
 		t.Errorf("got %v", err)
 	}
 }
 
 func TestADamagedStreamEndsTheConnectionWithItsCause(t *testing.T) {
 	t.Parallel()
-	g := startGate(t, true)
+	g := startGate(t, offering)
 	c, err := g.dial(t, g.roots)
 	if err != nil {
 		t.Fatal(err)
