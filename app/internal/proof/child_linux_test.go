@@ -56,6 +56,10 @@ type spec struct {
 	Outbox      outbox.Config
 	// Padding is the most that a sender adds to a payload.
 	Padding int
+	// Join makes a sender an enrolled node, and Operator lets a receiver into
+	// that node's hub.
+	Join     *joinfile.File
+	Operator enrol.Credential
 
 	// Nodes is how many a fleet's hub enrols.
 	Nodes int
@@ -189,7 +193,15 @@ func (c *child) serve(r request) {
 
 func (c *child) dial() transport.Link {
 	opts := jetstream.Options{Domain: c.Domain, StallTimeout: c.Stall, Logger: c.log}
-	if c.Packed && c.Part == sender {
+	switch {
+	case c.Join != nil:
+		die(c.Join.Apply(&opts))
+		if c.Packed {
+			opts.Pack = c.Join.Packing("n1")
+		}
+	case c.Operator.User != "":
+		opts.NATS = asOperator(c.Operator)
+	case c.Packed && c.Part == sender:
 		opts.Pack.Prefix = "up.n1"
 	}
 	link, err := jetstream.Dial(c.URL, opts)
@@ -211,6 +223,7 @@ func (c *child) keepWriting() {
 	for range c.work {
 		n := c.made.Add(1)
 		w := write{name: fmt.Sprintf("%d.%d", c.Life, n), lane: outbox.DefaultLane, padding: rand.N(c.Padding + 1), shared: n%2 == 0, undo: n%7 == 0}
+		w.noisy = c.Join != nil && n%5 == 0
 		if n%3 == 0 {
 			w.lane = outbox.UrgentLane
 		}

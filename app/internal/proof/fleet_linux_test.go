@@ -178,11 +178,15 @@ func TestAFleetThatComesBackAtOnceDrainsAndGetsItsCommands(t *testing.T) {
 	})
 }
 
-func judgeFleet(t *testing.T, hub *process, operator enrol.Credential, all []*fleetNode) {
+func asOperator(operator enrol.Credential) []nats.Option {
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM([]byte(operator.CA))
+	return []nats.Option{nats.Secure(&tls.Config{RootCAs: roots}), nats.UserInfo(operator.User, operator.Password)}
+}
+
+func judgeFleet(t *testing.T, hub *process, operator enrol.Credential, all []*fleetNode) {
 	stream := func(name string) map[string][]history.Arrival {
-		found := arrivals(t, operator.URLs[0], name, nats.Secure(&tls.Config{RootCAs: roots}), nats.UserInfo(operator.User, operator.Password))
+		found := arrivals(t, operator.URLs[0], name, asOperator(operator)...)
 		return map[string][]history.Arrival{name: found}
 	}
 	up := history.History{Streams: stream("UP")}

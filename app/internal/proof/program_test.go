@@ -2,6 +2,7 @@ package proof
 
 import (
 	"context"
+	"crypto/rand"
 	"database/sql"
 	"encoding/binary"
 	"errors"
@@ -49,6 +50,8 @@ type write struct {
 	padding    int
 	// shared commits through Batch, and undo rolls back.
 	shared, undo bool
+	// noisy makes the padding random, so that it cannot be compressed.
+	noisy bool
 }
 
 var errUndone = errors.New("rolled back on purpose")
@@ -126,6 +129,9 @@ func (p *programOn[Tx]) write(ctx context.Context, w write) (id string, err erro
 			return err
 		}
 		m := outbox.Message{Subject: "order", Lane: w.lane, Data: fmt.Appendf(nil, "%s %*s", w.name, w.padding, "")}
+		if w.noisy {
+			_, _ = rand.Read(m.Data[len(m.Data)-w.padding:]) // never fails
+		}
 		if id, err = p.Enqueue(ctx, tx, m); err == nil && w.undo {
 			return errUndone
 		}

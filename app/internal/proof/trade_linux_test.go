@@ -121,11 +121,11 @@ func (all *tables) takeFrom(p *process) {
 
 // verdict drains, checks both stores, and judges the messages and the replies
 // against the streams at url.
-func (tr *trade) verdict(url string) error {
+func (tr *trade) verdict(url string, opts ...nats.Option) error {
 	tr.drain()
 	tr.sender.ask("check")
 	tr.receiver.ask("check")
-	up, down := arrivals(tr.t, url, "UP"), arrivals(tr.t, url, "DOWN")
+	up, down := arrivals(tr.t, url, "UP", opts...), arrivals(tr.t, url, "DOWN", opts...)
 
 	tr.mu.Lock()
 	defer tr.mu.Unlock()

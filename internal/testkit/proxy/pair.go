@@ -94,7 +94,7 @@ func (c *pair) allow(n int, up bool) (allowed int, cut bool) {
 	p := c.proxy
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if up && n > 0 && p.cutAfter >= 0 {
+	if up == p.cutUp && n > 0 && p.cutAfter >= 0 {
 		if cut = int64(n) >= p.cutAfter; cut {
 			n, p.cutAfter = int(p.cutAfter), -1
 		} else {

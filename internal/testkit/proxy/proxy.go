@@ -25,7 +25,8 @@ type Proxy struct {
 	tcpLegs  bool // a connection waits for the three legs of TCP's handshake
 	delay    time.Duration
 	rate     int
-	cutAfter int64 // bytes that may still go up, or negative for no limit
+	cutAfter int64 // bytes that may still pass, or negative for no limit
+	cutUp    bool  // cutAfter counts what goes up, and not what comes down
 	ration   int   // bytes that each connection may carry up, or zero for no limit
 	accepted int
 	bytes    int64
@@ -65,7 +66,11 @@ func (p *Proxy) Cut() {
 
 // CutAfter closes the connection that carries the nth further byte from a
 // client to the server, right after that byte. It does so once.
-func (p *Proxy) CutAfter(n int) { p.locked(func() { p.cutAfter = int64(n) }) }
+func (p *Proxy) CutAfter(n int) { p.locked(func() { p.cutAfter, p.cutUp = int64(n), true }) }
+
+// CutDownAfter is CutAfter for bytes from the server to a client. Each call of
+// either replaces the last.
+func (p *Proxy) CutDownAfter(n int) { p.locked(func() { p.cutAfter, p.cutUp = int64(n), false }) }
 
 // Ration closes each connection once it has carried n bytes from its client to
 // the server. Zero lifts the limit.

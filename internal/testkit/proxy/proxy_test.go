@@ -65,6 +65,18 @@ func TestACutComesAfterExactlySoManyBytes(t *testing.T) {
 	}
 }
 
+func TestACutOnTheWayDownComesAfterThatByte(t *testing.T) {
+	p, _ := start(t)
+	p.CutDownAfter(7)
+	conn := dial(t, p)
+	if _, err := conn.Write(make([]byte, 100)); err != nil {
+		t.Fatal(err)
+	}
+	if got, _ := io.ReadAll(conn); len(got) != 7 {
+		t.Errorf("the client got %d bytes", len(got))
+	}
+}
+
 func TestABlackHoleStaysSilentForItsConnections(t *testing.T) {
 	p, _ := start(t)
 	conn := dial(t, p)
