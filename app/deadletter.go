@@ -2,12 +2,15 @@ package app
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
+	"time"
 
 	"github.com/edgepost/edgepost/inbox"
 	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/outbox"
+	"github.com/edgepost/edgepost/store"
 )
 
 const deadLetterRoute = "Dead-Letter-Route"
@@ -25,16 +28,21 @@ func (n *Node[Tx]) publishDeadLetter(ctx context.Context, tx Tx, s inbox.Settlem
 		"Dead-Letter-Id":      wire.OneLine(s.Message.ID),
 		"Dead-Letter-Error":   wire.OneLine(fmt.Sprint(s.Err)),
 	}
-	m := outbox.Message{Subject: s.Route.DeadLetterSubject, Data: s.Message.Data, Headers: maps.Clone(about)}
+	m := outbox.Message{Subject: s.Route.DeadLetterSubject, Data: s.Message.Data, Headers: maps.Clone(about), Time: s.Message.Committed}
 	for name, value := range s.Message.Headers {
 		if !wire.Reserved(name) && about[name] == "" {
 			m.Headers[name] = value
 		}
 	}
 	_, err := n.Enqueue(ctx, tx, m)
+	if errors.Is(err, store.ErrTooLarge) && !m.Time.IsZero() {
+		untimed := m // The payload is worth more than the time.
+		untimed.Time = time.Time{}
+		_, err = n.Enqueue(ctx, tx, untimed)
+	}
 	if wire.Unsendable(err) {
 		about["Dead-Letter-Omitted"] = wire.OneLine(err.Error())
-		_, err = n.Enqueue(ctx, tx, outbox.Message{Subject: m.Subject, Headers: about})
+		_, err = n.Enqueue(ctx, tx, outbox.Message{Subject: m.Subject, Headers: about, Time: m.Time})
 	}
 	if wire.Unsendable(err) {
 		n.cfg.Logger.Warn("a dead letter is kept, but cannot be published", "route", s.Route.Name, "id", s.Message.ID, "error", err)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync/atomic"
+	"time"
 
 	"github.com/oklog/run"
 
@@ -74,8 +75,13 @@ func (n *Node[Tx]) Enqueue(ctx context.Context, tx Tx, m outbox.Message) (string
 		return "", err
 	}
 	local := n.inbox.Wants(m.Subject)
+	timed := m // as local routes get it
 	if local {
-		if err := n.inbox.MakeRoom(ctx, tx, m.Wire(n.cfg.Name, longestID)); err != nil {
+		if m.Written.IsZero() {
+			m.Written = time.Now() // so that both copies have one time
+		}
+		timed.Time = n.outbox.TimeOf(m)
+		if err := n.inbox.MakeRoom(ctx, tx, timed.Wire(n.cfg.Name, longestID)); err != nil {
 			return "", fmt.Errorf("enqueue for a local route: %w", err)
 		}
 	}
@@ -92,7 +98,7 @@ func (n *Node[Tx]) Enqueue(ctx context.Context, tx Tx, m outbox.Message) (string
 		}
 	}
 	if local {
-		if err := n.inbox.Deliver(ctx, tx, m.Wire(n.cfg.Name, id)); err != nil {
+		if err := n.inbox.Deliver(ctx, tx, timed.Wire(n.cfg.Name, id)); err != nil {
 			return "", fmt.Errorf("enqueue for a local route: %w", err)
 		}
 	}

@@ -70,13 +70,14 @@ func TestDeadLettersArePublishedEvenWhenTheyDoNotFit(t *testing.T) {
 	eachEngine(t, func(t *testing.T, w *world) {
 		n := w.start(app.Config{Name: "n1", Role: app.RoleNode, Outbox: outbox.Config{MaxMessageSize: 2000}})
 		must(t, n.Handle(inbox.Route{Name: "valve", Subject: "open", DeadLetterSubject: "dead"}, refuse))
+		const at = "2026-01-31T08:00:00.000Z"
 		for _, data := range []string{"small", strings.Repeat("x", 3000)} {
-			w.server.Publish(transport.Message{Subject: "down.n1.open", Data: []byte(data), Headers: map[string]string{"Trace": "1", "Nats-Msg-Id": data[:5]}})
+			w.server.Publish(transport.Message{Subject: "down.n1.open", Data: []byte(data), Headers: map[string]string{"Trace": "1", "Edgepost-Time": at, "Nats-Msg-Id": data[:5]}})
 		}
 		wait.Until(t, "both are published", func() bool { return w.server.Count("UP") == 2 })
 		got := w.server.Messages("UP")
 		if h := got[0].Headers; string(got[0].Data) != "small" || h["Trace"] != "1" || h["Dead-Letter-Error"] != "valve stuck" ||
-			h["Dead-Letter-Id"] != "small" || h["Dead-Letter-Subject"] != "open" || h["Dead-Letter-Route"] != "valve" {
+			h["Dead-Letter-Id"] != "small" || h["Dead-Letter-Subject"] != "open" || h["Dead-Letter-Route"] != "valve" || h["Edgepost-Time"] != at {
 			t.Errorf("got %+v", got[0])
 		}
 		if len(got[1].Data) != 0 || !strings.Contains(got[1].Headers["Dead-Letter-Omitted"], "too large") || n.status().Inbox["valve"].Dead != 2 {

@@ -50,6 +50,10 @@ paths:
           in: query
           description: How long the message is worth sending and applying.
           schema: {$ref: "#/components/schemas/Duration"}
+        - name: time
+          in: query
+          description: When it happened, in place of the time of the commit.
+          schema: {type: string, format: date-time}
         - name: keep_latest
           in: query
           description: Replaces an unsent message with the same key.
@@ -709,6 +713,7 @@ components:
         version: {$ref: "#/components/schemas/Number"}
         lane: {type: string}
         ttl: {$ref: "#/components/schemas/Duration"}
+        time: {type: string, format: date-time, description: "The publisher's time, in place of that of the commit."}
         keep_latest: {type: boolean}
         receipt: {type: boolean}
     Published:
@@ -788,6 +793,7 @@ components:
         key: {type: string}
         version: {$ref: "#/components/schemas/Number"}
         time: {type: string, format: date-time}
+        committed: {type: string, format: date-time, description: "The time of its commit, or its publisher's. It may be absent."}
         expires: {type: string, format: date-time}
         attempt: {type: integer, description: "From 1."}
         idempotency_key: {type: string, description: "The same at each attempt. Pass it on to outside services."}
@@ -821,6 +827,7 @@ components:
         version: {$ref: "#/components/schemas/Number"}
         lane: {type: string}
         ttl: {$ref: "#/components/schemas/Duration"}
+        time: {type: string, format: date-time, description: "The publisher's time, in place of that of the commit."}
         keep_latest: {type: boolean}
         receipt: {type: boolean}
         size: {type: integer}
@@ -841,6 +848,7 @@ components:
         version: {$ref: "#/components/schemas/Number"}
         lane: {type: string}
         ttl: {$ref: "#/components/schemas/Duration"}
+        time: {type: string, format: date-time, description: "The publisher's time, in place of that of the commit."}
         keep_latest: {type: boolean}
         receipt: {type: boolean}
         size: {type: integer}
@@ -936,6 +944,7 @@ components:
         key: {type: string}
         version: {$ref: "#/components/schemas/Number"}
         time: {type: string, format: date-time}
+        committed: {type: string, format: date-time, description: "The time of its commit, or its publisher's. It may be absent."}
         expires: {type: string, format: date-time}
         state: {type: string, enum: [pending, processing, dead, expired]}
         waits: {type: string}
@@ -994,6 +1003,7 @@ components:
       properties:
         seq: {type: integer}
         time: {type: string, format: date-time}
+        committed: {type: string, format: date-time, description: "The time of its commit, or its publisher's. It may be absent."}
         subject: {type: string}
         headers: {type: object, additionalProperties: {type: string}}
         data: {type: string}
@@ -1066,6 +1076,8 @@ components:
         quota: {type: integer}
         paused: {type: boolean}
         stalled: {type: string, description: "Why pending messages are not moving."}
+        clock: {type: string, description: "What is wrong with this machine's clock or the broker's."}
+        clock_ahead_seconds: {type: number, description: "How far a wrong clock is ahead of the broker's."}
     RouteStatus:
       type: object
       additionalProperties: true

@@ -45,7 +45,7 @@ func (b *budget) count() (used, unsaved int64) {
 		b.seen = carried
 	}
 
-	date := b.clock.date().UTC()
+	date := time.UnixMilli(b.clock.read().Date).UTC()
 	period, length := int64(date.Year())*12+int64(date.Month()), 31*24*time.Hour
 	if b.cfg.BudgetPeriod == Day {
 		period, length = date.Unix()/(24*60*60), 24*time.Hour

@@ -110,7 +110,7 @@ const never = time.Duration(math.MaxInt64)
 // clocks tells the time. Each moment that is a time.Duration is a running time.
 type clocks struct {
 	running clock.Running
-	date    func() time.Time // the wall clock, which decides nothing but a budget's period
+	read    func() clock.Stamp // the machine's clocks, which decide only a budget's period and a message's time
 }
 
 func (c *clocks) now() time.Duration { return c.running.Now() }

@@ -52,7 +52,8 @@
 //   - No policy drops a message that the link may have seen (laneState.protected).
 //   - A message behind a dead letter of its key and lane becomes one too, to keep their order.
 //   - An ID is never given to two committed messages: each start begins new series.
-//   - Ages and deadlines are in running time. The date decides only a budget's period.
+//   - Ages and deadlines are in running time. The date decides only a budget's period
+//     and the time that a message carries (times.go).
 //
 // # Goroutines and locks
 //
@@ -69,5 +70,5 @@
 // The relay lock (control.go) keeps an operator from moving messages under the
 // windows. The relay holds it while it sends or has progress in memory, and reloads
 // after an operator has held it. It is taken before a transaction begins. The
-// mutexes of control, notices and budget (budget.go) guard only their own fields.
+// mutexes of control, notices, times and budget (budget.go) guard only their own fields.
 package outbox

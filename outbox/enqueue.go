@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/edgepost/edgepost/internal/ids"
 	"github.com/edgepost/edgepost/internal/subject"
@@ -48,6 +49,16 @@ func (o *Outbox[Tx]) EnqueueDead(ctx context.Context, tx Tx, m Message, cause er
 		}
 		return id, park(t, lt, e, fmt.Sprint(cause))
 	})
+}
+
+// TimeOf returns the time that m would carry if it were enqueued and sent now.
+// It is zero if the clock is known to be wrong, and cannot be corrected yet.
+func (o *Outbox[Tx]) TimeOf(m Message) time.Time {
+	if !m.Time.IsZero() {
+		return m.Time
+	}
+	d := o.times.look()
+	return d.timeOf(d.stamp(&m))
 }
 
 // add runs put in the caller's transaction, and has the commit wake the relay.
@@ -158,5 +169,6 @@ func (o *Outbox[Tx]) appendCounted(t *txn, ln *lane, m Message) (ids.ID, error) 
 
 func (o *Outbox[Tx]) newEntry(t *txn, ln *lane, seq uint64, m Message) entry {
 	id := ids.ID{Series: ln.series, N: seq - ln.first + 1}
-	return entry{msg: m, id: id, at: t.now, date: o.clock.date(), origin: address{ln.number, seq}}
+	d := o.times.look()
+	return entry{msg: m, id: id, at: t.now, stamp: d.stamp(&m), origin: address{ln.number, seq}}
 }

@@ -86,6 +86,9 @@ func TestTheLargestMessageThatEnqueueTakesArrives(t *testing.T) {
 
 func TestFieldsTravelAsHeadersAndThePayloadUntouched(t *testing.T) {
 	eachEngine(t, func(t *testing.T, r *rig) {
+		now := time.Now()
+		at := now.UTC().Format("2006-01-02T15:04:05.000Z")
+		r.dateAt.Store(&now)
 		r.run(Config{Prefix: "s.n1"})
 		const data = "\x00\xff\r\n"
 		got := r.put(
@@ -95,13 +98,13 @@ func TestFieldsTravelAsHeadersAndThePayloadUntouched(t *testing.T) {
 		r.flush()
 		msgs := r.server.Messages("S")
 		want := map[string]string{
-			"Nats-Msg-Id": got[0], "traceparent": "é",
+			"Nats-Msg-Id": got[0], "traceparent": "é", "Edgepost-Time": at,
 			"Edgepost-Event": "e", "Edgepost-Key": "k", "Edgepost-Version": "7", "Edgepost-From": "n1",
 		}
 		if m := msgs[0]; m.Subject != "s.n1.a.b" || string(m.Data) != data || !maps.Equal(m.Headers, want) {
 			t.Errorf("got %+v", m)
 		}
-		if m := msgs[1]; len(m.Data) != 0 || !maps.Equal(m.Headers, map[string]string{"Nats-Msg-Id": got[1]}) {
+		if m := msgs[1]; len(m.Data) != 0 || !maps.Equal(m.Headers, map[string]string{"Nats-Msg-Id": got[1], "Edgepost-Time": at}) {
 			t.Errorf("got %+v", m)
 		}
 	})

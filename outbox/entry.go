@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"time"
 
+	"github.com/edgepost/edgepost/internal/clock"
 	"github.com/edgepost/edgepost/internal/ids"
 	"github.com/edgepost/edgepost/internal/record"
 	"github.com/edgepost/edgepost/store"
@@ -28,17 +29,12 @@ type address struct {
 	seq  uint64
 }
 
-// stamp is what the node's clocks read when a message was committed.
-type stamp struct {
-	date int64 // Unix milliseconds
-}
-
 // entry is a stored message: a record of a lane's log, or a dead letter.
 type entry struct {
 	msg    Message
 	id     ids.ID
 	at     time.Duration // the running time at enqueue
-	date   time.Time     // by the node's clock; only for people to read
+	stamp  clock.Stamp   // the machine's clocks at the commit
 	origin address
 	replay uint64 // the suffix of a replay's ID, or 0
 
@@ -63,11 +59,11 @@ func (e *entry) expired(now time.Duration) bool { return e.msg.TTL > 0 && now >=
 
 func (e *entry) encode() []byte {
 	m := &e.msg
-	w := make(record.Writer, 0, len(m.Data)+len(m.Subject)+64)
+	w := make(record.Writer, 0, len(m.Data)+len(m.Subject)+80)
 	w.Int(int64(e.at))
 	w.Int(int64(m.TTL))
 	writeID(&w, e.id)
-	w.Int(e.date.UnixMilli())
+	w.Int(e.stamp.Date)
 	w.Uint(uint64(e.origin.lane))
 	w.Uint(e.origin.seq)
 	w.Uint(e.replay)
@@ -79,14 +75,47 @@ func (e *entry) encode() []byte {
 	w.Uint(m.Version)
 	w.Bool(m.KeepLatest)
 	w.Bool(m.Receipt)
-	if m.VersionZero || !m.Time.IsZero() {
-		w.Bool(m.VersionZero)
-	}
-	if !m.Time.IsZero() {
-		w.Uint(1)
+	w.Bool(m.VersionZero)
+	switch {
+	case !m.Time.IsZero():
+		w.Uint(givenTime)
 		w.Int(m.Time.UnixMilli())
+	case e.stamp.Boot != 0:
+		w.Uint(bootTime)
+		w.Fixed(uint64(e.stamp.Boot), bootBytes)
+		w.Fixed(uint64(e.stamp.Uptime), uptimeBytes)
+	default:
+		w.Uint(dateOnly)
 	}
 	return w
+}
+
+// What a record has of its message's time, besides the date.
+const (
+	dateOnly  = 0
+	givenTime = 1
+	bootTime  = 2
+
+	// With fixed widths, what a message costs does not depend on the boot. Five
+	// bytes hold 34 years of uptime.
+	bootBytes, uptimeBytes = 4, 5
+)
+
+func (e *entry) readTime(r *record.Reader) {
+	switch r.Uint() {
+	case givenTime:
+		e.msg.Time = time.UnixMilli(r.Int()).UTC()
+	case bootTime:
+		e.stamp.Boot, e.stamp.Uptime = uint32(r.Fixed(bootBytes)), int64(r.Fixed(uptimeBytes))
+	}
+}
+
+// date returns what the wall clock read at the commit, or zero if the entry has no message.
+func (e *entry) date() time.Time {
+	if !e.whole() {
+		return time.Time{}
+	}
+	return time.UnixMilli(e.stamp.Date)
 }
 
 // peek decodes just the time, TTL and ID, which is all that most scans need.
@@ -103,7 +132,7 @@ func decodeEntry(stored store.Entry) entry {
 	}
 	r := record.Read(stored.Value)
 	e := readHead(r)
-	e.date = time.UnixMilli(r.Int())
+	e.stamp.Date = r.Int()
 	e.origin = address{lane: uint16(r.Uint()), seq: r.Uint()}
 	e.replay = r.Uint()
 	e.msg.Subject = r.Text()
@@ -115,10 +144,9 @@ func decodeEntry(stored store.Entry) entry {
 	e.msg.KeepLatest = r.Bool()
 	e.msg.Receipt = r.Bool()
 	e.msg.VersionZero = r.More() && r.Bool()
-	if r.More() && r.Uint() == 1 {
-		e.msg.Time = time.UnixMilli(r.Int()).UTC()
+	if r.More() {
+		e.readTime(r)
 	}
-	e.msg.stamp = stamp{date: e.date.UnixMilli()}
 	if stored.Damaged || r.Err() != nil {
 		e = entry{damaged: bytes.Clone(stored.Value)}
 	}

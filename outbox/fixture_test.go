@@ -83,11 +83,13 @@ func (r *rig) open(cfg Config) {
 	cfg.Name, cfg.Logger = "n1", slog.New(slog.NewTextHandler(&r.logged, nil))
 	r.Outbox, err = New[store.Data](r.db, link, cfg)
 	r.must(err)
-	r.clock.date = func() time.Time {
+	read := r.clock.read
+	r.clock.read = func() clock.Stamp {
+		now := read()
 		if at := r.dateAt.Load(); at != nil {
-			return *at
+			now.Date = at.UnixMilli()
 		}
-		return time.Now()
+		return now
 	}
 }
 

@@ -15,6 +15,7 @@ const (
 	anchorKeys = 'a'
 	behindKeys = 'b'
 	budgetKeys = 'm'
+	clockKeys  = 'c'
 	deadKeys   = 'd'
 	gapKeys    = 'g'
 	latestKeys = 'k'
@@ -28,6 +29,8 @@ func kindKey(kind byte) []byte { return []byte{layout.Outbox, kind} }
 func anchorKey(stream string) []byte { return append(kindKey(anchorKeys), stream...) }
 
 func resumeKey(stream string) []byte { return append(kindKey(resumeKeys), stream...) }
+
+func clockKey() []byte { return kindKey(clockKeys) }
 
 func pausedKey() []byte { return append(kindKey(budgetKeys), 'p') }
 

@@ -24,8 +24,13 @@ type Message struct {
 	// Headers may not start with "Nats-" or "Edgepost-".
 	Headers map[string]string
 	// Time, if set, is when it happened, and goes out as it is, to the
-	// millisecond. Otherwise the message carries the time of its commit.
+	// millisecond. Otherwise the message carries the time of its commit, which
+	// is corrected if this machine's clock turns out to be wrong.
 	Time time.Time
+	// Written, if set, is what this machine's clock read when the message was
+	// first committed somewhere else, such as in a table of your own. It stands
+	// for the time of the commit, and is corrected as that is.
+	Written time.Time
 
 	// Event is the program's own ID for what happened. An inbox applies one
 	// sender's event once, however many messages carry it.
@@ -47,8 +52,6 @@ type Message struct {
 	KeepLatest bool
 	// Receipt asks each node that takes the message to report the outcome.
 	Receipt bool
-
-	stamp stamp // set in a message that was read from the store
 }
 
 const (
@@ -170,7 +173,8 @@ func (m Message) headerSize(from string) int {
 }
 
 // Wire returns the message as an inbox would see it if the node named from
-// sent it at once under the given ID.
+// sent it at once under the given ID. It carries a time only if Time is set: see
+// [Outbox.TimeOf].
 func (m Message) Wire(from, id string) transport.Message { return m.wire(from, id, m.TTL) }
 
 func (m Message) wire(from, id string, left time.Duration) transport.Message {

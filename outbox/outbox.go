@@ -31,6 +31,7 @@ type Outbox[Tx any] struct {
 	history history
 	expiry  expiry
 	budget  budget
+	times   times
 	notices notices
 
 	appending sync.Mutex // held by each enqueue
@@ -50,11 +51,12 @@ func New[Tx any](db store.DB[Tx], link transport.Link, cfg Config) (*Outbox[Tx],
 		return nil, err
 	}
 	o := &Outbox[Tx]{db: db, link: link, cfg: &cfg, control: newControl()}
-	o.clock = &clocks{running: clock.Resume(0), date: time.Now}
+	o.clock = &clocks{running: clock.Resume(0), read: new(clock.Machine).Now}
 	o.storage = newStorage(db, o.cfg, o.clock)
 	o.quota = quota{history: &o.history}
 	o.expiry = expiry{storage: o.storage, control: o.control}
 	o.budget = budget{cfg: o.cfg, clock: o.clock, link: link}
+	o.times = times{clock: o.clock, control: o.control, log: cfg.Logger}
 	o.notices = notices{slow: map[string]string{}}
 	err = openLanes(context.Background(), o.storage)
 	if err == nil {
@@ -67,8 +69,8 @@ func New[Tx any](db store.DB[Tx], link transport.Link, cfg Config) (*Outbox[Tx],
 	return o, nil
 }
 
-// load starts a new series in each lane, and resumes the pause, the budget and
-// the running time.
+// load starts a new series in each lane, and resumes the pause, the budget,
+// the running time and what is known of the date.
 func (o *Outbox[Tx]) load(t *txn, all []*laneTxn) error {
 	var latest time.Duration
 	for _, lt := range all {
@@ -82,7 +84,7 @@ func (o *Outbox[Tx]) load(t *txn, all []*laneTxn) error {
 		return err
 	}
 	o.control.paused.Store(paused != nil)
-	err = o.budget.load(t.keys)
+	err = errors.Join(o.budget.load(t.keys), o.times.load(t.keys))
 	o.clock.running = clock.Resume(max(latest, o.budget.since))
 	return err
 }
@@ -114,18 +116,21 @@ func (o *Outbox[Tx]) Run(ctx context.Context) error {
 	return nil
 }
 
-// saveClock carries the running time and the budget's count over a clean stop.
+// saveClock carries the running time, the budget's count and what is known of
+// the date over a clean stop.
 func (o *Outbox[Tx]) saveClock(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
-	return o.storage.update(ctx, inLane(defaultLog, func(t *txn, lt *laneTxn) error {
+	err := o.storage.update(ctx, inLane(defaultLog, func(t *txn, lt *laneTxn) error {
 		lt.state.clock = t.now
 		return o.budget.save(t.keys)
 	}))
+	return errors.Join(err, o.times.save(ctx, o.storage))
 }
 
 // upkeep does the work that needs no link: pruning, expiry, and saving the
-// budget's count. It sleeps, and writes nothing, while there is no such work.
+// budget's count and a wrong clock's error. It sleeps, and writes nothing, while
+// there is no such work.
 func (o *Outbox[Tx]) upkeep(ctx context.Context) error {
 	o.expiry.restUntil = 0
 	for failures := 0; ctx.Err() == nil; {
@@ -157,8 +162,11 @@ func (o *Outbox[Tx]) upkeepStep(ctx context.Context) (due time.Duration, err err
 		due = o.history.due(t, all)
 		return nil
 	}))
-	if err != nil || due > o.clock.now() && !o.budget.needsSaving() {
-		return min(due, o.budget.due(), o.expiry.due()), err
+	if err != nil {
+		return 0, err
+	}
+	if due > o.clock.now() && !o.budget.needsSaving() {
+		return min(due, o.budget.due(), o.expiry.due()), o.times.save(ctx, o.storage)
 	}
 	return 0, o.storage.update(ctx, func(t *txn) error {
 		if err := o.budget.save(t.keys); err != nil {

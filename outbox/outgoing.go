@@ -1,6 +1,7 @@
 package outbox
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/edgepost/edgepost/internal/wire"
@@ -15,16 +16,29 @@ func (s *sender) outgoing(it *item, now time.Duration) transport.Message {
 	}
 	m := it.msg.wire(s.cfg.Name, id, it.deadline-now)
 	m.Subject = s.subject(it)
-	size := len(m.Data) + it.msg.headerSize(s.cfg.Name)
+	headers := it.msg.headerSize(s.cfg.Name)
 	if len(it.untold) > 0 {
 		// Telling of drops must not make a message too large to send.
 		dropped := droppedHeader(it.untold, it.id)
-		if with := size + headerLineSize(wire.Dropped, dropped); int64(with) <= s.cfg.MaxMessageSize {
-			m.Headers[wire.Dropped], size = dropped, with
+		if with := headers + headerLineSize(wire.Dropped, dropped); int64(len(m.Data)+with) <= s.cfg.MaxMessageSize {
+			m.Headers[wire.Dropped], headers = dropped, with
 		}
 	}
-	if it.msg.Time.IsZero() && int64(size+headerLineSize(wire.Time, "")+wire.TimeSize) <= s.cfg.MaxMessageSize {
-		m.Headers[wire.Time] = wire.FormatTime(time.UnixMilli(it.msg.stamp.date))
+	if at := s.commitTime(it, headers); !at.IsZero() {
+		m.Headers[wire.Time] = wire.FormatTime(at)
 	}
 	return m
+}
+
+const timeLineSize = len(wire.Time+": \r\n") + wire.TimeSize
+
+// commitTime returns the time to add to an item whose headers take so many bytes.
+// It is zero if the item has its own, or would be too large to send with it.
+func (s *sender) commitTime(it *item, headers int) time.Time {
+	headers += timeLineSize
+	limit := min(s.cfg.MaxMessageSize, cmp.Or(s.batch.stream.MaxSize, s.cfg.MaxMessageSize))
+	if !it.msg.Time.IsZero() || headers > maxHeaderSize || int64(len(it.msg.Data)+headers) > limit {
+		return time.Time{}
+	}
+	return s.batch.dating.timeOf(it.stamp)
 }

@@ -55,7 +55,7 @@ func (l *countingLink) State() transport.State { return transport.State{Bytes: l
 func TestABudgetIsRenewedOnlyByALaterDate(t *testing.T) {
 	link := &countingLink{}
 	var date time.Time
-	clocks := &clocks{running: clock.Resume(0), date: func() time.Time { return date }}
+	clocks := &clocks{running: clock.Resume(0), read: func() clock.Stamp { return clock.Stamp{Date: date.UnixMilli()} }}
 	b := budget{cfg: &Config{Budget: 1000, BudgetPeriod: Month}, clock: clocks, link: link}
 	for _, c := range []struct {
 		year int

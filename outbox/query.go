@@ -108,8 +108,7 @@ func find(t *txn, id string) (*laneTxn, *entry, error) {
 }
 
 func newRecord(t *txn, lt *laneTxn, e *entry) (Record, error) {
-	rec := Record{ID: e.id.String(), State: e.state, Message: e.msg, Enqueued: e.date, Error: e.cause}
-	rec.stamp = stamp{}
+	rec := Record{ID: e.id.String(), State: e.state, Message: e.msg, Enqueued: e.date(), Error: e.cause}
 	if e.whole() {
 		rec.Lane = cmp.Or(laneNumbered(t.lanes, e.origin.lane), lt.lane).cfg.Name
 		return rec, nil
@@ -294,6 +293,6 @@ func (left *scanRanges) step(q Query, use func(*txn, *laneTxn, []entry) error) f
 
 func (q Query) selects(e *entry) bool {
 	return !e.stub && (q.State == "" || q.State == e.state) &&
-		(q.Since.IsZero() || !e.date.Before(q.Since.Truncate(time.Millisecond))) &&
-		(q.Until.IsZero() || e.date.Before(q.Until))
+		(q.Since.IsZero() || !e.date().Before(q.Since.Truncate(time.Millisecond))) &&
+		(q.Until.IsZero() || e.date().Before(q.Until))
 }

@@ -120,7 +120,7 @@ func (r *reader) read(t *txn, lt *laneTxn, w *window, limit int) (chunk, error) 
 }
 
 // wireSize estimates what a message takes on the link.
-func wireSize(cfg *Config, e *entry) int { return int(e.cost) + len(cfg.Prefix) + 40 }
+func wireSize(cfg *Config, e *entry) int { return int(e.cost) + len(cfg.Prefix) + 40 + timeLineSize }
 
 // passHole moves the chunk's end over absent records, up to the sequence through.
 func (c *chunk) passHole(lt *laneTxn, through uint64) error {
@@ -161,7 +161,7 @@ func (c *chunk) add(t *txn, lt *laneTxn, e *entry) (err error) {
 		return nil
 	}
 	c.needsProtection = c.needsProtection || droppable && (e.msg.TTL > 0 || e.msg.KeepLatest || lt.lane.cfg.DropOldest)
-	it := item{window: c.window, msg: e.msg, id: e.id, replay: e.replay, deadline: e.deadline(), size: wireSize(t.cfg, e), untold: c.end.untold}
+	it := item{window: c.window, msg: e.msg, id: e.id, replay: e.replay, stamp: e.stamp, deadline: e.deadline(), size: wireSize(t.cfg, e), untold: c.end.untold}
 	c.end.untold = nil
 	it.after = c.end
 	c.items = append(c.items, it)

@@ -46,7 +46,7 @@ func newRelay[Tx any](o *Outbox[Tx], stopping <-chan struct{}) *relay {
 	}
 	r.sender = sender{
 		cfg: o.cfg, clock: o.clock, storage: o.storage, control: o.control, stopping: stopping,
-		windows: r.windows, acks: r.acks, pacer: r.pacer,
+		windows: r.windows, acks: r.acks, pacer: r.pacer, times: &o.times,
 		reader: &reader{storage: o.storage, control: o.control, retry: r.windows.of(retryLog)},
 	}
 	r.resumer = resumer{cfg: o.cfg, storage: o.storage, sender: &r.sender, doubted: map[string]bool{}}
@@ -92,6 +92,7 @@ func (r *relay) run(ctx context.Context) error {
 func (r *relay) serve(ctx, work context.Context, session transport.Session) error {
 	defer r.abandon(work)
 	if session != r.session {
+		r.sender.times.listen(session)
 		for _, w := range r.windows {
 			w.failures = 0
 		}

@@ -22,6 +22,7 @@ type sender struct {
 	reader   *reader
 	acks     *acks
 	pacer    *pacer
+	times    *times
 
 	linger          linger
 	served          float64 // window.served of the lane that went last
@@ -36,6 +37,7 @@ type batch struct {
 	session transport.Session
 	stream  transport.Stream
 	began   time.Duration
+	dating  dating
 	room    int64 // the bytes that the batch may still take
 	budget  int64 // the bytes that lanes which are not urgent may still send
 
@@ -70,6 +72,7 @@ func (s *sender) begin(ctx context.Context, session transport.Session, budget in
 func (s *sender) send() error {
 	b := &s.batch
 	room := b.room
+	b.dating = s.times.forBatch(b.ctx, b.stream.Name)
 	seq, err := b.session.Send(b.ctx, b.stream.Name, s)
 	s.pacer.sent(room, room-b.room, s.clock.now()-b.began)
 	b.proof.seq = seq

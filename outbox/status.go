@@ -19,9 +19,15 @@ type Status struct {
 	Stalled string `json:"stalled,omitempty"`
 	// Slow names each stream that takes one message at a time, and the
 	// setting that would speed it up.
-	Slow   string `json:"slow,omitempty"`
-	Paused bool   `json:"paused"`
-	Quota  int64  `json:"quota"`
+	Slow string `json:"slow,omitempty"`
+	// Clock says what is wrong with this machine's clock or the broker's, and
+	// what that does to messages' times. ClockAheadSeconds is zero unless the
+	// broker has shown this machine's clock to be wrong, and negative if it is behind.
+	Clock             string  `json:"clock,omitempty"`
+	ClockAheadSeconds float64 `json:"clock_ahead_seconds,omitempty"`
+
+	Paused bool  `json:"paused"`
+	Quota  int64 `json:"quota"`
 	// Budget and BudgetUsed are in bytes, and zero without a budget.
 	Budget     int64        `json:"budget,omitempty"`
 	BudgetUsed int64        `json:"budget_used,omitempty"`
@@ -83,6 +89,8 @@ func (c *Counts) add(more Counts) {
 func (o *Outbox[Tx]) Status(ctx context.Context) (Status, error) {
 	s := Status{Paused: o.control.paused.Load(), Quota: o.cfg.Quota, Budget: o.cfg.Budget}
 	s.BudgetUsed, _ = o.budget.count()
+	d := o.times.look()
+	s.Clock, s.ClockAheadSeconds = d.known.Fault(d.now)
 	// The unsaved progress is read before the snapshot is taken, so that what
 	// the relay saves meanwhile is in one of the two.
 	unsaved := make([]*progress, len(o.storage.lanes))

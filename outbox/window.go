@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/edgepost/edgepost/internal/backoff"
+	"github.com/edgepost/edgepost/internal/clock"
 	"github.com/edgepost/edgepost/internal/ids"
 )
 
@@ -16,6 +17,7 @@ type item struct {
 	msg      Message
 	id       ids.ID
 	replay   uint64
+	stamp    clock.Stamp
 	deadline time.Duration
 	size     int       // roughly its bytes on the link
 	untold   []idRange // the drops that it tells of

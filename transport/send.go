@@ -59,6 +59,9 @@ type Stream struct {
 	// Slow is empty if messages go in batches. Otherwise they go one at a
 	// time, and it says which setting would change that.
 	Slow string
+	// MaxSize is the most bytes of headers and data that the stream and its
+	// server take in one message, or 0 if that is not known.
+	MaxSize int64
 	// Synced is true if the broker is known to sync each write before it
 	// acknowledges it.
 	Synced bool

@@ -81,10 +81,12 @@ func (cmd *deadShowCmd) Run(ctx context.Context, c *call, node *client.Client) e
 	if out := d.Outbound; out != nil {
 		m = out.Message
 		field("Lane", m.Lane)
+		field("Time", timestamp(m.Time))
 		field("Enqueued", timestamp(out.Enqueued))
 	} else if in := d.Inbound; in != nil {
 		m = api.Message{Payload: in.Payload, Headers: in.Headers, Event: in.ID, Key: in.Key, Version: &in.Version}
 		field("Sender", in.Sender)
+		field("Committed", timestamp(in.Committed))
 		field("Stored", timestamp(in.Time))
 		field("Attempts", number(in.Attempts))
 		if len(in.Errors) > 0 {

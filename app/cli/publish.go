@@ -15,6 +15,7 @@ import (
 	"github.com/edgepost/edgepost/app/internal/units"
 	"github.com/edgepost/edgepost/inbox"
 	"github.com/edgepost/edgepost/internal/backoff"
+	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/outbox"
 )
 
@@ -32,6 +33,7 @@ type publishCmd struct {
 	Version        uint64         `xor:"version" placeholder:"N" help:"That aggregate's version."`
 	Lane           string         `placeholder:"NAME" help:"The lane, such as urgent (default: chosen by subject)."`
 	TTL            units.Duration `name:"ttl" placeholder:"DURATION" help:"How long the message is worth sending and applying."`
+	Time           moment         `placeholder:"TIME" help:"When it happened, or how long ago (default: the time of the commit)."`
 	KeepLatest     bool           `help:"Replace an unsent message with the same key."`
 	Receipt        bool           `help:"Ask each node that takes the message for a receipt."`
 	Wait           bool           `xor:"wait" help:"Ask for receipts, wait for the first, and fail unless it says done."`
@@ -80,11 +82,13 @@ func (cmd *publishCmd) reading(c *call) (rowfile.Options, error) {
 func (cmd *publishCmd) message() (outbox.Message, error) {
 	m := outbox.Message{
 		Subject: cmd.Subject, Headers: map[string]string{}, Event: cmd.Event, Key: cmd.Key, Version: cmd.Version,
-		Lane: cmd.Lane, TTL: time.Duration(cmd.TTL), KeepLatest: cmd.KeepLatest, Receipt: cmd.Receipt || cmd.Wait,
+		Lane: cmd.Lane, TTL: time.Duration(cmd.TTL), Time: cmd.Time.at, KeepLatest: cmd.KeepLatest, Receipt: cmd.Receipt || cmd.Wait,
 	}
 	switch {
 	case cmd.Timeout != 0 && !cmd.Wait:
 		return m, errors.New("--timeout limits --wait, which is not given")
+	case !wire.TimeFits(m.Time):
+		return m, errors.New("--time is not in the years 1 to 9999")
 	case cmd.Payload == nil:
 	case cmd.File != "":
 		return m, errors.New("both data and --file are given: choose one")

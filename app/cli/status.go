@@ -98,6 +98,7 @@ func (t *statusText) outbox(o outbox.Status) {
 	t.sentence(o.Stalled != "", "Waiting: %s", o.Stalled)
 	t.sentence(o.Paused, "To end the pause, run \"edgepost outbox resume\"")
 	t.sentence(o.Slow != "", "Slow: %s", o.Slow)
+	t.sentence(o.Clock != "", "Clock: %s", o.Clock)
 	t.sentence(o.Budget > 0, "The link has used %s of its budget of %s", size(o.BudgetUsed), size(o.Budget))
 	t.sentence(o.Dead > 0, "It holds %s: see \"edgepost dead ls\"", count(o.Dead, "dead letter"))
 	d := o.Dropped

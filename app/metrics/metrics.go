@@ -95,6 +95,7 @@ func addNode(s metric.Sink, n app.Status) {
 	s.Counter("link_bytes_total", "The link's traffic in both directions.", n.Link.Bytes)
 	s.Gauge("link_budget_bytes", "The link's budget for a period, or 0 with none.", float64(n.Outbox.Budget))
 	s.Gauge("link_budget_used_bytes", "The part of the budget that is used.", float64(n.Outbox.BudgetUsed))
+	s.Gauge("clock_ahead_seconds", "How far this machine's clock is ahead of the broker's, or 0 if they agree.", n.Outbox.ClockAheadSeconds)
 	s.Flag("outbox_paused", "Whether sending is paused.", n.Outbox.Paused)
 	s.Gauge("outbox_quota_bytes", "The outbox's quota.", float64(n.Outbox.Quota))
 	s.Gauge("inbox_quota_bytes", "The inbox's quota.", float64(n.InboxQuota))

@@ -1,6 +1,9 @@
-// Package clock counts a node's running time, which is monotonic, stands
-// still while the node is off, and does not depend on the date. It knows no
-// store: each user keeps its latest reading in a record of its own.
+// Package clock tells the time on a machine whose wall clock may be wrong.
+//
+// [Running] counts a node's running time, which is monotonic, stands still while
+// the node is off, and does not depend on the date. A [Stamp] notes a moment by
+// the wall clock and by the machine's uptime, and [Knowledge] finds its true date
+// later. The package knows no store: each user keeps its own records.
 package clock
 
 import "time"

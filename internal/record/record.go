@@ -24,6 +24,11 @@ func (w *Writer) Uint(v uint64) { *w = binary.AppendUvarint(*w, v) }
 // Int appends a signed number.
 func (w *Writer) Int(v int64) { *w = binary.AppendVarint(*w, v) }
 
+// Fixed appends the low bytes of v, so many of them, the lowest first.
+func (w *Writer) Fixed(v uint64, size int) {
+	*w = binary.LittleEndian.AppendUint64(*w, v)[:len(*w)+size]
+}
+
 // Bool appends a flag.
 func (w *Writer) Bool(v bool) {
 	if v {
@@ -95,6 +100,17 @@ func (r *Reader) Uint() uint64 {
 func (r *Reader) Int() int64 {
 	u := r.Uint()
 	return int64(u>>1) ^ -int64(u&1)
+}
+
+// Fixed reads a number of so many bytes.
+func (r *Reader) Fixed(size int) uint64 {
+	if len(r.rest) < size {
+		r.fail()
+		return 0
+	}
+	var b [8]byte
+	r.rest = r.rest[copy(b[:size], r.rest):]
+	return binary.LittleEndian.Uint64(b[:])
 }
 
 // Bool reads a flag.

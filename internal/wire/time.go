@@ -26,9 +26,15 @@ func TimeOf(headers map[string]string) time.Time {
 	if !ok {
 		return time.Time{}
 	}
-	t, err := time.Parse(time.RFC3339, value)
+	t, _ := ParseTime(value)
+	return t
+}
+
+// ParseTime reads a time in RFC 3339 that passes [TimeFits], and returns it in UTC.
+func ParseTime(text string) (_ time.Time, ok bool) {
+	t, err := time.Parse(time.RFC3339, text)
 	if err != nil || !TimeFits(t) {
-		return time.Time{}
+		return time.Time{}, false
 	}
-	return t.UTC()
+	return t.UTC(), true
 }

@@ -119,7 +119,7 @@ func TestAnySubjectIsStoredAndOutlivesARestart(t *testing.T) {
 	for _, subject := range subjects {
 		stream, err := put(within(t), s, subject)
 		check(t, err)
-		if stream != (transport.Stream{Name: "EDGEPOST", Created: stream.Created}) || stream.Created.IsZero() {
+		if stream != (transport.Stream{Name: "EDGEPOST", Created: stream.Created, MaxSize: 1 << 20, Adjacent: true}) || stream.Created.IsZero() {
 			t.Errorf("%s went to %+v", subject, stream)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/edgepost/edgepost/internal/clock"
 	"github.com/edgepost/edgepost/transport"
 	"github.com/edgepost/edgepost/transport/jetstream/internal/conn"
 	"github.com/edgepost/edgepost/transport/jetstream/internal/jsapi"
@@ -33,6 +34,7 @@ type session struct {
 }
 
 var (
+	_ clock.Teller       = (*session)(nil)
 	_ transport.Lander   = (*session)(nil)
 	_ transport.Resumer  = (*session)(nil)
 	_ transport.Signaler = (*session)(nil)
@@ -84,10 +86,21 @@ func (s *session) Stream(ctx context.Context, subj string) (transport.Stream, er
 		return transport.Stream{}, err
 	}
 	stream := transport.Stream{Name: info.Config.Name, Created: info.Created, Synced: s.opts.Synced, Adjacent: s.leaf.isAdjacent(info)}
+	stream.MaxSize = int64(s.conn.MaxPayload())
+	if !info.TakesSize(s.conn.MaxPayload()) {
+		stream.MaxSize = info.Config.MaxMsgSize
+	}
 	if !info.Config.Batched {
 		stream.Slow = "stream " + stream.Name + " takes one message per round trip: set allow_batched (AllowBatchPublish) on it, which needs nats-server 2.14 or later"
 	}
 	return stream, nil
+}
+
+func (s *session) BrokerTime() clock.Reading { return s.streams.BrokerTime() }
+
+func (s *session) AskTime(ctx context.Context, stream string) error {
+	_, err := s.streams.Fetch(ctx, stream)
+	return err
 }
 
 // Anchor pins the last pack if the stream's last messages went in one.

@@ -27,6 +27,7 @@ function notices({ link, store = {}, outbox: o, inbox, note, warnings = [] }) {
     notice("warn", o.paused, "Sending is paused."),
     notice("warn", !o.paused && news(o.stalled), `Waiting: ${o.stalled}`),
     notice("warn", o.slow, `Slow: ${o.slow}`),
+    notice("warn", o.clock, `Clock: ${o.clock}`),
     ...warnings.map(warning => notice("warn", true, warning)),
     ...(o.lanes ?? []).map(l => notice("warn", l.stalled && !o.stalled?.includes(l.stalled), `Lane ${l.name} is stalled at ${l.stalled}`)),
     ...(o.missing ?? []).map(g => notice("bad", true, `Lane ${g.lane} lost ${number(g.count)} from ${g.first} to ${g.last}: ${g.cause}`)),
@@ -106,8 +107,8 @@ function describe(m) {
   const headers = Object.entries(m.headers ?? {});
   return [
     facts([["ID", m.id], ["State", m.state], ["Subject", m.subject], ["Lane", m.lane], ["Route", m.route], ["Sender", m.sender],
-      ["Event", m.event], ["Key", m.key], ["Version", m.version], ["Enqueued", clock(m.enqueued)], ["Stored", clock(m.time)],
-      ["Attempts", m.attempts], ["Size", m.size && size(m.size)]]),
+      ["Event", m.event], ["Key", m.key], ["Version", m.version], ["Enqueued", clock(m.enqueued)],
+      ["Committed", clock(m.committed)], [m.route ? "Stored" : "Time", clock(m.time)], ["Attempts", m.attempts], ["Size", m.size && size(m.size)]]),
     ...part("Errors", m.errors?.join("\n") || m.error, errors => el("pre.bad", errors)),
     ...part("Headers", headers.length, () => facts(headers)),
     ...part("Payload", m.data, data => el("pre", data)),

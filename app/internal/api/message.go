@@ -39,6 +39,7 @@ type Message struct {
 	Subject string `json:"subject"`
 	Payload
 	Headers    map[string]string `json:"headers,omitempty"`
+	Time       time.Time         `json:"time,omitzero"`
 	Event      string            `json:"event,omitempty"`
 	Key        string            `json:"key,omitempty"`
 	Version    *uint64           `json:"version,omitempty"`
@@ -51,7 +52,7 @@ type Message struct {
 // MessageOf returns m in its JSON form.
 func MessageOf(m outbox.Message) Message {
 	j := Message{
-		Subject: m.Subject, Payload: PayloadOf(m.Data), Headers: m.Headers, Event: m.Event, Key: m.Key,
+		Subject: m.Subject, Payload: PayloadOf(m.Data), Headers: m.Headers, Time: m.Time, Event: m.Event, Key: m.Key,
 		Lane: m.Lane, TTL: units.GoDuration(m.TTL), KeepLatest: m.KeepLatest, Receipt: m.Receipt,
 	}
 	if m.Version != 0 || m.VersionZero {
@@ -66,7 +67,7 @@ func (m Message) Outbox() (outbox.Message, error) {
 		return outbox.Message{}, fmt.Errorf("%w message: it has both data and data_base64; give one", store.ErrInvalid)
 	}
 	out := outbox.Message{
-		Subject: m.Subject, Data: m.Bytes(), Headers: m.Headers, Event: m.Event, Key: m.Key,
+		Subject: m.Subject, Data: m.Bytes(), Headers: m.Headers, Time: m.Time, Event: m.Event, Key: m.Key,
 		Lane: m.Lane, TTL: time.Duration(m.TTL), KeepLatest: m.KeepLatest, Receipt: m.Receipt,
 	}
 	if m.Version != nil {
@@ -90,12 +91,13 @@ type Inbound struct {
 	Seq       uint64 `json:"seq"`
 	Subject   string `json:"subject"`
 	Payload
-	Headers map[string]string `json:"headers"`
-	Sender  string            `json:"sender,omitempty"`
-	Key     string            `json:"key,omitempty"`
-	Version uint64            `json:"version,omitempty"`
-	Time    time.Time         `json:"time,omitzero"`
-	Expires time.Time         `json:"expires,omitzero"`
+	Headers   map[string]string `json:"headers"`
+	Sender    string            `json:"sender,omitempty"`
+	Key       string            `json:"key,omitempty"`
+	Version   uint64            `json:"version,omitempty"`
+	Time      time.Time         `json:"time,omitzero"`
+	Committed time.Time         `json:"committed,omitzero"`
+	Expires   time.Time         `json:"expires,omitzero"`
 }
 
 // InboundOf returns m in its JSON form.
@@ -105,7 +107,7 @@ func InboundOf(m inbox.Message) Inbound {
 	}
 	return Inbound{
 		ID: m.ID, MessageID: m.MessageID, Seq: m.Seq, Subject: m.Subject, Payload: PayloadOf(m.Data),
-		Headers: m.Headers, Sender: m.Sender, Key: m.Key, Version: m.Version, Time: m.Time, Expires: m.Expires,
+		Headers: m.Headers, Sender: m.Sender, Key: m.Key, Version: m.Version, Time: m.Time, Committed: m.Committed, Expires: m.Expires,
 	}
 }
 
@@ -139,10 +141,11 @@ type Fail struct {
 // Tailed is a line of the answer to GET /v1/tail: a message as the stream
 // holds it, or else an Error that says why messages have stopped for now.
 type Tailed struct {
-	Seq     uint64            `json:"seq,omitempty"`
-	Time    time.Time         `json:"time,omitzero"`
-	Subject string            `json:"subject,omitempty"`
-	Headers map[string]string `json:"headers,omitempty"`
+	Seq       uint64            `json:"seq,omitempty"`
+	Time      time.Time         `json:"time,omitzero"`
+	Committed time.Time         `json:"committed,omitzero"`
+	Subject   string            `json:"subject,omitempty"`
+	Headers   map[string]string `json:"headers,omitempty"`
 	Payload
 	Error string `json:"error,omitempty"`
 }

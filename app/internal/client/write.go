@@ -24,7 +24,7 @@ import (
 // Publish commits m and returns its ID. The idempotency key may be empty.
 func (c *Client) Publish(ctx context.Context, m outbox.Message, idempotencyKey string) (string, error) {
 	q := query{}.text("event", m.Event).text("key", m.Key).text("lane", m.Lane).
-		duration("ttl", m.TTL).flag("keep_latest", m.KeepLatest).flag("receipt", m.Receipt)
+		duration("ttl", m.TTL).time("time", m.Time).flag("keep_latest", m.KeepLatest).flag("receipt", m.Receipt)
 	q.add(m.Version != 0 || m.VersionZero, "version", strconv.FormatUint(m.Version, 10))
 	for _, name := range slices.Sorted(maps.Keys(m.Headers)) {
 		if strings.Contains(name, ":") {

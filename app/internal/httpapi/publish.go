@@ -15,7 +15,7 @@ import (
 
 // messageParams carry a message's other fields. Each can also come as a
 // request header, such as Edgepost-Keep-Latest.
-var messageParams = []string{"event", "key", "version", "lane", "ttl", "keep_latest", "receipt", "header"}
+var messageParams = []string{"event", "key", "version", "lane", "ttl", "time", "keep_latest", "receipt", "header"}
 
 func (h *handler[Tx]) publish(r *web.Request) (any, error) {
 	m, err := readMessage(r)
@@ -57,7 +57,7 @@ func readMessage(r *web.Request) (posted, error) {
 	m := outbox.Message{
 		Subject: r.PathValue("subject"), Data: r.Data,
 		Event: p.Text("event"), Key: p.Text("key"), Version: p.Uint("version"), Lane: p.Text("lane"),
-		TTL: p.Duration("ttl"), KeepLatest: p.Bool("keep_latest"), Receipt: p.Bool("receipt"),
+		TTL: p.Duration("ttl"), Time: p.Time("time"), KeepLatest: p.Bool("keep_latest"), Receipt: p.Bool("receipt"),
 	}
 	m.VersionZero = m.Version == 0 && p.Text("version") != ""
 	for _, line := range p.Values["header"] {

@@ -12,6 +12,7 @@ import (
 	"github.com/edgepost/edgepost/app/internal/web"
 	"github.com/edgepost/edgepost/internal/backoff"
 	"github.com/edgepost/edgepost/internal/subject"
+	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/store"
 	"github.com/edgepost/edgepost/transport"
 )
@@ -58,7 +59,10 @@ func follow(ctx context.Context, link transport.Link, q transport.Query, send fu
 	accept := func(b transport.Batch) error {
 		lines := make([]any, len(b.Messages))
 		for i, m := range b.Messages {
-			lines[i] = api.Tailed{Seq: m.Seq, Time: m.Time, Subject: m.Subject, Headers: m.Headers, Payload: api.PayloadOf(m.Data)}
+			lines[i] = api.Tailed{
+				Seq: m.Seq, Time: m.Time, Committed: wire.TimeOf(m.Headers),
+				Subject: m.Subject, Headers: m.Headers, Payload: api.PayloadOf(m.Data),
+			}
 		}
 		began, told, q = true, "", transport.Query{Filter: q.Filter, After: b.Position, AllowOmitted: true}
 		gone = send(lines...)

@@ -4,6 +4,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"time"
 	"unicode"
 	"unicode/utf8"
 
@@ -98,6 +99,25 @@ func addProperties(headers map[string]string, properties []client.Property, room
 		headers[propertiesHeader] = strings.Join(query, "&")
 	}
 	return complete
+}
+
+// timeOf returns the time in a message's first property named as the header is.
+// It is zero if there is none, or if it would make the message, which has these
+// headers, larger than maxSize.
+func timeOf(m *client.Message, headers map[string]string, maxSize int) (_ time.Time, malformed bool) {
+	i := slices.IndexFunc(m.Properties, func(p client.Property) bool { return strings.EqualFold(p.Name, wire.Time) })
+	if i < 0 {
+		return time.Time{}, false
+	}
+	size := len(m.Payload) + outboxHeaders + lineSize(wire.Time, "") + wire.TimeSize
+	for name, value := range headers {
+		size += lineSize(name, value)
+	}
+	t, ok := wire.ParseTime(m.Properties[i].Value)
+	if size > maxSize {
+		return time.Time{}, !ok
+	}
+	return t, !ok
 }
 
 func lineSize(name, value string) int { return len(name) + len(": \r\n") + len(value) }

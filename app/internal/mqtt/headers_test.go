@@ -46,6 +46,20 @@ func TestPropertiesBecomeHeadersAndForgeNone(t *testing.T) {
 	})
 }
 
+func TestAPropertyMayGiveTheTime(t *testing.T) {
+	onBothEngines(t, outbox.Config{}, func(s *site) {
+		s.broker.start()
+		s.start()
+		s.broker.send(withProperties("given", "edgepost-time", "2026-01-31T10:00:00+02:00"), withProperties("bad", "Edgepost-Time", "noon"))
+		s.expect("given", "bad")
+		got := s.records(outbox.Pending)
+		if got[0].Time.Unix() != 1769846400 || !got[1].Time.IsZero() || got[1].Headers["Mqtt-Properties"] != "Edgepost-Time=noon" {
+			s.Errorf("got %+v", got)
+		}
+		s.untilWarned("Edgepost-Time is not a time")
+	})
+}
+
 func TestOversizedPropertiesAreLeftOutAndReported(t *testing.T) {
 	onBothEngines(t, outbox.Config{}, func(s *site) {
 		s.broker.start()

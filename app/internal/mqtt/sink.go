@@ -38,6 +38,8 @@ type tally struct {
 	cause     error
 	// trimmed names the topics of those that were enqueued without some property.
 	trimmed []string
+	// mistimed is the first message whose time could not be read.
+	mistimed *client.Message
 }
 
 type nodeSink[Tx any] struct {
@@ -93,7 +95,11 @@ func (s nodeSink[Tx]) fill(ctx context.Context, tx Tx, batch []arrival, t *tally
 func (s nodeSink[Tx]) enqueue(ctx context.Context, tx Tx, a arrival, t *tally) (err error) {
 	in := a.message
 	headers, complete := headersOf(in, s.maxSize)
-	out := outbox.Message{Subject: subject.Join(s.prefix, subjectOf(in.Topic)), Headers: headers, Data: in.Payload}
+	at, malformed := timeOf(in, headers, s.maxSize)
+	if malformed {
+		t.mistimed = cmp.Or(t.mistimed, in)
+	}
+	out := outbox.Message{Subject: subject.Join(s.prefix, subjectOf(in.Topic)), Headers: headers, Data: in.Payload, Time: at}
 	var cause error
 	if len(in.Payload) < in.Size {
 		cause = fmt.Errorf("message %w: its payload has %d bytes, and the size limit is %d, so only the start was kept", store.ErrTooLarge, in.Size, s.maxSize)

@@ -136,6 +136,9 @@ func (r *report) count(t tally) {
 	if first := t.firstDead; first != nil {
 		r.log.Warn("MQTT messages became dead letters", "count", t.dead, "topic", fmt.Sprintf("%.200s", first.Topic), "bytes", first.Size, "cause", t.cause)
 	}
+	if t.mistimed != nil {
+		r.note("time", "An MQTT message on %.200q has the time of its commit, since its property Edgepost-Time is not a time like 2026-01-31T08:00:00Z", t.mistimed.Topic)
+	}
 	if len(t.trimmed) > 0 {
 		r.note("properties", "An MQTT message on %.200q was enqueued without some of its properties, which were malformed or too large for its headers", t.trimmed[0])
 	}

@@ -11,7 +11,9 @@ CREATE TABLE IF NOT EXISTS edgepost_send (
   headers TEXT,          -- a JSON object of strings
   lane    TEXT,
   ttl     NUMERIC,       -- seconds, or text such as '90s', '1h30m' or '7d'
-  data    BLOB
+  data    BLOB,
+  time    NUMERIC,       -- when it happened: text such as '2026-01-31T08:00:00Z', or Unix time in seconds
+  inserted_at INTEGER DEFAULT (round((julianday('now') - 2440587.5) * 86400000)) -- edgepost's own
 );
 
 -- Delete a row in the transaction that applies it, or set its error to make it

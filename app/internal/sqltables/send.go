@@ -70,9 +70,10 @@ func (t *Tables) enqueue(ctx context.Context, tx *sql.Tx, r row) (refusal, err e
 // A row of edgepost_send is read as text, since an UPDATE can put a value of
 // any type in any column.
 type row struct {
-	id                                               int64
-	subject, event, key, version, headers, lane, ttl sql.NullString
-	data                                             payload
+	id                                                     int64
+	subject, event, key, version, headers, lane, ttl, time sql.NullString
+	insertedAt                                             int64
+	data                                                   payload
 }
 
 // A payload is the column data. A floating-point number is spelled as in JSON,
@@ -96,11 +97,12 @@ func (p *payload) Scan(value any) error {
 var rounded = regexp.MustCompile(`^-?\d\.\d+e\+\d+$`)
 
 func oldestRows(tx *sql.Tx, limit int) (all []row, err error) {
-	const query = `SELECT rowid, subject, event, key, version, headers, lane, ttl, data FROM edgepost_send ORDER BY rowid LIMIT ?`
+	const query = `SELECT rowid, subject, event, key, version, headers, lane, ttl, data, time, coalesce(CAST(inserted_at AS INTEGER), 0)
+		FROM edgepost_send ORDER BY rowid LIMIT ?`
 	size := 0
 	err = eachRow(tx, query, func(rows *sql.Rows) (bool, error) {
 		var r row
-		err := rows.Scan(&r.id, &r.subject, &r.event, &r.key, &r.version, &r.headers, &r.lane, &r.ttl, &r.data)
+		err := rows.Scan(&r.id, &r.subject, &r.event, &r.key, &r.version, &r.headers, &r.lane, &r.ttl, &r.data, &r.time, &r.insertedAt)
 		all, size = append(all, r), size+len(r.data)+len(r.headers.String)
 		return size < batchBytes, err
 	}, limit)
@@ -111,6 +113,8 @@ func oldestRows(tx *sql.Tx, limit int) (all []row, err error) {
 // so that a dead letter keeps the whole row.
 func (r row) message() (outbox.Message, error) {
 	m := outbox.Message{Subject: r.subject.String, Data: r.data, Event: r.event.String, Key: r.key.String, Lane: r.lane.String}
+	// A row that is older than the column gets 1970, which the outbox leaves out as wrong.
+	m.Written = time.UnixMilli(r.insertedAt)
 	var faults []error
 	var err error
 	if rounded.MatchString(m.Event) {
@@ -133,6 +137,12 @@ func (r row) message() (outbox.Message, error) {
 		m.TTL, err = parseTTL(r.ttl.String)
 		if err != nil {
 			faults = append(faults, fmt.Errorf("edgepost_send.ttl: %w", err))
+		}
+	}
+	if r.time.Valid {
+		m.Time, err = parseTime(r.time.String)
+		if err != nil {
+			faults = append(faults, fmt.Errorf("edgepost_send.time: %w", err))
 		}
 	}
 	return m, errors.Join(faults...)

@@ -84,6 +84,9 @@ func (t *Tables) prepare(tx *sql.Tx, opts Options) error {
 			return err
 		}
 	}
+	if err := addTime(tx); err != nil {
+		return err
+	}
 	_, err := tx.Exec(`UPDATE edgepost_limits SET waiting_rows = ?, waiting_bytes = ?, message_bytes = ?`,
 		cmp.Or(opts.MaxWaiting, 100_000), cmp.Or(opts.MaxWaitingBytes, 64_000_000), cmp.Or(opts.MaxMessageSize, 1<<20))
 	if err != nil {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/edgepost/edgepost/app/internal/api"
 	"github.com/edgepost/edgepost/app/internal/units"
+	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/store"
 )
 
@@ -104,9 +105,10 @@ func (d *decoder) value(v reflect.Value) error {
 		})
 	case *time.Time:
 		return d.parsed(aTime, func(s string) error {
-			if to.UnmarshalText([]byte(s)) != nil {
+			if to.UnmarshalText([]byte(s)) != nil || !wire.TimeFits(*to) {
 				return fmt.Errorf("%.40q is not %s", s, aTime)
 			}
+			*to = to.UTC()
 			return nil
 		})
 	case *units.GoDuration:

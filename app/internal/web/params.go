@@ -13,6 +13,7 @@ import (
 
 	"github.com/edgepost/edgepost/app/internal/api"
 	"github.com/edgepost/edgepost/app/internal/units"
+	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/store"
 )
 
@@ -105,8 +106,8 @@ func (p *Params) Duration(name string) time.Duration {
 // Time reads a time as in RFC 3339.
 func (p *Params) Time(name string) time.Time {
 	text := p.Text(name)
-	t, err := time.Parse(time.RFC3339, text)
-	if text != "" && err != nil {
+	t, ok := wire.ParseTime(text)
+	if text != "" && !ok {
 		p.fail(name, "%.40q is not %s; write a + as %%2B", text, aTime)
 	}
 	return t

@@ -9,10 +9,12 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/edgepost/edgepost/internal/clock"
 	"github.com/edgepost/edgepost/internal/subject"
 	"github.com/edgepost/edgepost/store"
 )
@@ -75,6 +77,8 @@ type Streams struct {
 	configured []natsjs.StreamConfig
 	provide    func(ctx context.Context, subject string) (stream string, err error) // may be nil
 	lookAhead  sync.Once
+	machine    clock.Machine
+	told       atomic.Pointer[clock.Reading] // the broker's time, from the latest info
 
 	mu      sync.Mutex
 	infos   map[string]*StreamInfo     // by name; an info is replaced, and never changed
@@ -99,7 +103,11 @@ func (s *Streams) FetchSubjects(ctx context.Context, name, filter string) (*Stre
 // call makes a request whose answer is the stream's info.
 func (s *Streams) call(ctx context.Context, op, name string, request any) (*StreamInfo, error) {
 	info := &StreamInfo{}
+	asked := s.machine.Now()
 	err := s.api.Call(ctx, op+name, request, info)
+	if err == nil && !info.Now.IsZero() {
+		s.told.Store(new(clock.Between(asked, s.machine.Now(), info.Now)))
+	}
 	if err == nil && info.Config.Replicas > 1 && info.Cluster.Leader == "" {
 		// Then any replica answers, and one that lags would look rolled back.
 		err = errors.New("it has no leader")
@@ -116,6 +124,14 @@ func (s *Streams) call(ctx context.Context, op, name string, request any) (*Stre
 	defer s.mu.Unlock()
 	s.infos[name] = info
 	return info, nil
+}
+
+// BrokerTime returns what the latest info said of the time, or zero.
+func (s *Streams) BrokerTime() clock.Reading {
+	if r := s.told.Load(); r != nil {
+		return *r
+	}
+	return clock.Reading{}
 }
 
 // Cached is Fetch, unless the cache has the stream.

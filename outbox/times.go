@@ -1,0 +1,115 @@
+package outbox
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/edgepost/edgepost/internal/clock"
+	"github.com/edgepost/edgepost/internal/wake"
+	"github.com/edgepost/edgepost/store"
+	"github.com/edgepost/edgepost/transport"
+)
+
+// times stamps each commit with the machine's clocks, and turns a stamp into the
+// time that its message carries. That happens as late as it can, when most is
+// known of the true date. No stored message is rewritten.
+type times struct {
+	clock   *clocks
+	control *control
+	log     *slog.Logger
+
+	mu     sync.Mutex
+	known  clock.Knowledge
+	teller clock.Teller // the relay's latest session, if that tells the time
+
+	asked clock.Stamp // when the relay, which alone uses this, last asked for the time
+}
+
+// dating is what is known of the date at one moment.
+type dating struct {
+	known clock.Knowledge
+	now   clock.Stamp
+}
+
+// timeOf returns the time that a message carries, or zero.
+func (d *dating) timeOf(s clock.Stamp) time.Time { return d.known.Date(s, d.now) }
+
+// stamp returns the stamp of a message that is enqueued now.
+func (d *dating) stamp(m *Message) clock.Stamp {
+	if m.Written.IsZero() {
+		return d.now
+	}
+	return d.known.Backdate(m.Written.UnixMilli(), d.now)
+}
+
+func (ts *times) load(keys store.Keys) error {
+	stored, err := optional(keys, clockKey())
+	ts.known = clock.Recall(stored, ts.clock.read())
+	return err
+}
+
+// look returns what is known, and has upkeep save what a restart would forget.
+func (ts *times) look() dating {
+	ts.mu.Lock()
+	defer ts.mu.Unlock()
+	d := ts.lookLocked()
+	if d.known.Unsaved(d.now) {
+		wake.Up(ts.control.wakeUpkeep)
+	}
+	return d
+}
+
+func (ts *times) lookLocked() dating {
+	if ts.teller != nil {
+		ts.known.Hear(ts.teller.BrokerTime())
+	}
+	return dating{known: ts.known, now: ts.clock.read()}
+}
+
+// listen takes the broker's time from a new session.
+func (ts *times) listen(session transport.Session) {
+	ts.look() // The old session may have told it last.
+	ts.mu.Lock()
+	defer ts.mu.Unlock()
+	ts.teller, _ = session.(clock.Teller)
+}
+
+// forBatch is look for the relay. It asks the broker again once after each jump
+// of the wall clock. Otherwise the broker's time comes with answers that the
+// link needs anyway.
+func (ts *times) forBatch(ctx context.Context, stream string) dating {
+	d := ts.look()
+	if ts.teller == nil || !d.known.Stale(d.now) || ts.asked.Boot != 0 && !d.now.JumpedSince(ts.asked) {
+		return d
+	}
+	ts.asked = d.now
+	_ = ts.teller.AskTime(ctx, stream) // The batch meets the same failure, and reports it.
+	return ts.look()
+}
+
+// save stores how wrong the clock is in this boot, so that its messages get
+// their times after a restart too. A right clock costs no write.
+func (ts *times) save(ctx context.Context, s *storage) error {
+	ts.mu.Lock()
+	d := ts.lookLocked()
+	ts.mu.Unlock()
+	if !d.known.Unsaved(d.now) {
+		return nil
+	}
+	d.known.Remember(d.now)
+	err := s.update(ctx, func(t *txn) error { return t.keys.Put(clockKey(), d.known.Encode()) })
+	if err != nil {
+		return err
+	}
+	if fault, _ := d.known.Fault(d.now); fault != "" {
+		ts.log.Warn("a clock is wrong", "cause", fault)
+	} else {
+		ts.log.Info("the clock was set, so the times of earlier messages are corrected")
+	}
+	ts.mu.Lock()
+	defer ts.mu.Unlock()
+	ts.known.Adopt(d.known)
+	return nil
+}
