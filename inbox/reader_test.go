@@ -293,3 +293,14 @@ func TestAMessageThatTheLinkCannotBringBecomesADeadLetterAndTheRouteGoesOn(t *te
 		}
 	})
 }
+
+func TestARouteIsNoSlowerToReadAfterManyBreaks(t *testing.T) {
+	onEngines(t, func(t *testing.T, n *node) {
+		link := n.script()
+		link.breaks.Store(40) // with a pause that grows, these outlast the test's patience
+		link.publish(msg("through"))
+		n.ok(n.open().Handle(route(), n.record))
+		n.run()
+		n.reach(counts{done: 1})
+	})
+}

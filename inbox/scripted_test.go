@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/edgepost/edgepost/internal/subject"
@@ -18,6 +19,7 @@ type scripted struct {
 	stream  []transport.Delivery
 	now     time.Time
 	changed chan struct{}
+	breaks  atomic.Int32 // so many reads end at once, as if their session had
 }
 
 func newScripted() *scripted {
@@ -46,6 +48,9 @@ func (s *scripted) pass(d time.Duration) {
 }
 
 func (s *scripted) Read(ctx context.Context, q transport.Query, accept func(transport.Batch) error) error {
+	if s.breaks.Add(-1) >= 0 {
+		return transport.ErrDown
+	}
 	at := transport.Position{Stream: "S", Created: time.Unix(1, 0), Seq: q.After.Seq}
 	for first := true; ctx.Err() == nil; first = false {
 		s.mu.Lock()
