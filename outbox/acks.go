@@ -86,7 +86,9 @@ func (s *streamAcks) prove(p proof, anchors anchorList) {
 	if newest, _ := anchors.newest(); s.stream.Adjacent && p.inStream() {
 		s.wentBack = s.wentBack || p.seq <= newest.point.Seq || n >= 0 && s.proofs[n].inStream() && p.seq <= s.proofs[n].seq
 	}
-	if n < 0 || p.afterSilence {
+	// Packs have no sequence to compare, so neither they nor what follows them
+	// plain can vouch for the other.
+	if n < 0 || p.afterSilence || p.inStream() && s.proofs[n].inPacks() {
 		s.proofs = append(s.proofs, p)
 	} else if p.beyond(&s.proofs[n]) {
 		s.proofs[n] = p
@@ -106,6 +108,8 @@ func (p *proof) sendFailed() bool { return p.seq == 0 }
 
 // inStream reports whether seq is a sequence of the stream. That of packs lies past any.
 func (p *proof) inStream() bool { return !p.sendFailed() && p.seq <= math.MaxInt64 }
+
+func (p *proof) inPacks() bool { return p.seq > math.MaxInt64 }
 
 func (p *proof) empty() bool { return len(p.messages)+len(p.replays) == 0 }
 

@@ -36,7 +36,6 @@ func (p *packTracker) chooses(ctx context.Context, call *sendCall) bool {
 	name := call.stream.Config.Name
 	state := p.states.get(name)
 	if state.last.N == 0 || state.landed {
-		p.checkHubOnce()
 		return false
 	}
 	state.small++

@@ -67,20 +67,3 @@ func (p *packTracker) welcome(ctx context.Context) (*jsapi.StreamInfo, error) {
 	call.Wait()
 	return packs, cmp.Or(callErr, err)
 }
-
-// checkHubOnce has the log tell if no hub unpacks. A trickle goes plain, so
-// nothing else would show that before the first backlog is held up.
-func (p *packTracker) checkHubOnce() {
-	if p.losses.hubChecked.Swap(true) {
-		return
-	}
-	c := p.api.Conn
-	go func() {
-		switch err := p.hub.ask(c.Ctx, p.api.Router, p.opts.names()); {
-		case c.Ctx.Err() != nil:
-			p.losses.hubChecked.Store(err == nil)
-		case err != nil:
-			c.Shared.Logger.Warn("single messages go plain, but a backlog would have to wait", "error", err)
-		}
-	}()
-}

@@ -33,14 +33,18 @@ type packState struct {
 	own    bool       // this session sent that pack
 	open   bool       // the next pack can continue its run
 	landed bool       // that pack was seen to be unpacked
+	passed bool       // plain messages came after all packs, so no anchor may bring last back
 
 	progress pack.Progress // as last read
 	small    int           // calls of Send that packed only to keep order
 	ratio    float64       // the last pack's compression
 }
 
+// isBlank reports whether only an anchor can tell what was sent last.
+func (s packState) isBlank() bool { return s.last.N == 0 && !s.passed }
+
 // anchor returns a waiting anchor for the last pack.
-func (s *packState) anchor(stream string) transport.Anchor {
+func (s packState) anchor(stream string) transport.Anchor {
 	var w record.Writer
 	w.Text(s.names.Stream)
 	w.Text(s.names.Word)
@@ -74,7 +78,7 @@ func (p *packTracker) holds(ctx context.Context, a transport.Anchor) (holds bool
 	var landed bool
 	switch {
 	case a.Waiting:
-		if p.opts.Prefix != "" && p.states.get(a.Stream).last.N == 0 {
+		if p.opts.Prefix != "" && p.states.get(a.Stream).isBlank() {
 			// The session before broke off while it packed, so this one is likely to
 			// pack. Asking meanwhile saves a round trip, and a failure shows again then.
 			go func() { _, _ = p.welcome(p.api.Conn.Ctx) }()
@@ -94,7 +98,7 @@ func (p *packTracker) holds(ctx context.Context, a transport.Anchor) (holds bool
 			p.losses.add()
 		}
 		p.states.set(a.Stream, packState{})
-	case a.Waiting && state.last.N == 0:
+	case a.Waiting && state.isBlank():
 		state.names, state.last = packOf(a)
 		state.landed = landed
 		p.states.set(a.Stream, state)
@@ -222,7 +226,7 @@ func (p *packTracker) awaitUnpacked(ctx context.Context, stream string) error {
 		}
 		backoff.Sleep(ctx, backoff.Delay(tries, 20*time.Millisecond, time.Second))
 	}
-	p.states.set(stream, packState{progress: p.states.get(stream).progress, ratio: state.ratio})
+	p.states.set(stream, packState{progress: p.states.get(stream).progress, ratio: state.ratio, passed: true})
 	return nil
 }
 
@@ -236,8 +240,6 @@ type packLosses struct {
 	mu     sync.Mutex
 	count  int
 	until  time.Time // when packing resumes
-
-	hubChecked atomic.Bool // by checkHubOnce
 }
 
 func (p *packLosses) add() {

@@ -35,6 +35,7 @@ type packWriter struct {
 	state   packState // a copy, which sendPacks writes back
 	largest int       // the size of the largest pack that the broker takes
 	next    pack.Head // of the next pack
+	weight  int       // what the steps of the next pack would take, each packed alone
 
 	inFlight        []sentPack
 	bytes, messages int  // in those packs
@@ -183,13 +184,22 @@ func (p *packWriter) packBytes() int {
 }
 
 // has reports whether there is a message for a pack that has so much
-// [pack.Size] already. It takes no more from the source than the pack lacks.
+// [pack.Size] already. It takes no more from the source than the pack lacks, by
+// the last pack's compression. The next messages may shrink far less, so they
+// are taken in steps, and each step is weighed.
 func (p *packWriter) has(size int) bool {
 	if len(p.call.queue) > 0 {
 		return true
 	}
-	want := int(min(float64(p.packBytes())*cmp.Or(p.state.ratio, firstRatio), pack.MaxSize/2))
-	return size < want && p.call.take(want-size)
+	target := p.packBytes()
+	want, step := int(min(float64(target)*cmp.Or(p.state.ratio, firstRatio), pack.MaxSize/2)), 2*target
+	if size >= want || p.weight >= step || !p.call.take(min(want-size, step)) {
+		return false
+	}
+	if want > step {
+		p.weight += packedSize(p.call.queue)
+	}
+	return true
 }
 
 // fill adds the messages of one pack. The first is known to fit.
@@ -206,6 +216,7 @@ func (p *packWriter) fill(b *pack.Builder) {
 
 func (p *packWriter) post(ctx context.Context, box *conn.Mailbox, b *pack.Builder) error {
 	p.fill(b)
+	p.weight = 0
 	count, size := b.Count(), b.Size()
 	data, err := b.Finish(p.next)
 	if err != nil {
