@@ -28,6 +28,7 @@ const (
 type lossDetector struct {
 	cfg     *Config
 	clock   *clocks
+	resumer *resumer
 	session transport.Session
 
 	anchors    map[string]anchorList // by stream, as they are stored
@@ -246,20 +247,31 @@ func (d *lossDetector) stillHolds(ctx context.Context, list anchorList, n int) (
 	return holds && err == nil, err
 }
 
+// holdsEnd checks the newest anchor. One that was made from an acknowledgement
+// was stored with no check of the one before, which the stream may have lost
+// while it was in use. So after a break that one is checked too.
+func (d *lossDetector) holdsEnd(ctx context.Context, list anchorList) (bool, error) {
+	n := len(list) - 1
+	end := anchorList{list[n]}
+	if d.suspect && n > 0 && list[n].fromAck() {
+		end = append(end, list[n-1])
+	}
+	if d.suspect && d.resumer.holds(ctx, d.session, end) {
+		return true, nil
+	}
+	if holds, err := d.holds(ctx, list[n]); err != nil || !holds || len(end) == 1 {
+		return holds && err == nil, err
+	}
+	return d.stillHolds(ctx, list, n-1)
+}
+
 // review reports whether the stream holds all of list. If so, it confirms in
 // list the anchors whose sync wait had ended when the check began at start.
 func (d *lossDetector) review(ctx context.Context, list anchorList, start time.Duration) (bool, error) {
-	newest := list[len(list)-1]
-	if holds, err := d.holds(ctx, newest); err != nil || !holds {
+	if holds, err := d.holdsEnd(ctx, list); !holds {
 		return false, err
 	}
-	// An anchor that was made from an acknowledgement was stored with no check
-	// of the one before, which the stream may have lost while it was in use.
-	if n := len(list) - 2; n >= 0 && d.suspect && newest.fromAck() {
-		if holds, err := d.stillHolds(ctx, list, n); !holds {
-			return false, err
-		}
-	}
+	newest := list[len(list)-1]
 	ripe := -1 // the newest anchor whose sync wait has ended
 	for i := len(list) - len(list.unconfirmed()); i < len(list); i++ {
 		a := &list[i]

@@ -50,6 +50,7 @@ func newRelay[Tx any](o *Outbox[Tx], stopping <-chan struct{}) *relay {
 		reader: &reader{storage: o.storage, control: o.control, retry: r.windows.of(retryLog)},
 	}
 	r.resumer = resumer{cfg: o.cfg, storage: o.storage, sender: &r.sender, doubted: map[string]bool{}}
+	r.detector.resumer = &r.resumer
 	return r
 }
 

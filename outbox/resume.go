@@ -30,11 +30,14 @@ type resumer struct {
 	doubted map[string]bool // those that need a new fence all the same
 	asked   map[string]bool // those that were asked since the windows were loaded
 	behind  bool            // more than is stored as sent may have been sent before that
+
+	told map[string]transport.Anchor // the last messages that holds has learnt of since then
 }
 
 // load starts afresh, from windows that are at their stored positions.
 func (r *resumer) load(t *txn, ws windows) error {
 	r.fenced, r.asked, r.behind = map[string]bool{}, map[string]bool{}, false
+	r.told = map[string]transport.Anchor{}
 	for _, w := range ws {
 		r.behind = r.behind || w.lane.spent.Load() > w.stored
 	}
@@ -71,6 +74,28 @@ func (r *resumer) trusts(stream string, anchors anchorList) bool {
 	return r.fenced[stream] && !r.doubted[stream] && len(anchors) > 0
 }
 
+// holds reports whether a stream surely holds the anchors, and learns its last
+// message in the same round trip. False leaves the question open.
+func (r *resumer) holds(ctx context.Context, session transport.Session, list anchorList) bool {
+	link, can := session.(transport.Resumer)
+	var points []transport.Anchor
+	for _, a := range list {
+		can = can && !a.void && a.point.Pack == ""
+		points = append(points, a.point)
+	}
+	name := points[0].Stream
+	if !can || !r.fenced[name] {
+		return false
+	}
+	last, held, err := link.Resume(ctx, name, r.filter(), points...)
+	if held && err == nil {
+		r.told[name] = last
+	}
+	return held && err == nil
+}
+
+func (r *resumer) filter() string { return subject.Join(r.cfg.Prefix, ">") }
+
 // due reports whether the stream should be asked before the batch is sent to it.
 func (r *resumer) due(b *batch, anchors anchorList) bool {
 	_, can := b.session.(transport.Resumer)
@@ -87,9 +112,12 @@ func (r *resumer) ask(ctx context.Context, b *batch, anchors anchorList) (*strea
 	if newest.point.Waiting {
 		return nil, nil // The anchor names the last pack that was acknowledged.
 	}
-	last, err := b.session.(transport.Resumer).Last(ctx, name, subject.Join(r.cfg.Prefix, ">"))
-	if err != nil {
-		return nil, err
+	last, told := r.told[name]
+	if !told {
+		var err error
+		if last, _, err = b.session.(transport.Resumer).Resume(ctx, name, r.filter()); err != nil {
+			return nil, err
+		}
 	}
 	if !r.trusts(name, anchors) {
 		s := r.sender.acks.of(b.stream, r.sender.clock.now())

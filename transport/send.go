@@ -96,10 +96,14 @@ type Anchor struct {
 
 // Resumer is a [Sender] that can tell how far an earlier session got.
 type Resumer interface {
-	// Last anchors the stream's last message on filter or, for a link that may
-	// read no other, the last of its own. Seq is zero if there is none, or if
-	// it may not be read.
-	Last(ctx context.Context, stream, filter string) (Anchor, error)
+	// Resume anchors the last message on filter in an adjacent stream or, for a
+	// link that may read no other, the last of its own. Its Seq is zero if there
+	// is none, or if it may not be read.
+	//
+	// In the same step it checks anchors, which come newest first and are not
+	// of packs. If held is true, the stream holds them all. If it is false,
+	// only [Sender.Holds] can tell.
+	Resume(ctx context.Context, stream, filter string, anchors ...Anchor) (last Anchor, held bool, err error)
 }
 
 // Lander is a [Sender] whose anchors may be waiting.

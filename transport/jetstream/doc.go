@@ -52,7 +52,7 @@
 //	send.go, batch.go          sending one message at a time, and in batches
 //	pack_writer.go             sending in packs
 //	pack_tracker.go            following packs until they are unpacked
-//	anchor.go                  taking and checking anchors
+//	anchor.go, readback.go     taking and checking anchors, and reading messages back for that
 //	read.go, read_start.go     one call of Read, and where it starts
 //	cursor.go                  how far a read has got
 //	pull.go, pull_request.go   getting messages from a consumer, a request at a time

@@ -48,10 +48,14 @@ func (p *leafPath) detect() {
 	p.server = nc.ConnectedServerName()
 }
 
+// isAlone reports whether the session's own server runs JetStream by itself. In
+// a cluster a stream can move.
+func (p *leafPath) isAlone() bool { return !p.exists && p.cluster == "" }
+
 // isAdjacent reports whether the session's own server alone stores the stream.
-// A server before 2.10 does not say so. In a cluster a stream can move.
+// A server before 2.10 does not say so.
 func (p *leafPath) isAdjacent(stream *jsapi.StreamInfo) bool {
-	return !p.exists && stream.Cluster.Name == "" && stream.Cluster.Leader == p.server && p.server != ""
+	return p.isAlone() && stream.Cluster.Name == "" && stream.Cluster.Leader == p.server && p.server != ""
 }
 
 // leadsTo reports whether the stream lies behind a leaf node.

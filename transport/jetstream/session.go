@@ -48,7 +48,8 @@ func newSession(l *Link, server string) *session {
 	s := &session{opts: &l.opts, conn: c, api: api, streams: streams, names: &l.names}
 	s.leaf = &leafPath{conn: c, api: api, streams: streams}
 	s.sender = &sender{conn: c, api: api, streams: streams, leaf: s.leaf}
-	s.anchors = &anchors{opts: s.opts, api: api, streams: streams, leaf: s.leaf, names: s.names}
+	getter := &getter{opts: s.opts, api: api, streams: streams, leaf: s.leaf, names: s.names}
+	s.anchors = &anchors{streams: streams, getter: getter, packing: l.opts.Pack.Prefix != ""}
 	s.packs = &packTracker{opts: l.opts.Pack, api: api, streams: streams, anchors: s.anchors, losses: &l.losses}
 	return s
 }
@@ -114,8 +115,12 @@ func (s *session) Anchor(ctx context.Context, stream string, seq uint64) (transp
 	return s.anchors.take(ctx, stream, seq)
 }
 
-func (s *session) Last(ctx context.Context, stream, filter string) (transport.Anchor, error) {
-	return s.anchors.last(ctx, stream, filter)
+// Resume asks nothing where no stream can be adjacent.
+func (s *session) Resume(ctx context.Context, stream, filter string, anchors ...transport.Anchor) (transport.Anchor, bool, error) {
+	if !s.leaf.isAlone() {
+		return transport.Anchor{}, false, nil
+	}
+	return s.anchors.resume(ctx, stream, filter, anchors)
 }
 
 func (s *session) Holds(ctx context.Context, a transport.Anchor) (bool, error) {
@@ -177,7 +182,7 @@ func (s *session) Listen(ctx context.Context, filters []string, fn func(transpor
 // forUnpacking returns calls that never pack, even on a link that does.
 func (s *session) forUnpacking() unpack.Session {
 	return unpack.Session{
-		API: s.api, Streams: s.streams, Anchor: s.anchors.take, Holds: s.anchors.holds, Get: s.anchors.get,
+		API: s.api, Streams: s.streams, Anchor: s.anchors.take, Holds: s.anchors.holds, Get: s.anchors.getter.get,
 		Send: func(ctx context.Context, stream string, src transport.Source) (uint64, error) {
 			return s.sender.send(ctx, stream, src, sendPlain)
 		},

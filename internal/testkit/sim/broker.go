@@ -83,6 +83,16 @@ func (s *stream) has(seq uint64, t time.Time) bool {
 	return seq <= s.last() && (seq == 0 || s.messages[seq-1].Time.Equal(t))
 }
 
+func (s *stream) holds(a transport.Anchor) bool {
+	switch {
+	case s.absent:
+		return false
+	case a.Time.IsZero():
+		return a.Seq <= s.last() && s.created.Equal(a.Created) && (a.ID == "" || s.messages[a.Seq-1].Headers[wire.ID] == a.ID)
+	}
+	return s.has(a.Seq, a.Time)
+}
+
 // synced counts the messages that a power cut cannot take.
 func (s *stream) synced(wait time.Duration) int {
 	n := len(s.messages)

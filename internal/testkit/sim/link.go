@@ -177,37 +177,34 @@ func (s *session) Anchor(ctx context.Context, name string, seq uint64) (transpor
 	return a, nil
 }
 
-func (s *session) Last(ctx context.Context, name, _ string) (transport.Anchor, error) {
-	if err := s.trip(ctx, "last", name, nil); err != nil {
-		return transport.Anchor{}, err
+func (s *session) Resume(ctx context.Context, name, _ string, anchors ...transport.Anchor) (transport.Anchor, bool, error) {
+	if err := s.trip(ctx, "resume", name, nil); err != nil {
+		return transport.Anchor{}, false, err
 	}
 	st := s.world.broker.stream(name)
 	if st.absent {
-		return transport.Anchor{}, errNoStream
+		return transport.Anchor{}, false, errNoStream
 	}
-	a := transport.Anchor{Stream: name, Created: s.known[name]}
+	last := transport.Anchor{Stream: name, Created: cmp.Or(s.known[name], st.created)}
 	for _, m := range slices.Backward(st.messages) {
 		if !s.world.plan.findsOwn || strings.HasPrefix(nameIn(m.Data), s.process.machine.name+"-") {
-			a.Seq, a.Time, a.ID = m.Seq, m.Time, m.Headers[wire.ID]
+			last.Seq, last.Time, last.ID = m.Seq, m.Time, m.Headers[wire.ID]
 			break
 		}
 	}
 	s.world.saw("a node asks how far it got")
-	s.world.trace("  stream %s ends at %d: %s", name, a.Seq, a.ID)
-	return a, nil
+	held := !slices.ContainsFunc(anchors, func(a transport.Anchor) bool { return !st.holds(a) })
+	s.world.trace("  stream %s ends at %d: %s, and holds %d anchors: %v", name, last.Seq, last.ID, len(anchors), held)
+	return last, held, nil
 }
 
 func (s *session) Holds(ctx context.Context, a transport.Anchor) (bool, error) {
 	if err := s.trip(ctx, "holds", a.Stream, nil); err != nil {
 		return false, err
 	}
-	st := s.world.broker.stream(a.Stream)
-	holds := st.has(a.Seq, a.Time)
-	if a.Time.IsZero() {
-		holds = a.Seq <= st.last() && st.created.Equal(a.Created) && (a.ID == "" || st.messages[a.Seq-1].Headers[wire.ID] == a.ID)
-	}
+	holds := s.world.broker.stream(a.Stream).holds(a)
 	s.world.trace("stream %s holds %d: %v", a.Stream, a.Seq, holds)
-	return holds && !st.absent, nil
+	return holds, nil
 }
 
 // Read serves what the simulation asks for: one whole stream, from its start.
