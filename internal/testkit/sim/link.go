@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/edgepost/edgepost/internal/backoff"
+	"github.com/edgepost/edgepost/internal/deflated"
 	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/transport"
 )
@@ -38,6 +39,8 @@ type session struct {
 	done    chan struct{}
 	known   map[string]time.Time // when each stream was created
 	trips   atomic.Int32
+
+	up, down *compressed
 }
 
 func (l *link) State() transport.State { return transport.State{Up: l.current.Load() != nil} }
@@ -52,7 +55,10 @@ func (l *link) Session(ctx context.Context) (transport.Session, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	l.current.CompareAndSwap(nil, &session{world: l.world, process: l.process, link: l, done: make(chan struct{}), known: map[string]time.Time{}})
+	l.current.CompareAndSwap(nil, &session{
+		world: l.world, process: l.process, link: l, done: make(chan struct{}), known: map[string]time.Time{},
+		up: newCompressed(l.world, deflated.Client, deflated.Server), down: newCompressed(l.world, deflated.Server, deflated.Client),
+	})
 	return l.current.Load(), nil
 }
 
@@ -80,6 +86,17 @@ func (s *session) trip(ctx context.Context, what, stream string, ready func() bo
 		return errTimeout
 	}
 	return nil
+}
+
+// carry ends the session if m does not get through.
+func (s *session) carry(way *compressed, m transport.Message) (transport.Message, error) {
+	m, err := way.carry(m)
+	if err != nil {
+		s.world.trace("the compressed stream ends: %v", err)
+		s.link.cut()
+		return m, transport.ErrDown
+	}
+	return m, nil
 }
 
 func (s *session) Stream(ctx context.Context, subject string) (transport.Stream, error) {
@@ -134,8 +151,12 @@ func (s *session) Send(ctx context.Context, name string, src transport.Source) (
 				src.Acked(unacked)
 				return 0, err
 			}
-			s.world.noteStoring(st, queue[0])
-			seq = max(seq, s.world.broker.store(st, queue[0]))
+			m, err := s.carry(s.up, queue[0])
+			if err != nil {
+				return 0, err
+			}
+			s.world.noteStoring(st, m)
+			seq = max(seq, s.world.broker.store(st, m))
 			queue, unacked = queue[1:], unacked+1
 		}
 		if n := min(unacked, s.world.pick(12)); n > 0 {
@@ -236,9 +257,14 @@ func (s *session) Read(ctx context.Context, q transport.Query, accept func(trans
 		for _, m := range rest[:1+s.world.pick(len(rest))] {
 			// Other publishers' subjects are not the reader's.
 			b.Position.Seq, b.Position.Time = m.Seq, m.Time
-			if len(m.Data) > 0 {
-				b.Messages = append(b.Messages, m.Delivery)
+			if len(m.Data) == 0 {
+				continue
 			}
+			var err error
+			if m.Message, err = s.carry(s.down, m.Message); err != nil {
+				return err
+			}
+			b.Messages = append(b.Messages, m.Delivery)
 		}
 	}
 }

@@ -18,10 +18,12 @@ const (
 	fullDisk       fault = "the disk is full"
 	brokenSession  fault = "the session breaks"
 	lostAnswer     fault = "the broker's answer is lost"
+	cutFrame       fault = "the link is cut within a compressed frame"
+	damagedFrame   fault = "a compressed frame is damaged"
 	failedHandler  fault = "the handler fails"
 )
 
-var faults = []fault{failedAccess, failedCommit, doubtfulCommit, fullDisk, brokenSession, lostAnswer, failedHandler}
+var faults = []fault{failedAccess, failedCommit, doubtfulCommit, fullDisk, brokenSession, lostAnswer, cutFrame, damagedFrame, failedHandler}
 
 // plan is what a seed decides before a run. Each run leaves out many kinds of
 // trouble, so that the rest reach states which a little of all would hide.
@@ -40,6 +42,7 @@ type plan struct {
 	// adjacent has nodes connect to the broker itself, and not to a leaf node.
 	// findsOwn lets them find their own last message among those of others.
 	adjacent, findsOwn bool
+	compressed         bool
 	route              inbox.Route
 	inboxQuota         int64
 
@@ -65,7 +68,7 @@ func newPlan(r *rand.Rand) plan {
 			Lanes:       []outbox.Lane{{Name: "bulk", DropOldest: half(), Quota: oneOf[int64](r, 0, 1200), WaitOnRejected: half()}},
 		},
 		brokerSyncs: r.IntN(6) == 0,
-		adjacent:    r.IntN(3) > 0, findsOwn: r.IntN(3) > 0,
+		adjacent:    r.IntN(3) > 0, findsOwn: r.IntN(3) > 0, compressed: half(),
 		route:      inbox.Route{Name: "all", Ordered: half(), MaxAttempts: oneOf(r, 2, 20), MaxBacklog: oneOf(r, 0, 3), MaxBackoff: time.Minute},
 		inboxQuota: oneOf[int64](r, 0, 0, 40_000),
 		lanes:      oneOf(r, []string{"default"}, []string{"bulk"}, []string{"default", "default", "bulk", "urgent"}),
