@@ -45,7 +45,8 @@ type Config struct {
 	HistoryAge  time.Duration
 	HistorySize int64
 
-	// Rate, if set, limits sending to so many bytes a second.
+	// Rate, if set, limits sending to so many bytes a second. Messages count
+	// with their size, or with what the link carried for them if that is less.
 	Rate int64
 	// Budget, if set, holds back all but urgent lanes once the link has
 	// carried so many bytes, in either direction, within a BudgetPeriod.

@@ -36,6 +36,7 @@ type pacer struct {
 	full      bool   // the last batch reached one of those two limits
 	wasted    int64  // the bytes that were last sent in vain
 	rate      bucket // of bytes; unused without Config.Rate
+	spent     bool   // the last batch emptied the bucket, and got some back
 
 	spacing     time.Duration // how long acknowledgements that cannot wait do so at most
 	syncWait    time.Duration
@@ -65,7 +66,20 @@ func (p *pacer) room(now time.Duration) int64 {
 	if p.rate.perSecond == 0 {
 		return p.batchSize
 	}
-	return min(p.batchSize, int64(p.rate.fill(now)))
+	level := p.rate.fill(now)
+	if p.spent && level < p.leastLevel() {
+		return 0
+	}
+	return min(p.batchSize, int64(level))
+}
+
+// leastLevel is what the bucket must hold for a batch. What comes back to it
+// would else go out in ever smaller batches, which compress badly.
+func (p *pacer) leastLevel() float64 {
+	if p.spent {
+		return max(1, p.rate.perSecond/8)
+	}
+	return 1
 }
 
 // sent accounts for a batch that was given room, and used some bytes of it.
@@ -73,6 +87,16 @@ func (p *pacer) sent(room, used int64, took time.Duration) {
 	p.rate.level -= float64(used)
 	p.rate.size = p.rate.perSecond * min(10, max(1, 2*took.Seconds()))
 	p.full = used >= room && room == p.batchSize || took >= p.batchTime
+}
+
+// carried corrects the rate for a batch that used some bytes of its room, while
+// the link carried fewer. More may be the other direction's, and do not count.
+func (p *pacer) carried(bytes, used int64) {
+	p.spent = false
+	if 0 < bytes && bytes < used {
+		p.spent = p.rate.level < 1
+		p.rate.level += float64(used - bytes)
+	}
 }
 
 // checkpointDue returns when acks should get their checkpoint, if nothing urges it.

@@ -30,6 +30,17 @@ func TestABatchThatOvershootsTheRateIsPaidOffFirst(t *testing.T) {
 	}
 }
 
+func TestTheRateCountsWhatTheLinkCarriedIfThatIsLess(t *testing.T) {
+	for carried, want := range map[int64]int64{0: 0, 200: 800, 875: 125, 900: 0, 1000: 0, 5000: 0} {
+		p := newPacer(&Config{Rate: 1000}, 0)
+		p.sent(p.room(0), 1000, 0)
+		p.carried(carried, 1000)
+		if room, later := p.room(0), p.room(time.Second/4); room != want || later < 250 {
+			t.Errorf("after the link carried %d bytes, the room is %d and then %d, want %d", carried, room, later, want)
+		}
+	}
+}
+
 func TestLingerCountsFromTheOldestPendingMessage(t *testing.T) {
 	r := offline(t, Config{Linger: time.Hour})
 	var l linger

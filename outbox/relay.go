@@ -45,7 +45,7 @@ func newRelay[Tx any](o *Outbox[Tx], stopping <-chan struct{}) *relay {
 		r.windows = append(r.windows, &window{lane: ln, log: o.cfg.Logger})
 	}
 	r.sender = sender{
-		cfg: o.cfg, clock: o.clock, storage: o.storage, control: o.control, stopping: stopping,
+		cfg: o.cfg, clock: o.clock, link: o.link, storage: o.storage, control: o.control, stopping: stopping,
 		windows: r.windows, acks: r.acks, pacer: r.pacer, times: &o.times,
 		reader: &reader{storage: o.storage, control: o.control, retry: r.windows.of(retryLog)},
 	}

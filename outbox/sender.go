@@ -15,6 +15,7 @@ import (
 type sender struct {
 	cfg      *Config
 	clock    *clocks
+	link     transport.Link
 	storage  *storage
 	control  *control
 	stopping <-chan struct{}
@@ -71,10 +72,11 @@ func (s *sender) begin(ctx context.Context, session transport.Session, budget in
 // each window at its last acknowledgement.
 func (s *sender) send() error {
 	b := &s.batch
-	room := b.room
 	b.dating = s.times.forBatch(b.ctx, b.stream.Name)
+	room, before := b.room, s.linkBytes()
 	seq, err := b.session.Send(b.ctx, b.stream.Name, s)
 	s.pacer.sent(room, room-b.room, s.clock.now()-b.began)
+	s.pacer.carried(int64(less(s.linkBytes(), before)), room-b.room)
 	b.proof.seq = seq
 	if err != nil {
 		for _, w := range s.windows {
@@ -82,6 +84,14 @@ func (s *sender) send() error {
 		}
 	}
 	return err
+}
+
+// linkBytes returns the link's count, if the rate needs it.
+func (s *sender) linkBytes() uint64 {
+	if s.cfg.Rate == 0 {
+		return 0
+	}
+	return s.link.State().Bytes
 }
 
 // pass counts the window's messages through seq as acknowledged without sending
@@ -126,7 +136,7 @@ func (s *sender) due() time.Duration {
 	if s.linger.until > s.batch.began {
 		due = min(due, s.linger.until)
 	}
-	if rate := &s.pacer.rate; rate.perSecond > 0 && rate.level < 1 {
+	if rate := &s.pacer.rate; rate.perSecond > 0 && rate.level < s.pacer.leastLevel() {
 		due = min(due, rate.reaches(max(1, rate.perSecond/4)))
 	}
 	return due

@@ -114,6 +114,19 @@ func TestTheBudgetIsSpentOnCompressedBytes(t *testing.T) {
 	}
 }
 
+func TestTheRateIsSpentOnCompressedBytes(t *testing.T) {
+	const rate, readings = 20_000, 1500
+	r := startHub(t)
+	m := r.meter(r.enroll("n1"), outbox.Config{Rate: rate})
+	m.each(1, 1)
+	began := time.Now()
+	carried := readings * m.each(1, readings)
+	// It starts with a second in hand. Uncompressed, the readings need over ten.
+	if took := time.Since(began).Seconds(); float64(carried) > (took+1.2)*rate || took*rate > readings*readingSize {
+		t.Errorf("%d bytes took %.1f s", carried, took)
+	}
+}
+
 // shake connects by hand, as far as the end of the TLS handshake.
 func (r *rig) shake(socket func(net.Conn) net.Conn, config *tls.Config) *tls.Conn {
 	raw, err := net.Dial("tcp", r.gate.listener.Addr().String())
