@@ -10,8 +10,8 @@
 //
 // [Outbox.Enqueue] appends a pending message, if the quota has room (enqueue.go,
 // quota.go). The relay reads it into its lane's window (reader.go, window.go) and
-// sends it in a batch (sender.go). An acknowledgement moves only the window, in
-// memory. A checkpoint (relay.go) then reads an acknowledged message back from the
+// sends it in a batch (sender.go). An acknowledgement (acks.go) moves only the window, in
+// memory. A checkpoint (checkpoint.go) then reads an acknowledged message back from the
 // stream, and stores the new position together with that anchor (anchor.go). If the
 // stream still holds the anchor after Config.SyncWait, the messages are confirmed,
 // and may be pruned (history.go). A pending message can also be dropped by a policy
@@ -26,10 +26,13 @@
 // The link notices the silence (in jetstream, as conn.ErrNoAnswer or conn.ErrStalled),
 // so its Send fails, and the stored position has not moved. If the session
 // lives on, the windows go back to their last acknowledgements and the lane backs
-// off (sender.send, relay.failed). If the session or the process ends, all progress
-// since the last checkpoint is given up, and the next session starts from the store
-// (relay.abandon, relay.load). Either way the message is sent again under the same
-// ID, so the stream's duplicate window or the receiver's inbox drops a repeat.
+// off (sender.send, relay.failed). If the session or the process ends, the next
+// session starts from the store (relay.load). Either way the message is sent again
+// under the same ID, so the stream's duplicate window or the receiver's inbox drops a repeat.
+//
+// An adjacent stream spares most repeats. Its last acknowledgement is stored as an
+// anchor when the session breaks (relay.abandon), so a trickle needs few checkpoints
+// (pace.go). And the next session asks it how far a lane got (resume.go).
 //
 // # When the broker loses what it acknowledged
 //
@@ -39,7 +42,7 @@
 // also comes when a sync wait ends, and hourly while history lasts.
 //
 // A loss since the last checkpoint fails the read-back (lossDetector.readBack), and
-// the relay gives up its progress as above. An older loss shows as an anchor that is
+// the relay gives up the progress since then. An older loss shows as an anchor that is
 // not held. The detector then walks back to the newest anchor that is held
 // (lossDetector.findLoss). One transaction moves each lane's position back over what
 // the later anchors cover (relay.heal, loss.go), so those messages are pending again
@@ -59,7 +62,7 @@
 //
 // [Outbox.Run] starts the relay if there is a link, upkeep, which prunes and expires,
 // and a watch for a full disk, in a goroutine each. The relay alone uses its windows, sender,
-// reader, acks, pacer (pace.go) and detector. Others see its progress through the
+// reader, acks, pacer, detector and resumer. Others see its progress through the
 // store, the atomic fields of lane, and notices (status.go).
 //
 // All stored state is reached through a txn and its laneTxns (storage.go, lanetxn.go).
