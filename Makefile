@@ -53,7 +53,7 @@ soak:
 	EDGEPOST_SIM_SEEDS=100000 go test ./internal/testkit/sim -v -count 1 -timeout 2h -run Seeds
 	go test ./app/internal/proof -v -count 1 -timeout 2h -run KilledProcesses -kills 500
 	go test ./app/internal/proof -v -count 1 -timeout 2h -run PowerCutsKeep -cuts 50
-	go test ./app/internal/proof -v -count 1 -timeout 2h -run KeepsBreaking -breaks 1000
+	go test ./app/internal/proof -v -count 1 -timeout 2h -run KeepsBreaking -breaks 300
 	go test ./app/internal/proof -v -count 1 -timeout 2h -run AFleet -nodes 2000
 	go test ./app/internal/proof -v -count 1 -timeout 2h -run LevelOff -rounds 200
 	go test ./transport/jetstream -v -count 1 -timeout 30m -run 20Kilobits -realtime

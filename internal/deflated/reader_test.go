@@ -5,6 +5,8 @@ import (
 	"compress/flate"
 	"encoding/binary"
 	"errors"
+	"fmt"
+	"hash/crc32"
 	"io"
 	"slices"
 	"strings"
@@ -119,4 +121,13 @@ func FuzzRead(f *testing.F) {
 			t.Fatalf("another stream then read %q: %v", got, err)
 		}
 	})
+}
+
+// Ends with different presets would read other text than was written.
+func TestThePresetsChangeOnlyWithTheProtocolsName(t *testing.T) {
+	t.Parallel()
+	got := fmt.Sprintf("%s %08x %08x", Protocol, crc32.ChecksumIEEE([]byte(presetUp)), crc32.ChecksumIEEE([]byte(presetDown)))
+	if want := "edgepost/1 1814addd b84b3e32"; got != want {
+		t.Errorf("got %s, and released nodes have %s", got, want)
+	}
 }
