@@ -40,13 +40,12 @@ bench:
 bench-long:
 	$(BENCH) -only '$(LONG_ROWS)'
 
-# These rows wait in real time, side by side, and leave the machine nearly idle.
+# These rows wait in real time, side by side, as some 300 processes.
 bench-link:
 	$(BENCH) -only '$(LINK_ROWS)'
 
-# The table of a month's cost also needs the reading a second.
 bench-hour:
-	$(BENCH) -only '$(HOUR_ROWS)|trickle-1s'
+	$(BENCH) -only '$(HOUR_ROWS)'
 
 # Power cuts need root. Each count of kills and cuts runs plain and packed.
 soak:

@@ -48,6 +48,7 @@ func measureIdle(engine string) func(*trial) {
 		d := startDaemon(t, engine, "--hub", link.URL(), "--sync-wait", "1s")
 		d.publish(1)
 		d.command(nil, "flush")
+		t.setUp()
 		time.Sleep(max(t.lasting(idleSettling), 3*time.Second))
 
 		pid, watch := d.cmd.Process.Pid, max(t.lasting(idleWatch), time.Second)

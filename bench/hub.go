@@ -63,7 +63,7 @@ func (b *broker) create(cfg natsjs.StreamConfig) natsjs.Stream {
 }
 
 func connect(t *trial, url string, opts ...nats.Option) natsjs.JetStream {
-	nc, err := nats.Connect(url, opts...)
+	nc, err := nats.Connect(url, append(opts, nats.Timeout(time.Minute))...)
 	t.check(err)
 	js, err := natsjs.New(nc, natsjs.WithPublishAsyncMaxPending(8192), natsjs.WithDefaultTimeout(time.Minute),
 		natsjs.WithPublishAsyncErrHandler(func(_ natsjs.JetStream, _ *nats.Msg, err error) { t.check(err) }))

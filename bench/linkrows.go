@@ -72,10 +72,13 @@ func trickleRows() []row {
 	packing := target{"packed link bytes against plain, to two decimals", rounded(ratio(linkBytes, packed, ours)), atMost, 1}
 	noHub := target{"link bytes to an ordinary NATS server against Mosquitto", ratio(linkBytes, ordinary, bridge), atMost, 2.2}
 	soon := target{"time to the hub against the release, with 5% for noise", ratio(medianMS, ours, released), atMost, 1.05}
+	frequent := []target{bytes(0.6), soon, packing, noHub, diskTarget}
 	return waiting(
-		trickleRow("trickle-1s", "One reading a second", short(time.Second)),
-		trickleRow("trickle-3s", "One reading every 3 s", short(3*time.Second), bytes(0.6), soon, packing, noHub, diskTarget),
-		trickleRow("trickle-10s", "One reading every 10 s", short(10*time.Second), bytes(0.6), soon, packing, noHub, diskTarget),
+		trickleRow("trickle-3s", "One reading every 3 s", short(3*time.Second), frequent...),
+		trickleRow("trickle-10s", "One reading every 10 s", short(10*time.Second), frequent...),
+		trickleRow("hour-1s", "One reading a second, for an hour", hour(time.Second)),
+		trickleRow("hour-3s", "One reading every 3 s, for an hour", hour(3*time.Second), frequent...),
+		trickleRow("hour-10s", "One reading every 10 s, for an hour", hour(10*time.Second), frequent...),
 		trickleRow("hour-60s", "One reading a minute, for an hour", hour(time.Minute), bytes(1), packing, noHub, diskTarget),
 		trickleRow("hour-1h", "One reading in an hour", hour(time.Hour)),
 		diskRow("3s", 3*time.Second), diskRow("10s", 10*time.Second), diskRow("60s", time.Minute),

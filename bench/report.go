@@ -103,7 +103,7 @@ func printRow(row row, found results) {
 
 // printMonth prints the table of docs/guides/metered-link.md.
 func printMonth(found results) {
-	paces := []struct{ row, words string }{{"trickle-1s", "a second"}, {"hour-60s", "a minute"}, {"hour-1h", "an hour"}}
+	paces := []struct{ row, words string }{{"hour-1s", "a second"}, {"hour-60s", "a minute"}, {"hour-1h", "an hour"}}
 	var lines [][]string
 	for _, pace := range paces {
 		get := found.lookup(pace.row, onSQLite.name)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bufio"
 	"bytes"
 	"context"
 	"encoding/json"
@@ -13,13 +14,7 @@ import (
 	"strings"
 	"sync"
 	"time"
-
-	"github.com/edgepost/edgepost/internal/backoff"
 )
-
-// stagger lies between the starts of cases that run side by side, or the work
-// of setting them all up would slow those that have begun.
-const stagger = 300 * time.Millisecond
 
 // runner gives each trial a process and a folder of its own, so that none
 // inherits another's heap, goroutines or files.
@@ -58,8 +53,13 @@ func (r *runner) run(ctx context.Context, rows []row) error {
 		}
 		if row.background {
 			for _, c := range row.contenders {
-				background.Go(func() { r.record(ctx, row, c) })
-				backoff.Sleep(ctx, stagger)
+				// One at a time is set up, or that work would starve the cases that have begun.
+				settingUp, setUp := context.WithCancel(ctx)
+				background.Go(func() {
+					defer setUp()
+					r.record(ctx, row, c, setUp)
+				})
+				<-settingUp.Done()
 			}
 		}
 	}
@@ -97,7 +97,7 @@ func (r *runner) runRow(ctx context.Context, row row) {
 	for range row.runs(r.runs) {
 		var running sync.WaitGroup
 		for _, c := range row.contenders {
-			running.Go(func() { r.record(ctx, row, c) })
+			running.Go(func() { r.record(ctx, row, c, func() {}) })
 			if !row.together {
 				running.Wait()
 			}
@@ -107,12 +107,12 @@ func (r *runner) runRow(ctx context.Context, row row) {
 	fmt.Fprintf(os.Stderr, "%s took %.0f s\n", row.name, time.Since(began).Seconds())
 }
 
-func (r *runner) record(ctx context.Context, row row, c contender) {
+func (r *runner) record(ctx context.Context, row row, c contender, setUp func()) {
 	if r.missing[c.family()] != nil {
 		return
 	}
 	name, began := caseName(row.name, c.name), time.Now()
-	got, err := r.try(ctx, row, c)
+	got, err := r.try(ctx, row, c, setUp)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
@@ -127,7 +127,8 @@ func (r *runner) record(ctx context.Context, row row, c contender) {
 	}
 }
 
-func (r *runner) try(ctx context.Context, row row, c contender) (figures, error) {
+// try runs a case, and calls setUp once that prints anything.
+func (r *runner) try(ctx context.Context, row row, c contender, setUp func()) (figures, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, err
@@ -156,10 +157,20 @@ func (r *runner) try(ctx context.Context, row row, c contender) (figures, error)
 	cmd.WaitDelay = 5 * time.Second
 	var log bytes.Buffer
 	cmd.Stderr = &log
-	out, err := cmd.Output()
+	stdout, err := cmd.StdoutPipe()
 	if err != nil {
+		return nil, err
+	}
+	if err := cmd.Start(); err != nil {
+		return nil, err
+	}
+	out := bufio.NewReader(stdout)
+	_, _ = out.Peek(1) // Decode reports it.
+	setUp()
+	var got figures
+	undecoded := json.NewDecoder(out).Decode(&got)
+	if err := cmd.Wait(); err != nil {
 		return nil, fmt.Errorf("%w: %s", err, strings.TrimSpace(log.String()))
 	}
-	var got figures
-	return got, json.Unmarshal(out, &got)
+	return got, undecoded
 }

@@ -14,19 +14,24 @@ type thinLink struct {
 }
 
 func openThinLink(t *trial, engine string, over path, way direction, watch time.Duration, flags []string) thinLink {
-	const leastBytesEach = 10 // well under what any contender needs
+	const leastBytesEach = 14 // under what a packed reading needs
 	l := thinLink{fleet: startFleet(t, engine, over), backlog: int(watch.Seconds()) * over.bitsPerSecond / 8 / leastBytesEach}
 	l.alarm = way(l.fleet, l.backlog, flags...)
+	t.setUp()
 	return l
 }
 
-// drain lifts the link's limits, so that the whole backlog can be checked.
-func (l thinLink) drain() {
-	if l.fleet.arrived.count() >= l.backlog {
+// goOn lifts the link's limits and takes some more of the backlog, so that a
+// message which was lost or doubled at the end of the watch shows too.
+func (l thinLink) goOn() {
+	const more = 1000
+	arrived := l.fleet.arrived
+	n := arrived.count()
+	if n >= l.backlog {
 		l.fleet.t.Fatalf("the backlog of %d ran out during the watch: these payloads are too small for this row", l.backlog)
 	}
 	loopback.shape(l.fleet.link)
-	l.fleet.arrived.await(l.backlog)
+	until(func() bool { return arrived.count() >= min(n+more, l.backlog) })
 }
 
 // cuts is the shortest and the longest time from one cut to the next. The zero
@@ -72,7 +77,7 @@ func measureCuts(engine string, over path, way direction, breaks cuts, span time
 		t.figures[messages], t.figures[watchedSeconds] = float64(moved), watch.Seconds()
 		// A span in which the node did not even connect counts as a connection too.
 		t.figures[connections], t.figures[barren] = float64(opened), float64(max(opened, len(ends))-fruitful)
-		l.drain()
+		l.goOn()
 	}
 }
 
@@ -91,7 +96,7 @@ func measureUrgent(engine string, over path, way direction, span time.Duration, 
 		}
 		t.figures[worstSeconds], t.figures[medianSeconds], t.figures[messages] = slices.Max(waits), quantile(waits, 0.5), float64(len(waits))
 		t.expect("connections", l.fleet.link.Connections(), 1)
-		l.drain()
+		l.goOn()
 	}
 }
 
@@ -100,6 +105,7 @@ func measureSharedRoute(engine string, over path, backlog int) func(*trial) {
 	return func(t *trial) {
 		l := thinLink{fleet: startFleet(t, engine, over), backlog: t.count(backlog)}
 		l.alarm = downward()(l.fleet, l.backlog)
+		t.setUp()
 		until(func() bool { return l.fleet.arrived.count() > 0 })
 		t.figures[worstSeconds], t.figures[messages] = l.timeAlarm(over), 1
 		l.fleet.arrived.await(l.backlog)
@@ -120,6 +126,7 @@ func measureCommands(engine string, over path, commands int) func(*trial) {
 	return func(t *trial) {
 		f, n := startFleet(t, engine, over), t.count(commands)
 		downward()(f, 0)
+		t.setUp()
 		until(func() bool { return f.link.Bytes() > 0 })
 		before := awaitQuiet(f.link)
 		f.fill(f.hub, nodeName+"."+subject, n)

@@ -159,9 +159,14 @@ func (t *trial) timed(work func()) float64 {
 	return time.Since(began).Seconds()
 }
 
-// until polls seldom enough to take no time from what is measured.
+// setUp tells the runner that the case mostly waits from here on, so that the
+// next may start beside it.
+func (*trial) setUp() { fmt.Println() }
+
+// until polls seldom enough to take no time from what is measured, and is late
+// by 3 ms or a fifth of a percent.
 func until(done func() bool) {
-	for !done() {
-		time.Sleep(3 * time.Millisecond)
+	for began := time.Now(); !done(); {
+		time.Sleep(max(3*time.Millisecond, time.Since(began)/500))
 	}
 }

@@ -87,6 +87,7 @@ func measureTrickle(over path, p pace, open func(*trial, path) trickler) func(*t
 	return func(t *trial) {
 		s := open(t, over)
 		s.deliver(t, 0)
+		t.setUp()
 		// Contenders that run side by side must not all sync at the same moment.
 		time.Sleep(rand.N(time.Second))
 		sent := 1
@@ -132,6 +133,7 @@ func measureReconnect(over path, open func(*trial, path) trickler) func(*trial) 
 	return func(t *trial) {
 		s, cuts := open(t, over), t.count(5)
 		s.deliver(t, 0)
+		t.setUp()
 		before := awaitQuiet(s.link)
 		for i := 1; i <= cuts; i++ {
 			s.link.Cut()

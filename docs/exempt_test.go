@@ -15,7 +15,8 @@ func (e exemption) covers(p page, b block) bool {
 
 var exemptBlocks = []exemption{
 	{"docs/architecture.md", "                         a node", "it is a diagram"},
-	{"docs/benchmarks.md", "make bench ", "it takes a quiet machine and twenty minutes"},
+	{"docs/benchmarks.md", "make bench ", "it takes a quiet machine and over an hour"},
+	{"docs/benchmarks.md", "cd bench\n", "it takes minutes"},
 	{"docs/promises.md", "go test ./app/internal/proof", "it takes minutes; make soak runs it"},
 	{"docs/install.md", "git clone ", "make dist-check follows it"},
 	{"docs/install.md", "export GOPRIVATE=", "make dist-check follows it"},
