@@ -295,7 +295,7 @@ func TestAMessageThatTheLinkCannotBringBecomesADeadLetterAndTheRouteGoesOn(t *te
 }
 
 func TestARouteIsNoSlowerToReadAfterManyBreaks(t *testing.T) {
-	onEngines(t, func(t *testing.T, n *node) {
+	onEngines(t, func(_ *testing.T, n *node) {
 		link := n.script()
 		link.breaks.Store(40) // with a pause that grows, these outlast the test's patience
 		link.publish(msg("through"))

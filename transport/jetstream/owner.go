@@ -36,7 +36,7 @@ func (o *ownership) askAhead(ctx context.Context) {
 // it, since a question that came late could make the consumer anew.
 func (o *ownership) forget() {
 	if o.answer != nil {
-		<-o.answer
+		<-o.answer //nolint:errcheck // check asks again
 		o.answer = nil
 	}
 }
