@@ -166,9 +166,8 @@ func (r *relay) send(ctx context.Context) (more bool, err error) {
 		return true, r.resume(ctx, anchors)
 	}
 	err = r.sender.send()
-	if s := r.acks.streams[b.stream.Name]; !b.proof.empty() {
-		s.prove(b.proof, anchors)
-		r.detector.suspect = r.detector.suspect || s.wentBack
+	if !b.proof.empty() {
+		r.acks.streams[b.stream.Name].prove(b.proof, anchors)
 	}
 	r.notices.noteSlow(b.stream)
 	if err != nil && !signalled(r.session.Done()) && len(b.inFlight) > 0 {
