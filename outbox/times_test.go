@@ -213,7 +213,7 @@ func TestTheTimeNeverMakesAMessageTooLarge(t *testing.T) {
 		stream int32
 	}{"node": {cfg: Config{MaxMessageSize: limit}, stream: limit}, "server": {server: "max_payload: 2000"}, "stream": {stream: limit}} {
 		t.Run(name, func(t *testing.T) {
-			eachEngine(t, func(t *testing.T, r *rig) {
+			eachEngine(t, func(_ *testing.T, r *rig) {
 				r.useServer(natstest.Options{Config: c.server}, natstest.Stream{Adjust: func(s *natsjs.StreamConfig) { s.MaxMsgSize = c.stream }})
 				r.run(c.cfg)
 				want := []span{r.putTimed(padded("fits", limit-baseHeaderSize-41)), {}}
@@ -221,6 +221,16 @@ func TestTheTimeNeverMakesAMessageTooLarge(t *testing.T) {
 				r.wantTimes(want...)
 			})
 		})
+	}
+}
+
+func TestARecordThatEndsAtItsFlagsKeepsItsDate(t *testing.T) {
+	e := entry{msg: msg("a"), stamp: clock.Stamp{Date: 1769846400000}}
+	rec := e.encode()
+	for _, absent := range []int{1, 2} { // the kind of time, and whether version 0 counts
+		if got := decodeEntry(store.Entry{Value: rec[:len(rec)-absent]}); !got.whole() || got.stamp != e.stamp {
+			t.Errorf("without its last %d bytes it is %+v", absent, got)
+		}
 	}
 }
 

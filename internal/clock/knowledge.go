@@ -146,7 +146,8 @@ func (k *Knowledge) Unsaved(now Stamp) bool {
 func (k *Knowledge) Remember(now Stamp) {
 	ref, _ := k.reference(now)
 	others := slices.DeleteFunc(slices.Clone(k.boots), func(b Reading) bool { return b.Own.Boot == now.Boot })
-	k.boots = append(others[max(0, len(others)+1-maxBoots):], ref)
+	others = append(others, ref)
+	k.boots = others[max(0, len(others)-maxBoots):]
 }
 
 // Adopt takes over what a copy has remembered, once that is stored.
