@@ -13,7 +13,9 @@ import (
 )
 
 // The bridge is what a careful user would set up in a node's place: QoS 1 both
-// ways, a session that outlasts a break, TLS, and a login like a node's.
+// ways, a session that outlasts a break, TLS, and a login like a node's. Its
+// keepalive is just over the default of 60 s, which would race with a reading a
+// minute and often add a ping to it.
 const (
 	centralConfig = `
 listener %s 127.0.0.1
@@ -27,6 +29,7 @@ connection hub
 address %s
 bridge_cafile %s
 cleansession false
+keepalive_interval 62
 remote_clientid n1
 remote_username n1
 remote_password %s
