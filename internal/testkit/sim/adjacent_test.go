@@ -178,3 +178,18 @@ func TestAGapThatIsBeingHealedIsNotTakenForSent(t *testing.T) {
 		s.crash()
 	})
 }
+
+func TestOneStreamDoesNotVouchForWhatALaneSentToAnother(t *testing.T) {
+	t.Parallel()
+	playPlan(t, plan{adjacent: true, findsOwn: true, streams: 2}, outbox.Config{}, func(s scene) {
+		other := plain()
+		other.Subject = "b.ours"
+		s.send(plain(), other)
+		s.flush(nil)
+		s.world.pass(time.Second)
+		s.send(plain(), other, plain())
+		s.kill()
+		s.world.lose(s.world.broker.streams[1], 1, false)
+		s.machine.boot()
+	})
+}

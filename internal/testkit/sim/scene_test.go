@@ -30,7 +30,7 @@ func playPlan(t *testing.T, p plan, cfg outbox.Config, direct func(scene)) {
 	t.Helper()
 	cfg.SyncWait, cfg.HistoryAge, cfg.Lanes = 3*time.Minute, 3*time.Hour, []outbox.Lane{{Name: "bulk"}}
 	synctest.Test(t, func(t *testing.T) {
-		p.senders, p.streams, p.outbox, p.route = 1, 1, cfg, inbox.Route{Name: "all"}
+		p.senders, p.streams, p.outbox, p.route = 1, max(p.streams, 1), cfg, inbox.Route{Name: "all"}
 		w := newWorld(p, rand.New(rand.NewPCG(1, 1)), options{tracing: true})
 		w.pass(time.Second)
 		direct(scene{w.senders[0].up, w.broker.streams[0]})
