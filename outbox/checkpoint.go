@@ -54,6 +54,11 @@ func (r *relay) checkpoint(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	return r.conclude(ctx, anchors, lost, start)
+}
+
+// conclude stores what the check that began at start has found.
+func (r *relay) conclude(ctx context.Context, anchors map[string]anchorList, lost *loss, start time.Duration) error {
 	if lost != nil {
 		return r.heal(ctx, lost)
 	}

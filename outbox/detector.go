@@ -33,6 +33,7 @@ type lossDetector struct {
 
 	anchors    map[string]anchorList // by stream, as they are stored
 	suspect    bool                  // a check must come before anything more is sent
+	refuted    int                   // how many anchors were found not to hold
 	checkedAt  time.Duration         // when the last complete check began
 	created    map[string]time.Time  // of each stream, when a batch last began
 	saidDenied bool                  // the log has said that a stream may not be read
@@ -227,9 +228,14 @@ func (d *lossDetector) land(a *anchor) {
 
 func (d *lossDetector) holds(ctx context.Context, a anchor) (bool, error) {
 	if a.void {
+		d.refuted++
 		return false, nil
 	}
-	return d.session.Holds(ctx, a.point)
+	holds, err := d.session.Holds(ctx, a.point)
+	if err == nil && !holds {
+		d.refuted++
+	}
+	return holds, err
 }
 
 // isRipe reports whether a's sync wait had ended when a check began at start.

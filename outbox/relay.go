@@ -109,7 +109,7 @@ func (r *relay) serve(ctx, work context.Context, session transport.Session) erro
 			err = r.load(ctx)
 		}
 		if err == nil && r.checkpointDue(!more) <= r.clock.now() {
-			err = r.checkpoint(work)
+			err = r.checkpointOrGiveWay(work)
 		}
 		if err == nil {
 			more, err = r.send(work)

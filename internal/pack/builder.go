@@ -43,7 +43,9 @@ func (b *Builder) Add(m transport.Message) {
 	b.subjects.put(m.Subject)
 	b.names = b.names[:0]
 	var hasID uint64
+	text := len(m.Subject) + len(m.Data)
 	for name, value := range m.Headers {
+		text += len(name) + len(value)
 		if name == wire.ID {
 			hasID = 1
 			b.ids.put(value)
@@ -60,7 +62,7 @@ func (b *Builder) Add(m transport.Message) {
 	b.lengths.Uint(uint64(len(m.Data)))
 	b.payloads = append(b.payloads, m.Data...)
 	b.count++
-	b.size += Size(m)
+	b.size += SizeOf(text, len(m.Headers))
 }
 
 // Finish returns the pack, with the count and size of h filled in, and leaves

@@ -33,11 +33,18 @@ type columnWriter struct {
 	w     record.Writer
 	stems map[string]int // numbered from 1
 	last  []int64        // the latest number of each stem
+
+	// Most texts have the stem of the one before, which spares a lookup.
+	latest     int
+	latestStem string
 }
 
 func (c *columnWriter) put(text string) {
 	stem, number, numbered := split(text)
-	ref := c.stems[stem]
+	ref := c.latest
+	if ref == 0 || stem != c.latestStem {
+		ref = c.stems[stem]
+	}
 	code := uint64(ref) << 1
 	if numbered {
 		code |= 1
@@ -52,6 +59,7 @@ func (c *columnWriter) put(text string) {
 		ref = len(c.last)
 		c.stems[stem] = ref
 	}
+	c.latest, c.latestStem = ref, stem
 	if numbered {
 		c.w.Int(number - c.last[ref-1])
 		c.last[ref-1] = number
@@ -60,7 +68,7 @@ func (c *columnWriter) put(text string) {
 
 func (c *columnWriter) reset() {
 	clear(c.stems)
-	c.w, c.last = c.w[:0], c.last[:0]
+	c.w, c.last, c.latest = c.w[:0], c.last[:0], 0
 }
 
 type columnReader struct {

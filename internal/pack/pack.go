@@ -114,12 +114,16 @@ const textCost = 8
 
 // Size is what m counts toward [MaxSize].
 func Size(m transport.Message) int {
-	size := len(m.Subject) + len(m.Data) + 4*textCost
+	text := len(m.Subject) + len(m.Data)
 	for name, value := range m.Headers {
-		size += len(name) + len(value) + 4*textCost
+		text += len(name) + len(value)
 	}
-	return size
+	return SizeOf(text, len(m.Headers))
 }
+
+// SizeOf is the [Size] of a message that has so many headers, and so many bytes
+// of subject, data, and the names and values of those headers.
+func SizeOf(text, headers int) int { return text + (1+headers)*4*textCost }
 
 // Check says why m cannot be in a pack of the node whose subjects start with
 // prefix. A hub publishes with its own rights, so a pack must not do what its

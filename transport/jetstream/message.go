@@ -9,6 +9,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/edgepost/edgepost/internal/pack"
 	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/transport"
 )
@@ -17,6 +18,7 @@ import (
 type outgoing struct {
 	msg     transport.Message
 	payload int  // bytes of headers and data, as the server counts them
+	text    int  // bytes of subject, data, and the names and values of headers
 	risky   bool // it could fail in a way that does not stop a batch
 }
 
@@ -25,13 +27,17 @@ const framing = 64
 
 func (m *outgoing) size() int { return m.payload + len(m.msg.Subject) + framing }
 
+// packSize is [pack.Size], without another walk over the headers.
+func (m *outgoing) packSize() int { return pack.SizeOf(m.text, len(m.msg.Headers)) }
+
 func measure(m transport.Message) outgoing {
-	out := outgoing{msg: m}
+	out := outgoing{msg: m, text: len(m.Subject) + len(m.Data)}
 	if len(m.Headers) > 0 {
 		out.payload = len("NATS/1.0\r\n\r\n")
 	}
 	for name, value := range m.Headers {
 		out.payload += len(name) + len(": \r\n") + len(value)
+		out.text += len(name) + len(value)
 		out.risky = out.risky || name != wire.ID && strings.HasPrefix(name, "Nats-")
 	}
 	out.risky = out.risky || out.payload > math.MaxUint16

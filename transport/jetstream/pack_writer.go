@@ -18,8 +18,12 @@ import (
 	"github.com/edgepost/edgepost/transport/jetstream/internal/jsapi"
 )
 
-// firstRatio is the compression that is expected before any was seen.
-const firstRatio = 2
+const (
+	// firstRatio is the compression that is expected before any was seen.
+	firstRatio = 2
+	// leanPack is a size at which a pack's own overhead has become small.
+	leanPack = 2 << 10
+)
 
 // builders lets an idle link hold no compressor.
 var builders = sync.Pool{New: func() any { return new(pack.Builder) }}
@@ -131,7 +135,7 @@ func (p *packWriter) prepare(ctx context.Context) error {
 // fits reports whether m can go in a pack, and would be taken from there.
 func (p *packWriter) fits(m *outgoing) bool {
 	return !m.risky && p.call.stream.TakesSize(m.payload) &&
-		pack.Size(m.msg) <= p.largest-pack.Overhead && pack.Check(m.msg, p.packs.opts.Prefix) == nil
+		m.packSize() <= p.largest-pack.Overhead && pack.Check(m.msg, p.packs.opts.Prefix) == nil
 }
 
 // sendPacks sends packs for as long as the next message fits one.
@@ -178,9 +182,11 @@ func (p *packWriter) sendPacks(ctx context.Context) (err error) {
 
 // packBytes is the size that a pack should have: a second of link time, but
 // at most half the window, so that one is on its way while another is answered.
+// A break wastes the pack that it cuts, so a quarter does if that compresses well.
 func (p *packWriter) packBytes() int {
 	w := &p.sender.packWindow
-	return int(float64(w.size()) / max(w.horizon().Seconds(), 2))
+	size := w.size()
+	return min(int(float64(size)/max(w.horizon().Seconds(), 2)), max(size/4, leanPack))
 }
 
 // has reports whether there is a message for a pack that has so much
@@ -196,7 +202,7 @@ func (p *packWriter) has(size int) bool {
 	if size >= want || p.weight >= step || !p.call.take(min(want-size, step)) {
 		return false
 	}
-	if want > step {
+	if want > 2*step {
 		p.weight += packedSize(p.call.queue)
 	}
 	return true
@@ -206,7 +212,7 @@ func (p *packWriter) has(size int) bool {
 func (p *packWriter) fill(b *pack.Builder) {
 	for b.Count() < pack.MaxMessages && p.has(b.Size()) {
 		m := &p.call.queue[0]
-		if size := pack.Size(m.msg); b.Count() > 0 && (b.Len()+size > p.largest-pack.Overhead || b.Size()+size > pack.MaxSize || !p.fits(m)) {
+		if size := m.packSize(); b.Count() > 0 && (b.Len()+size > p.largest-pack.Overhead || b.Size()+size > pack.MaxSize || !p.fits(m)) {
 			return
 		}
 		b.Add(m.msg)
