@@ -50,6 +50,9 @@
 //	options.go, message.go     settings, and messages as NATS takes them
 //	session.go                 joins the parts below
 //	send.go, batch.go          sending one message at a time, and in batches
+//	send_window.go             how many bytes a sender keeps on their way
+//	pack_choice.go             whether a call goes in packs
+//	pack_hub.go                asking whether a hub unpacks
 //	pack_writer.go             sending in packs
 //	pack_tracker.go            following packs until they are unpacked
 //	anchor.go, readback.go     taking and checking anchors, and reading messages back for that
