@@ -86,7 +86,7 @@ func sendBatch(ctx context.Context, call *sendCall) error {
 		return err
 	}
 	defer box.Close()
-	b := &batch{call: call, conn: call.sender.conn, window: &call.sender.window, box: box, opener: call.queue[0].msg.Subject}
+	b := &batch{call: call, conn: call.sender.conn, window: call.sender.window, box: box, opener: call.queue[0].msg.Subject}
 	b.interval = ackInterval(b.window.size(), &call.queue[0])
 	b.prefix = box.Address + "." + strconv.Itoa(b.interval) + ".fail."
 
@@ -198,7 +198,11 @@ func (b *batch) take(ctx context.Context, reply conn.Reply) error {
 	case ack.Type == "gap":
 		b.noteFault(n, errGap)
 	case ack.Type == "ack" && ack.Seq == 0 && b.acked == 0:
-		b.call.sender.timed(b.inFlight[0].out.size(), reply.At.Sub(b.inFlight[0].sent))
+		// On a compressed stream the first message arrives only with those that
+		// were written with it, so a large window makes the round trip look long.
+		if b.bytes <= 2*firstSendWindow || !b.window.isTimed() {
+			b.call.sender.timed(b.inFlight[0].out.size(), reply.At.Sub(b.inFlight[0].sent))
+		}
 	case ack.Type == "ack":
 		// The last message waits for the final reply, which has its sequence.
 		b.advance(min(int(ack.Seq), b.sent()-b.heldBack()), reply.At)

@@ -35,6 +35,7 @@ type Link struct {
 	shared   conn.Shared
 	names    namePool
 	losses   packLosses
+	windows  sendWindows
 	unpacked unpackStats
 	unready  map[string]bool // the streams that the log calls not ready; one session uses it at a time
 	reloaded chan struct{}   // cuts the wait before the next dial short

@@ -121,6 +121,10 @@ func (p *packTracker) landed(a transport.Anchor) transport.Anchor {
 // whether they are in their stream.
 func (p *packTracker) followPack(ctx context.Context, a transport.Anchor) (holds, landed bool, err error) {
 	names, point := packOf(a)
+	holdsRun := p.anchors.holds
+	if p.states.get(a.Stream).isBlank() {
+		holdsRun = p.holdsSoon(ctx, a.Stream)
+	}
 	// A hub records its progress before it removes a pack. So a pack is lost
 	// if it is gone, and progress that is read after that does not cover it.
 	for tries, enough := 0, 1; ; tries++ {
@@ -129,7 +133,7 @@ func (p *packTracker) followPack(ctx context.Context, a transport.Anchor) (holds
 		case err != nil:
 			return false, false, err
 		case run.Done >= point.N:
-			holds, err := p.anchors.holds(ctx, run.Anchor)
+			holds, err := holdsRun(ctx, run.Anchor)
 			if state := p.states.get(a.Stream); holds && state.last.Run == point.Run {
 				if state.own {
 					p.losses.clear()
@@ -154,6 +158,25 @@ func (p *packTracker) followPack(ctx context.Context, a transport.Anchor) (holds
 			enough = 4
 			backoff.Sleep(ctx, backoff.Delay(tries+1, 100*time.Millisecond, time.Second))
 		}
+	}
+}
+
+// holdsSoon returns [anchors.holds] for an anchor that is about to be known. It
+// describes the stream meanwhile, which saves a new session a round trip.
+func (p *packTracker) holdsSoon(ctx context.Context, stream string) func(context.Context, transport.Anchor) (bool, error) {
+	described := make(chan *jsapi.StreamInfo, 1)
+	go func() {
+		defer close(described)
+		if info, err := p.streams.Fetch(ctx, stream); err == nil {
+			described <- info
+		}
+	}()
+	return func(ctx context.Context, a transport.Anchor) (bool, error) {
+		info := <-described
+		if info == nil || info.State.LastSeq < a.Seq {
+			return p.anchors.holds(ctx, a) // The hub may have unpacked more since.
+		}
+		return p.anchors.check(ctx, info, a, func() (jsapi.Message, error) { return p.anchors.getter.readBack(ctx, info, a.Seq) })
 	}
 }
 

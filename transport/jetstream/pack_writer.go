@@ -184,7 +184,7 @@ func (p *packWriter) sendPacks(ctx context.Context) (err error) {
 // at most half the window, so that one is on its way while another is answered.
 // A break wastes the pack that it cuts, so a quarter does if that compresses well.
 func (p *packWriter) packBytes() int {
-	w := &p.sender.packWindow
+	w := p.sender.packWindow
 	size := w.size()
 	return min(int(float64(size)/max(w.horizon().Seconds(), 2)), max(size/4, leanPack))
 }

@@ -26,8 +26,8 @@ type sender struct {
 	streams *jsapi.Streams
 	leaf    *leafPath
 
-	window     sendWindow // of plain messages
-	packWindow sendWindow
+	window     *sendWindow // of plain messages
+	packWindow *sendWindow
 	calls      atomic.Int32           // under way
 	alone      lockedMap[string, int] // by stream: how many messages the next call must send alone
 }

@@ -237,12 +237,12 @@ func TestASubscriberIsNotTakenForAStream(t *testing.T) {
 
 func TestABatchThatTheServerDroppedIsResumed(t *testing.T) {
 	t.Parallel()
-	srv := natstest.Start(t, natstest.Options{Config: `jetstream { limits { batch { timeout: "50ms" } } }`})
+	srv := natstest.Start(t, natstest.Options{Config: `jetstream { limits { batch { timeout: "500ms" } } }`})
 	createUp(srv, natstest.Stream{})
 	s := connect(t, srv.URL(), jetstream.Options{})
 	messages := numbered("up.a", 1, 500)
 	src := &source{messages: messages}
-	pause := sync.OnceFunc(func() { time.Sleep(time.Second) })
+	pause := sync.OnceFunc(func() { time.Sleep(2 * time.Second) })
 	src.onNext = func() {
 		if src.taken > 50 {
 			pause()

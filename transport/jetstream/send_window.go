@@ -11,6 +11,14 @@ const (
 	// maxSendGrowth limits what one sample may claim, since a link can pass a
 	// burst much faster than it keeps up.
 	maxSendGrowth = 32
+	// Answers come in bursts, so one that is quick says little if others were late
+	// within the last lateHorizons. It may then claim only calmGrowth.
+	lateHorizons = 3
+	calmGrowth   = 1.25
+	// A connection goes on with the window that the last one proved, but it may
+	// run over a slower link. These are the most that it takes over.
+	inheritedPlain = 32 << 10
+	inheritedPacks = 8 << 10
 	// No stream stores more than ceilingRate bytes a second. So more than that
 	// for a round trip, and ceilingSlack, would only take memory.
 	ceilingRate  = 64 << 20
@@ -28,6 +36,7 @@ type sendWindow struct {
 	mu        sync.Mutex
 	bytes     int
 	proven    time.Time // when the link last carried about that many bytes in a horizon
+	late      time.Time // when an answer last took more than a horizon
 	roundTrip time.Duration
 }
 
@@ -57,6 +66,12 @@ func (w *sendWindow) timed(roundTrip time.Duration) {
 	w.roundTrip = roundTrip
 }
 
+func (w *sendWindow) isTimed() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.roundTrip > 0
+}
+
 // carried notes that n bytes were on their way at once, and took so long.
 // Few bytes that were quick say nothing against a large window.
 func (w *sendWindow) carried(n int, took time.Duration) {
@@ -71,8 +86,31 @@ func (w *sendWindow) carried(n int, took time.Duration) {
 		fixed = w.roundTrip / 2
 	}
 	growth := min(float64(horizon-fixed)/float64(max(took-fixed, 1)), maxSendGrowth)
+	if took > horizon {
+		w.late = time.Now()
+	} else if time.Since(w.late) < lateHorizons*horizon {
+		growth = min(float64(horizon)/float64(max(took, 1)), calmGrowth)
+	}
 	fits := int(min(float64(n)*growth, ceilingSlack+ceilingRate*w.roundTrip.Seconds(), maxWindow))
 	if took > horizon || fits >= size {
 		w.bytes, w.proven = max(fits, minWindow), time.Now()
 	}
+}
+
+// limit shrinks the window to at most so many bytes.
+func (w *sendWindow) limit(bytes int) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.bytes = min(w.bytes, bytes)
+}
+
+// sendWindows outlast a connection, so that a link which keeps breaking does not
+// spend each connection on finding its rate.
+type sendWindows struct{ plain, packs sendWindow }
+
+// inherit returns the windows for a new connection.
+func (w *sendWindows) inherit() (plain, packs *sendWindow) {
+	w.plain.limit(inheritedPlain)
+	w.packs.limit(inheritedPacks)
+	return &w.plain, &w.packs
 }

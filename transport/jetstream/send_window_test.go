@@ -36,3 +36,31 @@ func TestTheSendWindowOpensAsFarAsTheAnswersShow(t *testing.T) {
 		})
 	}
 }
+
+func TestOneQuickAnswerAmongLateOnesOpensTheWindowLittle(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		var w sendWindow
+		w.timed(200 * time.Millisecond)
+		w.carried(20_000, 1250*time.Millisecond)
+		w.carried(20_000, 200*time.Millisecond)
+		if got := w.size(); got != 25_000 {
+			t.Errorf("right after a late answer it is %d", got)
+		}
+		time.Sleep(5 * time.Second)
+		w.carried(20_000, 200*time.Millisecond)
+		if got := w.size(); got < 200_000 {
+			t.Errorf("once the link has recovered it is %d", got)
+		}
+	})
+}
+
+func TestANewConnectionInheritsOnlyAModestWindow(t *testing.T) {
+	t.Parallel()
+	var w sendWindows
+	w.plain.carried(1<<20, time.Millisecond)
+	w.packs.carried(3000, time.Second)
+	if plain, packs := w.inherit(); plain.size() != inheritedPlain || packs.size() != firstSendWindow {
+		t.Errorf("it starts with %d plain and %d packed", plain.size(), packs.size())
+	}
+}

@@ -48,6 +48,7 @@ func newSession(l *Link, server string) *session {
 	s := &session{opts: &l.opts, conn: c, api: api, streams: streams, names: &l.names}
 	s.leaf = &leafPath{conn: c, api: api, streams: streams}
 	s.sender = &sender{conn: c, api: api, streams: streams, leaf: s.leaf}
+	s.sender.window, s.sender.packWindow = l.windows.inherit()
 	getter := &getter{opts: s.opts, api: api, streams: streams, leaf: s.leaf, names: s.names}
 	s.anchors = &anchors{streams: streams, getter: getter, packing: l.opts.Pack.Prefix != ""}
 	s.packs = &packTracker{opts: l.opts.Pack, api: api, streams: streams, anchors: s.anchors, losses: &l.losses}
