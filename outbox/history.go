@@ -51,7 +51,8 @@ func (h *history) tidy(t *txn, all []*laneTxn) error {
 	return nil
 }
 
-// due returns the running time at which tidy next has work.
+// due returns the running time at which tidy next needs a commit of its own. Old
+// history can wait for a checkpoint that is coming, which tidies too.
 func (h *history) due(t *txn, all []*laneTxn) time.Duration {
 	if h.excess(t, all) > 0 {
 		return 0
@@ -61,7 +62,7 @@ func (h *history) due(t *txn, all []*laneTxn) time.Duration {
 		if lt.state.confirmed < lt.state.confirmable {
 			return 0
 		}
-		if len(lt.state.ages) > 0 {
+		if len(lt.state.ages) > 0 && lt.acked() == lt.state.sent {
 			due = min(due, ageLimit(t, lt.state.ages[0]))
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/edgepost/edgepost/internal/backoff"
+	"github.com/edgepost/edgepost/internal/wake"
 	"github.com/edgepost/edgepost/transport"
 )
 
@@ -145,7 +146,8 @@ func (r *relay) abandon(ctx context.Context) {
 		w.lane.unsaved.Store(nil)
 	}
 	r.control.unlockForRelay()
-	r.control.announce() // A commit that seemed to fail may have happened.
+	wake.Up(r.control.wakeUpkeep) // It may have counted on a checkpoint.
+	r.control.announce()          // A commit that seemed to fail may have happened.
 }
 
 // send sends one batch, and reports whether to go on at once.

@@ -60,6 +60,22 @@ func TestATrickleAddsFewCommitsAndIsConfirmedAllTheSame(t *testing.T) {
 	}
 }
 
+func TestATrickleDeletesOldHistoryWithItsCheckpoints(t *testing.T) {
+	t.Parallel()
+	playAdjacent(t, func(s scene) {
+		const hour, checkpoints = 60, 4
+		s.trickle(4*hour, time.Minute)
+		before := s.machine.commits
+		s.trickle(5*hour, time.Minute)
+		if extra := s.machine.commits - before - 5*hour; extra > 5*checkpoints {
+			s.world.failf("five hours took %d commits more than their own", extra)
+		}
+		if st := s.status().Outbox; st.History > 4*hour {
+			s.world.failf("three hours of history are %+v", st.Counts)
+		}
+	})
+}
+
 func TestATrickleStaysSentWhenItsLinkBreaks(t *testing.T) {
 	t.Parallel()
 	playAdjacent(t, func(s scene) {
