@@ -20,7 +20,7 @@ import (
 
 const (
 	// firstRatio is the compression that is expected before any was seen.
-	firstRatio = 2
+	firstRatio = 8
 	// leanPack is a size at which a pack's own overhead has become small.
 	leanPack = 2 << 10
 )
@@ -189,20 +189,25 @@ func (p *packWriter) packBytes() int {
 	return min(int(float64(size)/max(w.horizon().Seconds(), 2)), max(size/4, leanPack))
 }
 
+// fullSize returns the [pack.Size] that takes target bytes, by the last pack's compression.
+func (p *packWriter) fullSize(target int) int {
+	return int(min(float64(target)*cmp.Or(p.state.ratio, firstRatio), pack.MaxSize/2))
+}
+
 // has reports whether there is a message for a pack that has so much
-// [pack.Size] already. It takes no more from the source than the pack lacks, by
-// the last pack's compression. The next messages may shrink far less, so they
-// are taken in steps, and each step is weighed.
+// [pack.Size] already. It takes no more from the source than the pack lacks.
+// The next messages may shrink far less than the last, so they are taken in
+// steps, and each step is weighed.
 func (p *packWriter) has(size int) bool {
 	if len(p.call.queue) > 0 {
 		return true
 	}
 	target := p.packBytes()
-	want, step := int(min(float64(target)*cmp.Or(p.state.ratio, firstRatio), pack.MaxSize/2)), 2*target
-	if size >= want || p.weight >= step || !p.call.take(min(want-size, step)) {
+	full, step := p.fullSize(target), 2*target
+	if size >= full || p.weight >= step || !p.call.take(min(full-size, step)) {
 		return false
 	}
-	if want > 2*step {
+	if full > 2*step {
 		p.weight += packedSize(p.call.queue)
 	}
 	return true
@@ -210,7 +215,8 @@ func (p *packWriter) has(size int) bool {
 
 // fill adds the messages of one pack. The first is known to fit.
 func (p *packWriter) fill(b *pack.Builder) {
-	for b.Count() < pack.MaxMessages && p.has(b.Size()) {
+	full := p.fullSize(p.packBytes())
+	for b.Count() < pack.MaxMessages && b.Size() < full && p.has(b.Size()) {
 		m := &p.call.queue[0]
 		if size := m.packSize(); b.Count() > 0 && (b.Len()+size > p.largest-pack.Overhead || b.Size()+size > pack.MaxSize || !p.fits(m)) {
 			return
