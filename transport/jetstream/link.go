@@ -34,6 +34,7 @@ type Link struct {
 
 	shared   conn.Shared
 	names    namePool
+	inbound  flowControl // what its readers have lately received
 	losses   packLosses
 	windows  sendWindows
 	unpacked unpackStats

@@ -20,6 +20,9 @@ const (
 	linger = 250 * time.Millisecond
 	// maxGather is how long the first message of a batch waits for the rest.
 	maxGather = time.Second
+	// maxInherited limits what a reader takes over from earlier ones, since the
+	// new connection may go a slower way.
+	maxInherited = 64 << 10
 	// maxReread is the size above which a message costs more to fetch again than
 	// a consumer does that brings its headers alone.
 	maxReread = 2 << 10
@@ -32,6 +35,7 @@ type puller struct {
 	cursor    *cursor
 	readers   *atomic.Int32 // how many the session has
 	window    flowControl
+	lately    *flowControl // the link's, which outlasts a session
 
 	consumer  consumerConfig
 	owner     ownership
@@ -79,11 +83,14 @@ func (p *puller) stop() {
 
 // calibrate takes the time of a request whose answer of about a kilobyte is the
 // first measure of the link. Counted as four in a row, it lets a fast link start
-// with a full batch.
+// with a full batch. A link that broke just now starts with what it carried then.
 func (p *puller) calibrate(took time.Duration) {
 	p.roundTrip = took
 	p.window.timed(took)
 	p.window.carried(4<<10, 4*took)
+	if proven := p.lately.size(); proven > firstWindow {
+		p.window.carried(min(proven, maxInherited), p.window.horizon())
+	}
 	p.pull.ended = time.Now()
 }
 

@@ -157,6 +157,8 @@ func (p *puller) endPull(at time.Time) {
 	open := &p.pull
 	if open.backlog && open.bytes > 0 {
 		p.window.carried(open.bytes, at.Sub(open.began))
+		p.lately.timed(p.roundTrip)
+		p.lately.carried(open.bytes, at.Sub(open.began))
 	}
 	open.left, open.ended = 0, at
 }

@@ -26,6 +26,7 @@ type session struct {
 	anchors *anchors
 	packs   *packTracker
 	names   *namePool
+	inbound *flowControl
 	readers atomic.Int32 // calls of Read under way
 
 	// Reload compares these with new settings. They are empty on a wrapped connection.
@@ -45,7 +46,7 @@ func newSession(l *Link, server string) *session {
 	c := conn.New(l.ctx, &l.shared, server)
 	api := &jsapi.Client{Conn: c, Router: conn.NewRouter(c), Domain: l.opts.Domain}
 	streams := jsapi.NewStreams(api, l.opts.Streams, l.opts.Provide)
-	s := &session{opts: &l.opts, conn: c, api: api, streams: streams, names: &l.names}
+	s := &session{opts: &l.opts, conn: c, api: api, streams: streams, names: &l.names, inbound: &l.inbound}
 	s.leaf = &leafPath{conn: c, api: api, streams: streams}
 	s.sender = &sender{conn: c, api: api, streams: streams, leaf: s.leaf}
 	s.sender.window, s.sender.packWindow = l.windows.inherit()
@@ -153,7 +154,7 @@ func (s *session) Read(ctx context.Context, q transport.Query, accept func(trans
 	c := &consumers{api: s.api, leaf: s.leaf, stream: stream, filter: q.Filter, granted: granted}
 	c.vacant = cleared && stream.Config.Name == q.After.Stream
 	r := &readCall{query: q, stream: stream, conn: s.conn, streams: s.streams, consumers: c, cursor: newCursor(stream, q.Filter)}
-	r.puller = &puller{conn: s.conn, consumers: c, cursor: r.cursor, readers: &s.readers}
+	r.puller = &puller{conn: s.conn, consumers: c, cursor: r.cursor, readers: &s.readers, lately: s.inbound}
 	return r.run(ctx, accept)
 }
 
