@@ -40,9 +40,9 @@
 // Unpack adds one for each node that it serves. Any call on the NATS client can
 // block behind a write, so it runs on a short-lived goroutine, in conn.Conn.Do.
 //
-// Link.mu guards the current session and what Reload changes. A session has no
-// lock: each of its parts guards its own state. Only the first subscription
-// for replies and the lookup of a stream keep others waiting for the network.
+// Link.mu guards the current session and what Reload changes. Each part of a
+// session guards its own state. Only the first subscription for replies, the
+// lookup of a stream and a signal keep others waiting for the network.
 //
 // # Files
 //

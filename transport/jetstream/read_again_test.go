@@ -2,10 +2,12 @@ package jetstream_test
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 	natsjs "github.com/nats-io/nats.go/jetstream"
@@ -174,4 +176,34 @@ func TestAReaderThatComesBackDoesNotTrustItsTwinsConsumer(t *testing.T) {
 		return err
 	})
 	wantError(t, err, "two nodes have one name")
+}
+
+func TestAReaderStartsWithWhatTheLinkCarriedBeforeItBroke(t *testing.T) {
+	t.Parallel()
+	srv := hub(t, natstest.Stream{})
+	messages := numbered("up.a", 1, 4000)
+	send(t, connect(t, srv.URL(), jetstream.Options{}), messages)
+	p := proxy.Start(t, srv.URL())
+	p.Delay(100 * time.Millisecond) // too far for a first answer to show a fast link
+	link := dial(t, p.URL(), jetstream.Options{})
+	requests := must(srv.Conn().SubscribeSync("$JS.API.CONSUMER.MSG.NEXT.>"))
+	check(t, srv.Conn().Flush())
+	firstRequest := func() int {
+		s := up(t, link)
+		read(t, s, transport.Query{Filter: "up.>"}).expect(messages)
+		var request struct {
+			Bytes int `json:"max_bytes"`
+		}
+		check(t, json.Unmarshal(must(requests.NextMsg(patience)).Data, &request))
+		p.Cut()
+		<-s.Done()
+		check(t, srv.Conn().Flush())
+		for queued, _, _ := requests.Pending(); queued > 0; queued-- {
+			must(requests.NextMsg(patience))
+		}
+		return request.Bytes
+	}
+	if cold, warm := firstRequest(), firstRequest(); cold > 8<<10 || warm <= 8<<10 || warm > 64<<10 {
+		t.Errorf("the first request was for %d bytes, and after a break for %d", cold, warm)
+	}
 }

@@ -28,6 +28,7 @@ type session struct {
 	names   *namePool
 	inbound *flowControl
 	readers atomic.Int32 // calls of Read under way
+	signals sync.Mutex   // held while one is published
 
 	// Reload compares these with new settings. They are empty on a wrapped connection.
 	login login
@@ -164,11 +165,22 @@ func (s *session) Signal(ctx context.Context, m transport.Message) error {
 	defer cancel()
 	s.api.Router.WatchDenial(m.Subject, "send signals")
 	return s.conn.Do(ctx, func() error {
-		if err := s.conn.NATS.PublishMsg(new(encoder).encode(m)); err != nil {
+		if err := s.publishInTurn(ctx, m); err != nil {
 			return err
 		}
 		return s.conn.NATS.FlushWithContext(ctx)
 	})
+}
+
+// publishInTurn keeps a signal whose caller has given up from following a later
+// one. A node's last report would otherwise be undone by the one before it.
+func (s *session) publishInTurn(ctx context.Context, m transport.Message) error {
+	s.signals.Lock()
+	defer s.signals.Unlock()
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	return s.conn.NATS.PublishMsg(new(encoder).encode(m))
 }
 
 // Listen subscribes. Signals that fn is too slow for are dropped.
