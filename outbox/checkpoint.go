@@ -31,6 +31,7 @@ func (r *relay) load(ctx context.Context) error {
 // The relay is idle if its last look found nothing to send.
 func (r *relay) checkpointDue(idle bool) time.Duration {
 	unsaved, flushing := r.windows.unsaved(), r.control.flushes.Load() > 0
+	idle = idle && !r.pacer.waiting() // The rate makes several pauses a second.
 	switch {
 	case unsaved && (r.detector.suspect || r.pacer.full || r.sender.interrupted()):
 		return 0 // Progress is in doubt or large, or the relay is about to stop sending.

@@ -73,6 +73,9 @@ func (p *pacer) room(now time.Duration) int64 {
 	return min(p.batchSize, int64(level))
 }
 
+// waiting reports whether the rate held the last batch back, or will the next.
+func (p *pacer) waiting() bool { return p.rate.perSecond > 0 && p.rate.level < p.leastLevel() }
+
 // leastLevel is what the bucket must hold for a batch. What comes back to it
 // would else go out in ever smaller batches, which compress badly.
 func (p *pacer) leastLevel() float64 {

@@ -1,6 +1,7 @@
 package outbox
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
@@ -38,6 +39,22 @@ func TestTheRateCountsWhatTheLinkCarriedIfThatIsLess(t *testing.T) {
 		if room, later := p.room(0), p.room(time.Second/4); room != want || later < 250 {
 			t.Errorf("after the link carried %d bytes, the room is %d and then %d, want %d", carried, room, later, want)
 		}
+	}
+}
+
+func TestAPauseForTheRateBringsAFlushNoCheckpoint(t *testing.T) {
+	for rate, paused := range map[int64]bool{1: true, 1 << 20: false} {
+		t.Run(fmt.Sprint(rate), func(t *testing.T) {
+			r := offline(t, Config{Rate: rate})
+			r.Outbox.link = &countingLink{}
+			relay, _ := r.byHand()
+			r.control.flushes.Add(1)
+			r.put(numbered(0, 3, 4)...)
+			r.sendBatch(relay)
+			if due := relay.checkpointDue(true); (due > 0) != paused {
+				t.Errorf("the checkpoint is due at %v", due)
+			}
+		})
 	}
 }
 

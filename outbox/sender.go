@@ -136,7 +136,7 @@ func (s *sender) due() time.Duration {
 	if s.linger.until > s.batch.began {
 		due = min(due, s.linger.until)
 	}
-	if rate := &s.pacer.rate; rate.perSecond > 0 && rate.level < s.pacer.leastLevel() {
+	if rate := &s.pacer.rate; s.pacer.waiting() {
 		due = min(due, rate.reaches(max(1, rate.perSecond/4)))
 	}
 	return due
