@@ -18,7 +18,7 @@ const (
 	// A connection goes on with the window that the last one proved, but it may
 	// run over a slower link. These are the most that it takes over.
 	inheritedPlain = 32 << 10
-	inheritedPacks = 8 << 10
+	inheritedPacks = 16 << 10
 	// No stream stores more than ceilingRate bytes a second. So more than that
 	// for a round trip, and ceilingSlack, would only take memory.
 	ceilingRate  = 64 << 20
