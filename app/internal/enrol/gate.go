@@ -167,7 +167,8 @@ func (g *gate) relay(ctx context.Context, socket net.Conn, srv *server.Server) e
 	return err
 }
 
-// xkey is for auth callouts, which a hub's own server cannot have.
+// xkey is cut from the server's second INFO line, since it does not compress. It
+// is for auth callouts, which a hub's own server cannot have.
 var xkey = regexp.MustCompile(`^(PONG\r\nINFO \{[^\r]*),"xkey":"\w*"`)
 
 // answer copies the server's side of the protocol until either side is gone.
@@ -180,7 +181,7 @@ func answer(client io.Writer, fromServer *bufio.Reader) {
 		if err == nil {
 			text, _ = fromServer.Peek(fromServer.Buffered()) // cannot fail
 		}
-		if err == nil && len(text) < fromServer.Size() && !bytes.HasSuffix(text, []byte("\r\n")) {
+		if err == nil && len(text) < fromServer.Size() && text[len(text)-1] != '\n' {
 			continue
 		}
 		_, _ = fromServer.Discard(len(text)) // text stays valid until the next Peek

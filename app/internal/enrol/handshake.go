@@ -94,7 +94,8 @@ func (g *gate) greet(socket net.Conn, fromServer *bufio.Reader) (net.Conn, error
 }
 
 // greeting is never compressed, so it is kept short. The server says the rest
-// in a second INFO line, once the client has logged in.
+// in a second INFO line, once the client has logged in. Some clients insist on
+// the fields that are left, such as client_id.
 func (g *gate) greeting(line []byte) ([]byte, error) {
 	var info server.Info
 	if err := json.Unmarshal(bytes.TrimPrefix(line, []byte("INFO ")), &info); err != nil {
@@ -102,7 +103,7 @@ func (g *gate) greeting(line []byte) ([]byte, error) {
 	}
 	info.TLSRequired, info.TLSAvailable = !g.plain, g.plain
 	info.ID, info.GoVersion, info.GitCommit, info.XKey = info.Name, "", "", ""
-	info.Host, info.Port, info.CID = "", 0, 0
+	info.Host, info.Port = "", 0
 	fields, err := json.Marshal(info)
 	if err != nil {
 		return nil, err
