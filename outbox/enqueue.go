@@ -170,5 +170,5 @@ func (o *Outbox[Tx]) appendCounted(t *txn, ln *lane, m Message) (ids.ID, error) 
 func (o *Outbox[Tx]) newEntry(t *txn, ln *lane, seq uint64, m Message) entry {
 	id := ids.ID{Series: ln.series, N: seq - ln.first + 1}
 	d := o.times.look()
-	return entry{msg: m, id: id, at: t.now, stamp: d.stamp(&m), origin: address{ln.number, seq}}
+	return entry{msg: m, id: id, at: t.now, enqueued: d.now.Date, stamp: d.stamp(&m), origin: address{ln.number, seq}}
 }

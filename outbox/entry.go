@@ -31,12 +31,13 @@ type address struct {
 
 // entry is a stored message: a record of a lane's log, or a dead letter.
 type entry struct {
-	msg    Message
-	id     ids.ID
-	at     time.Duration // the running time at enqueue
-	stamp  clock.Stamp   // the machine's clocks at the commit
-	origin address
-	replay uint64 // the suffix of a replay's ID, or 0
+	msg      Message
+	id       ids.ID
+	at       time.Duration // the running time at enqueue
+	enqueued int64         // the wall clock at enqueue, in Unix milliseconds
+	stamp    clock.Stamp   // the machine's clocks at the commit, which is earlier if the message set Written
+	origin   address
+	replay   uint64 // the suffix of a replay's ID, or 0
 
 	cause  string // why a dead letter is one
 	behind bool   // the dead letter only waits for an earlier one of its key
@@ -63,7 +64,7 @@ func (e *entry) encode() []byte {
 	w.Int(int64(e.at))
 	w.Int(int64(m.TTL))
 	writeID(&w, e.id)
-	w.Int(e.stamp.Date)
+	w.Int(e.enqueued)
 	w.Uint(uint64(e.origin.lane))
 	w.Uint(e.origin.seq)
 	w.Uint(e.replay)
@@ -76,46 +77,73 @@ func (e *entry) encode() []byte {
 	w.Bool(m.KeepLatest)
 	w.Bool(m.Receipt)
 	w.Bool(m.VersionZero)
-	switch {
-	case !m.Time.IsZero():
-		w.Uint(givenTime)
-		w.Int(m.Time.UnixMilli())
-	case e.stamp.Boot != 0:
-		w.Uint(bootTime)
-		w.Fixed(uint64(e.stamp.Boot), bootBytes)
-		w.Fixed(uint64(e.stamp.Uptime), uptimeBytes)
-	default:
-		w.Uint(dateOnly)
-	}
+	e.writeTime(&w)
 	return w
 }
 
-// What a record has of its message's time, besides the date.
+// What a record has of its message's time, besides the date of its enqueue.
 const (
-	dateOnly  = 0
-	givenTime = 1
-	bootTime  = 2
+	dateOnly    = 0
+	givenTime   = 1
+	bootTime    = 2
+	writtenTime = 3 // a stamp with a date of its own
+	noTime      = 4
 
 	// With fixed widths, what a message costs does not depend on the boot. Five
 	// bytes hold 34 years of uptime.
 	bootBytes, uptimeBytes = 4, 5
 )
 
+func (e *entry) writeTime(w *record.Writer) {
+	switch {
+	case !e.msg.Time.IsZero():
+		w.Uint(givenTime)
+		w.Int(e.msg.Time.UnixMilli())
+	case e.stamp == clock.Stamp{}:
+		w.Uint(noTime)
+	case e.stamp.Date != e.enqueued:
+		w.Uint(writtenTime)
+		w.Int(e.enqueued - e.stamp.Date)
+		e.writeBoot(w)
+	case e.stamp.Boot != 0:
+		w.Uint(bootTime)
+		e.writeBoot(w)
+	default:
+		w.Uint(dateOnly)
+	}
+}
+
 func (e *entry) readTime(r *record.Reader) {
 	switch r.Uint() {
 	case givenTime:
 		e.msg.Time = time.UnixMilli(r.Int()).UTC()
+	case noTime:
+		e.stamp = clock.Stamp{}
+	case writtenTime:
+		e.stamp.Date = e.enqueued - r.Int()
+		e.readBoot(r)
 	case bootTime:
-		e.stamp.Boot, e.stamp.Uptime = uint32(r.Fixed(bootBytes)), int64(r.Fixed(uptimeBytes))
+		e.readBoot(r)
 	}
 }
 
-// date returns what the wall clock read at the commit, or zero if the entry has no message.
+func (e *entry) writeBoot(w *record.Writer) {
+	w.Fixed(uint64(e.stamp.Boot), bootBytes)
+	w.Fixed(uint64(e.stamp.Uptime), uptimeBytes)
+}
+
+func (e *entry) readBoot(r *record.Reader) {
+	if boot, uptime := uint32(r.Fixed(bootBytes)), int64(r.Fixed(uptimeBytes)); boot != 0 {
+		e.stamp.Boot, e.stamp.Uptime = boot, uptime
+	}
+}
+
+// date returns what the wall clock read at enqueue, or zero if the entry has no message.
 func (e *entry) date() time.Time {
 	if !e.whole() {
 		return time.Time{}
 	}
-	return time.UnixMilli(e.stamp.Date)
+	return time.UnixMilli(e.enqueued)
 }
 
 // peek decodes just the time, TTL and ID, which is all that most scans need.
@@ -132,7 +160,8 @@ func decodeEntry(stored store.Entry) entry {
 	}
 	r := record.Read(stored.Value)
 	e := readHead(r)
-	e.stamp.Date = r.Int()
+	e.enqueued = r.Int()
+	e.stamp.Date = e.enqueued
 	e.origin = address{lane: uint16(r.Uint()), seq: r.Uint()}
 	e.replay = r.Uint()
 	e.msg.Subject = r.Text()

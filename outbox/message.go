@@ -29,7 +29,8 @@ type Message struct {
 	Time time.Time
 	// Written, if set, is what this machine's clock read when the message was
 	// first committed somewhere else, such as in a table of your own. It stands
-	// for the time of the commit, and is corrected as that is.
+	// for the time of the commit, and is corrected as that is. With
+	// time.Unix(0, 0), which says that it is not known, the message has no time.
 	Written time.Time
 
 	// Event is the program's own ID for what happened. An inbox applies one

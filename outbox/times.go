@@ -24,8 +24,14 @@ type times struct {
 	known  clock.Knowledge
 	teller clock.Teller // the relay's latest session, if that tells the time
 
-	asked clock.Stamp // when the relay, which alone uses this, last asked for the time
+	// The relay alone uses these.
+	asked  clock.Stamp // when it last asked for the time
+	doubts int         // how often it has asked since the two clocks last agreed
 }
+
+// firstDoubt is how long a broker's time that contradicts the wall clock is
+// first relied on. Each question doubles that.
+const firstDoubt = 10 * time.Second
 
 // dating is what is known of the date at one moment.
 type dating struct {
@@ -77,12 +83,23 @@ func (ts *times) listen(session transport.Session) {
 }
 
 // forBatch is look for the relay. It asks the broker again once after each jump
-// of the wall clock. Otherwise the broker's time comes with answers that the
-// link needs anyway.
+// of the wall clock, and ever more rarely while the two clocks disagree, since
+// it may be the broker's that is set next. Otherwise the broker's time comes
+// with answers that the link needs anyway.
 func (ts *times) forBatch(ctx context.Context, stream string) dating {
 	d := ts.look()
-	if ts.teller == nil || !d.known.Stale(d.now) || ts.asked.Boot != 0 && !d.now.JumpedSince(ts.asked) {
+	told, disputed := d.known.Disputed(d.now)
+	if !disputed {
+		ts.doubts = 0
+	}
+	askedSinceJump := ts.asked.Boot != 0 && !d.now.JumpedSince(ts.asked)
+	jumped := d.known.Stale(d.now) && !askedSinceJump
+	doubted := disputed && d.now.Uptime-max(told, ts.asked.Uptime) >= firstDoubt.Milliseconds()<<ts.doubts
+	if ts.teller == nil || !jumped && !doubted {
 		return d
+	}
+	if doubted {
+		ts.doubts++
 	}
 	ts.asked = d.now
 	_ = ts.teller.AskTime(ctx, stream) // The batch meets the same failure, and reports it.

@@ -205,6 +205,72 @@ func TestAnEarlierBootsTimesAreCorrectedOrLeftOut(t *testing.T) {
 	})
 }
 
+// brokerClock tells a time that is so far ahead of the node's.
+type brokerClock struct {
+	now     clock.Stamp // the node's
+	ahead   time.Duration
+	reading clock.Reading
+	asks    int
+}
+
+func (b *brokerClock) BrokerTime() clock.Reading { return b.reading }
+
+func (b *brokerClock) AskTime(context.Context, string) error {
+	b.asks++
+	b.reading = clock.Between(b.now, b.now, time.UnixMilli(b.now.Date).Add(b.ahead))
+	return nil
+}
+
+func TestABrokerThatContradictsTheClockIsAskedEverMoreRarely(t *testing.T) {
+	b := &brokerClock{now: clock.Stamp{Date: time.Date(2027, 3, 1, 0, 0, 0, 0, time.UTC).UnixMilli(), Boot: 1}}
+	ts := &times{clock: &clocks{read: func() clock.Stamp { return b.now }}, control: &control{}, teller: b, known: clock.Recall(nil, b.now)}
+	connect := func(ahead time.Duration) {
+		b.ahead = ahead
+		_ = b.AskTime(t.Context(), "S")
+		b.asks = 0
+	}
+	// send sends a batch each second, and returns how far the last one's time is shifted.
+	send := func(length time.Duration) (shift time.Duration) {
+		for range length / time.Second {
+			b.now.Date, b.now.Uptime = b.now.Date+1000, b.now.Uptime+1000
+			d := ts.forBatch(t.Context(), "S")
+			shift = d.timeOf(b.now).Sub(time.UnixMilli(b.now.Date))
+		}
+		return shift
+	}
+
+	connect(-time.Hour)
+	if shift := send(24 * time.Hour); shift != -time.Hour || b.asks != 13 {
+		t.Errorf("in a day of disagreement it asked %d times, and shifts by %v", b.asks, shift)
+	}
+	connect(0)
+	if shift := send(time.Hour); shift != 0 || b.asks != 0 {
+		t.Errorf("with right clocks it asked %d times, and shifts by %v", b.asks, shift)
+	}
+	connect(-time.Hour)
+	send(20 * time.Second)
+	b.ahead = 0
+	if shift := send(10 * time.Second); shift != 0 {
+		t.Errorf("after the broker's clock was set it shifts by %v", shift)
+	}
+}
+
+func TestEnqueuedIsTheDateOfTheEnqueueWhateverWasWritten(t *testing.T) {
+	eachEngine(t, func(t *testing.T, r *rig) {
+		r.open(Config{})
+		before := time.Now().Truncate(time.Millisecond)
+		written := before.AddDate(0, 0, -7)
+		r.put(Message{Subject: "s.a", Written: written}, Message{Subject: "s.a", Written: clock.Unknown})
+		page, err := r.List(t.Context(), Query{State: Pending, Since: before})
+		r.must(err)
+		if len(page.Records) != 2 || page.Records[0].Enqueued.Before(before) || page.Records[1].Enqueued.Before(before) {
+			t.Errorf("since %v there are %+v", before, page.Records)
+		}
+		r.start()
+		r.wantTimes(span{written, written}, span{})
+	})
+}
+
 func TestTheTimeNeverMakesAMessageTooLarge(t *testing.T) {
 	const limit = 2000
 	for name, c := range map[string]struct {
@@ -225,10 +291,10 @@ func TestTheTimeNeverMakesAMessageTooLarge(t *testing.T) {
 }
 
 func TestARecordThatEndsAtItsFlagsKeepsItsDate(t *testing.T) {
-	e := entry{msg: msg("a"), stamp: clock.Stamp{Date: 1769846400000}}
+	e := entry{msg: msg("a"), enqueued: 1769846400000, stamp: clock.Stamp{Date: 1769846400000}}
 	rec := e.encode()
 	for _, absent := range []int{1, 2} { // the kind of time, and whether version 0 counts
-		if got := decodeEntry(store.Entry{Value: rec[:len(rec)-absent]}); !got.whole() || got.stamp != e.stamp {
+		if got := decodeEntry(store.Entry{Value: rec[:len(rec)-absent]}); !got.whole() || got.stamp != e.stamp || got.enqueued != e.enqueued {
 			t.Errorf("without its last %d bytes it is %+v", absent, got)
 		}
 	}
@@ -237,10 +303,13 @@ func TestARecordThatEndsAtItsFlagsKeepsItsDate(t *testing.T) {
 func FuzzDecodeEntry(f *testing.F) {
 	for _, e := range []entry{
 		{msg: msg("a")},
-		{msg: msg("a"), stamp: clock.Stamp{Date: 1, Boot: 1<<32 - 1, Uptime: 1<<40 - 1}},
+		{msg: msg("a"), enqueued: 9},
+		{msg: msg("a"), enqueued: 9, stamp: clock.Stamp{Date: 1}},
+		{msg: msg("a"), enqueued: 9, stamp: clock.Stamp{Date: 1, Boot: 2, Uptime: 3}},
+		{msg: msg("a"), enqueued: 1, stamp: clock.Stamp{Date: 1, Boot: 1<<32 - 1, Uptime: 1<<40 - 1}},
 		{msg: Message{Subject: "a", Time: time.Unix(-1, 0).UTC()}},
 	} {
-		if got := decodeEntry(store.Entry{Value: e.encode()}); got.stamp != e.stamp || !got.msg.Time.Equal(e.msg.Time) {
+		if got := decodeEntry(store.Entry{Value: e.encode()}); got.stamp != e.stamp || got.enqueued != e.enqueued || !got.msg.Time.Equal(e.msg.Time) {
 			f.Errorf("stored %+v, and read %+v", e, got)
 		}
 		f.Add(e.encode())

@@ -78,6 +78,13 @@ func (k *Knowledge) Hear(r Reading) {
 // time. The broker may be on this machine, and have jumped with it.
 func (k *Knowledge) Stale(now Stamp) bool { return k.last.Own.Boot != 0 && now.JumpedSince(k.last.Own) }
 
+// Disputed reports whether the broker's clock contradicts the wall clock, and
+// the uptime at which the broker last told its time.
+func (k *Knowledge) Disputed(now Stamp) (told int64, disputed bool) {
+	ref, brokers := k.reference(now)
+	return k.last.Own.Uptime, brokers && ref.refutes(now)
+}
+
 // reference returns the reading that dates this boot, which is zero if there is none.
 func (k *Knowledge) reference(now Stamp) (r Reading, brokers bool) {
 	h := k.heard
@@ -95,35 +102,47 @@ func (k *Knowledge) reference(now Stamp) (r Reading, brokers bool) {
 // Date returns the best date for a stamp, or the zero time if its own is known
 // to be wrong and cannot be corrected.
 func (k *Knowledge) Date(s, now Stamp) time.Time {
-	ref, brokers := k.reference(now)
-	r, dated := ref, s.Boot == now.Boot && ref.Own.Boot != 0
-	if !dated {
-		r, dated = k.stored(s.Boot)
+	ref, _ := k.reference(now)
+	if ref.covers(s) {
+		return time.UnixMilli(ref.correct(s))
 	}
-	switch {
-	case dated && r.refutes(s):
-		return time.UnixMilli(r.dateAt(s.Uptime))
-	case dated:
-	case !Plausible(s.Date):
+	// What was stored may come from a clock that had been set to a wrong date.
+	if b, ok := k.stored(s.Boot); ok && k.possible(b.correct(s), now) {
+		return time.UnixMilli(b.correct(s))
+	}
+	if !k.possible(s.Date, now) || k.ambiguous(s, now) {
 		return time.Time{}
-	case !brokers:
-	case s.Date > ref.dateAt(now.Uptime)+tolerance+ref.slackAt(now.Uptime):
-		return time.Time{} // It has yet to come.
-	case s.Boot == 0 && ref.refutes(ref.Own) && s.Date >= ref.Own.origin() && s.Date <= ref.Own.origin()+now.Uptime:
-		return time.Time{} // The wrong clock has shown this date, though another boot's may have too.
 	}
 	return time.UnixMilli(s.Date)
 }
 
+// possible reports whether something can have been committed at a date. Only a
+// broker can show that the date has yet to come.
+func (k *Knowledge) possible(date int64, now Stamp) bool {
+	ref, brokers := k.reference(now)
+	yetToCome := brokers && date > ref.dateAt(now.Uptime)+tolerance+ref.slackAt(now.Uptime)
+	return Plausible(date) && !yetToCome
+}
+
+// ambiguous reports whether a stamp has only a date, and one that this boot's
+// clock has shown while it was wrong. Another boot's may have shown it rightly.
+func (k *Knowledge) ambiguous(s, now Stamp) bool {
+	ref, _ := k.reference(now)
+	shownWrongly := func(by Stamp, until int64) bool {
+		return ref.covers(by) && ref.refutes(by) && by.origin() <= s.Date && s.Date <= by.origin()+until
+	}
+	return s.Boot == 0 && (shownWrongly(ref.Own, now.Uptime) || shownWrongly(k.opened, k.opened.Uptime))
+}
+
 // Backdate returns the stamp of an earlier moment, at which the wall clock read
-// date. It has only that date unless the moment lies in this boot.
+// date. It has only that date unless the clock has shown it since the node
+// started, because a clock with no battery shows the same dates in several boots.
 func (k *Knowledge) Backdate(date int64, now Stamp) Stamp {
-	since := int64(0)
-	if !Plausible(date) {
-		since = k.opened.Uptime // A clock that was never set shows the same dates at each boot.
+	if date <= Unknown.UnixMilli() {
+		return Stamp{}
 	}
 	uptime := date - now.origin()
-	if uptime < since || date > now.Date {
+	if uptime < k.opened.Uptime || date > now.Date {
 		return Stamp{Date: date}
 	}
 	return Stamp{Date: date, Boot: now.Boot, Uptime: uptime}

@@ -115,7 +115,7 @@ func TestAnEarlierDateIsPlacedInThisBootOnlyIfItMustBe(t *testing.T) {
 		uptime, ahead time.Duration
 		placed        bool
 	}{
-		{time.Minute, 0, true}, {-time.Minute, 0, false}, {3 * time.Hour, 0, false},
+		{90 * time.Minute, 0, true}, {time.Minute, 0, false}, {-time.Minute, 0, false}, {3 * time.Hour, 0, false},
 		{time.Minute, unset, false}, {90 * time.Minute, unset, true},
 	} {
 		k, want := Recall(nil, at(time.Hour, c.ahead)), at(c.uptime, c.ahead)
@@ -125,6 +125,45 @@ func TestAnEarlierDateIsPlacedInThisBootOnlyIfItMustBe(t *testing.T) {
 		if got := k.Backdate(want.Date, at(2*time.Hour, c.ahead)); got != want {
 			t.Errorf("%+v: got %+v, want %+v", c, got, want)
 		}
+	}
+}
+
+func TestAStoredCorrectionThatCannotBeRightIsIgnored(t *testing.T) {
+	const ahead = 1000 * day
+	set := at(7*day, ahead)
+	k := Recall(nil, at(0, 0))
+	k.Remember(set)
+
+	now := inBoot(2, at(8*day, 0))
+	k = Recall(k.Encode(), now)
+	k.Hear(told(now, 0))
+	if got := k.Date(at(day, 0), now); !got.Equal(started.Add(day)) {
+		t.Errorf("a commit by the right clock has the date %v", got)
+	}
+	if got := k.Date(set, now); !got.IsZero() {
+		t.Errorf("a commit by the wrong clock has the date %v", got)
+	}
+}
+
+func TestADateThatTwoBootsHaveShownIsLeftOut(t *testing.T) {
+	// The machine was off for a week, and its clock went on from the time that it last saved.
+	opened := at(time.Minute, -7*day)
+	for name, now := range map[string]Stamp{"still behind": at(time.Hour, -7*day), "set since": at(time.Hour, 0)} {
+		k := Recall(nil, opened)
+		s := k.Backdate(at(30*time.Second, -7*day).Date, opened)
+		k.Hear(told(now, 0))
+		if got := k.Date(s, now); !got.IsZero() {
+			t.Errorf("%s: the date is %v", name, got)
+		}
+	}
+}
+
+func TestAnUnknownDateStaysUnknownOnAClockThatHasShownIt(t *testing.T) {
+	now := at(time.Hour, unset-time.Minute)
+	k := Recall(nil, at(0, unset-time.Minute))
+	k.Hear(told(now, 0))
+	if got := k.Date(k.Backdate(Unknown.UnixMilli(), now), now); !got.IsZero() {
+		t.Errorf("the date is %v", got)
 	}
 }
 

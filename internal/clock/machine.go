@@ -7,7 +7,8 @@ import (
 	"time"
 )
 
-// Stamp is what a machine's clocks read at one moment, in milliseconds.
+// Stamp is what a machine's clocks read at one moment, in milliseconds. The
+// zero Stamp says that the moment is not known.
 type Stamp struct {
 	// Date is Unix time by the wall clock, which may be wrong and may jump.
 	Date int64
@@ -17,6 +18,9 @@ type Stamp struct {
 	// Uptime is the time since that start, sleep included. It never jumps.
 	Uptime int64
 }
+
+// Unknown stands for a date that nobody noted. [Knowledge.Backdate] gives it the zero Stamp.
+var Unknown = time.Unix(0, 0)
 
 // origin is when the machine started, by its wall clock. Only a jump changes it.
 func (s Stamp) origin() int64 { return s.Date - s.Uptime }

@@ -54,6 +54,17 @@ func (r Reading) refutes(s Stamp) bool {
 	return abs(r.dateAt(s.Uptime)-s.Date) > tolerance+r.slackAt(s.Uptime)
 }
 
+// covers reports whether the reading is of the stamp's boot.
+func (r Reading) covers(s Stamp) bool { return s.Boot != 0 && s.Boot == r.Own.Boot }
+
+// correct returns the date of a stamp that the reading covers: its own, unless that is refuted.
+func (r Reading) correct(s Stamp) int64 {
+	if r.refutes(s) {
+		return r.dateAt(s.Uptime)
+	}
+	return s.Date
+}
+
 // differs reports whether two readings of one boot cannot both be right.
 func (r Reading) differs(other Reading) bool {
 	r.Slack += other.Slack

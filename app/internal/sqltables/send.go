@@ -13,6 +13,7 @@ import (
 
 	"github.com/edgepost/edgepost/app/internal/intake"
 	"github.com/edgepost/edgepost/app/internal/units"
+	"github.com/edgepost/edgepost/internal/clock"
 	"github.com/edgepost/edgepost/outbox"
 )
 
@@ -72,7 +73,7 @@ func (t *Tables) enqueue(ctx context.Context, tx *sql.Tx, r row) (refusal, err e
 type row struct {
 	id                                                     int64
 	subject, event, key, version, headers, lane, ttl, time sql.NullString
-	insertedAt                                             int64
+	insertedAt                                             sql.NullInt64
 	data                                                   payload
 }
 
@@ -97,7 +98,7 @@ func (p *payload) Scan(value any) error {
 var rounded = regexp.MustCompile(`^-?\d\.\d+e\+\d+$`)
 
 func oldestRows(tx *sql.Tx, limit int) (all []row, err error) {
-	const query = `SELECT rowid, subject, event, key, version, headers, lane, ttl, data, time, coalesce(CAST(inserted_at AS INTEGER), 0)
+	const query = `SELECT rowid, subject, event, key, version, headers, lane, ttl, data, time, CAST(inserted_at AS INTEGER)
 		FROM edgepost_send ORDER BY rowid LIMIT ?`
 	size := 0
 	err = eachRow(tx, query, func(rows *sql.Rows) (bool, error) {
@@ -113,8 +114,10 @@ func oldestRows(tx *sql.Tx, limit int) (all []row, err error) {
 // so that a dead letter keeps the whole row.
 func (r row) message() (outbox.Message, error) {
 	m := outbox.Message{Subject: r.subject.String, Data: r.data, Event: r.event.String, Key: r.key.String, Lane: r.lane.String}
-	// A row that is older than the column gets 1970, which the outbox leaves out as wrong.
-	m.Written = time.UnixMilli(r.insertedAt)
+	m.Written = clock.Unknown // The row may be older than the column.
+	if r.insertedAt.Valid {
+		m.Written = time.UnixMilli(r.insertedAt.Int64)
+	}
 	var faults []error
 	var err error
 	if rounded.MatchString(m.Event) {
