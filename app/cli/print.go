@@ -117,13 +117,16 @@ func timestamp(t time.Time) string {
 
 // moment is a flag's time: in RFC 3339, in local time with no zone, or so long
 // ago.
-type moment struct{ at time.Time }
+type moment struct {
+	at   time.Time
+	from time.Time // what the clock read, if the time was given as so long ago
+}
 
 func (m *moment) UnmarshalText(text []byte) error {
 	s := strings.TrimSpace(string(text))
 	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly} {
 		if at, err := time.ParseInLocation(layout, strings.Replace(s, " ", "T", 1), time.Local); err == nil {
-			m.at = at
+			*m = moment{at: at}
 			return nil
 		}
 	}
@@ -131,7 +134,8 @@ func (m *moment) UnmarshalText(text []byte) error {
 	if err != nil {
 		return fmt.Errorf("%q is not a time such as 2026-03-01T14:30:00Z or 2026-03-01, nor a duration ago such as 2h", text)
 	}
-	m.at = time.Now().Add(-time.Duration(ago))
+	m.from = time.Now()
+	m.at = m.from.Add(-time.Duration(ago))
 	return nil
 }
 

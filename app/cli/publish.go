@@ -15,6 +15,7 @@ import (
 	"github.com/edgepost/edgepost/app/internal/units"
 	"github.com/edgepost/edgepost/inbox"
 	"github.com/edgepost/edgepost/internal/backoff"
+	"github.com/edgepost/edgepost/internal/clock"
 	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/outbox"
 )
@@ -84,9 +85,14 @@ func (cmd *publishCmd) message() (outbox.Message, error) {
 		Subject: cmd.Subject, Headers: map[string]string{}, Event: cmd.Event, Key: cmd.Key, Version: cmd.Version,
 		Lane: cmd.Lane, TTL: time.Duration(cmd.TTL), Time: cmd.Time.at, KeepLatest: cmd.KeepLatest, Receipt: cmd.Receipt || cmd.Wait,
 	}
+	relative := !cmd.Time.from.IsZero()
 	switch {
 	case cmd.Timeout != 0 && !cmd.Wait:
 		return m, errors.New("--timeout limits --wait, which is not given")
+	case relative && cmd.IdempotencyKey != "":
+		return m, errors.New("--time as a duration ago differs at each repeat, which --idempotency-key refuses: give a time such as 2026-03-01T14:30:00Z")
+	case relative && !clock.Plausible(cmd.Time.from.UnixMilli()):
+		return m, fmt.Errorf("--time as a duration ago needs this machine's clock, which reads %s: set it, or give a time such as 2026-03-01T14:30:00Z", cmd.Time.from.UTC().Format(time.DateOnly))
 	case !wire.TimeFits(m.Time):
 		return m, errors.New("--time is not in the years 1 to 9999")
 	case cmd.Payload == nil:

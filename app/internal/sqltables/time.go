@@ -5,6 +5,7 @@ import (
 	_ "embed" // for the triggers
 	"fmt"
 	"math"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -32,17 +33,26 @@ func addTime(tx *sql.Tx) error {
 	return err
 }
 
+// timeText is the form that the trigger in time.sql lets in. SQLite knows no
+// zone beyond 14 hours.
+var timeText = regexp.MustCompile(`^\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[-+](0\d|1[0-4]):[0-5]\d)?$`)
+
 // parseTime reads Unix time in seconds, RFC 3339, or what SQLite's datetime
 // writes. As in SQLite, a time with no zone is in UTC.
 func parseTime(text string) (time.Time, error) {
-	const lastSecond = 253402300799 // of the year 9999
+	const (
+		lastSecond = 253402300799 // of the year 9999
+		longest    = 64
+	)
 	if seconds, err := strconv.ParseFloat(text, 64); err == nil && 0 <= seconds && seconds <= lastSecond {
 		return time.UnixMilli(int64(math.Round(seconds * 1000))).UTC(), nil
 	}
-	joined := strings.Replace(text, " ", "T", 1)
-	for _, zone := range []string{"", "Z"} {
-		if t, ok := wire.ParseTime(joined + zone); ok {
-			return t, nil
+	if len(text) <= longest && timeText.MatchString(text) {
+		joined := strings.Replace(text, " ", "T", 1)
+		for _, zone := range []string{"", "Z"} {
+			if t, ok := wire.ParseTime(joined + zone); ok {
+				return t, nil
+			}
 		}
 	}
 	return time.Time{}, fmt.Errorf("%.80q is neither a time such as 2026-01-31T08:00:00Z, nor Unix time in seconds", text)

@@ -74,6 +74,36 @@ func TestARowMayGiveItsTime(t *testing.T) {
 	}
 }
 
+func TestTheTriggerLetsInJustTheTimesThatCanBeRead(t *testing.T) {
+	s := newSite(t)
+	s.start()
+	s.stop()
+	tx := must(s.app.Begin())
+	defer func() { _ = tx.Rollback() }()
+	accepted := 0
+	for _, start := range []string{
+		"2026-01-31T08:00:00", "2026-01-31 23:59:59", "2028-02-29 00:00:00", "0001-01-01T00:00:00", "9999-12-31T23:59:59",
+		"2026-01-31t08:00:00", "2026-01-31  08:00:00", " 2026-01-31 08:00:00", "2026-01-31T24:00:00", "2026-01-31T8:00:00",
+		"2026-01-31T08:60:00", "2026-01-31T08:00:60", "2026-02-29T08:00:00", "2026-13-01T08:00:00", "0000-06-01T00:00:00",
+	} {
+		for _, fraction := range []string{"", ".5", ".9999999999", ".", ",5", ".5.5", "0", "." + strings.Repeat("1", 44)} {
+			for _, zone := range []string{"", "Z", "z", " ", " Z", "Z ", "+02:00", "-14:59", " +02:00", "+0200", "+02", "+15:00", "+02:60", "\x00"} {
+				text := start + fraction + zone
+				_, refusal := tx.Exec(insertTimed, text)
+				if _, err := parseTime(text); (err == nil) != (refusal == nil) {
+					t.Errorf("%q: the trigger says %v, and parseTime %v", text, refusal, err)
+				}
+				if refusal == nil {
+					accepted++
+				}
+			}
+		}
+	}
+	if accepted == 0 {
+		t.Error("the trigger let nothing in")
+	}
+}
+
 func TestAReceivedRowHasItsTimeAmongItsHeaders(t *testing.T) {
 	s := newSite(t)
 	s.start()
