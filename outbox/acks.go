@@ -29,9 +29,9 @@ type streamAcks struct {
 	proofs []proof           // one for each period between silences in which the broker may have restarted
 	point  *transport.Anchor // where the next anchor lies, if that needs no reading back
 	fence  bool              // that anchor is a fence; see resumer
-	// wentBack says that an adjacent stream gave a sequence that it had passed.
+	// repeated says that an adjacent stream gave a sequence that it had passed.
 	// It has lost messages, unless it was given a repeat.
-	wentBack bool
+	repeated bool
 }
 
 // of returns the part for a stream that is acknowledging now.
@@ -73,7 +73,7 @@ func (a *acks) canWait() bool {
 // After a resend another message of that Send may lie at its sequence. The
 // anchor then fails to hold, which costs another resend and loses nothing.
 func (s *streamAcks) asAnchor() (transport.Anchor, bool) {
-	if !s.stream.Adjacent || s.wentBack || len(s.proofs) != 1 || !s.proofs[0].inStream() {
+	if !s.stream.Adjacent || s.repeated || len(s.proofs) != 1 || !s.proofs[0].inStream() {
 		return transport.Anchor{}, false
 	}
 	p := &s.proofs[0]
@@ -84,7 +84,7 @@ func (s *streamAcks) asAnchor() (transport.Anchor, bool) {
 func (s *streamAcks) prove(p proof, anchors anchorList) {
 	n := len(s.proofs) - 1
 	if newest, _ := anchors.newest(); s.stream.Adjacent && p.inStream() {
-		s.wentBack = s.wentBack || p.seq <= newest.point.Seq || n >= 0 && s.proofs[n].inStream() && p.seq <= s.proofs[n].seq
+		s.repeated = s.repeated || p.seq <= newest.point.Seq || n >= 0 && s.proofs[n].inStream() && p.seq <= s.proofs[n].seq
 	}
 	// Packs have no sequence to compare, so neither they nor what follows them
 	// plain can vouch for the other.

@@ -7,6 +7,9 @@ import (
 	"time"
 )
 
+// staleAcks is the age at which acknowledgements no longer show that the link is alive.
+const staleAcks = time.Second
+
 // load replaces the windows and the anchors with what is stored.
 func (r *relay) load(ctx context.Context) error {
 	return r.storage.view(ctx, func(t *txn) error {
@@ -42,9 +45,24 @@ func (r *relay) checkpointDue(idle bool) time.Duration {
 	case unsaved && flushing:
 		return r.acks.first + r.pacer.batchTime // A Flush must not wait for later messages.
 	case unsaved:
-		return r.pacer.checkpointDue(r.acks)
+		return r.pacer.checkpointDue(r.acks, r.detector.due())
 	}
 	return r.detector.due()
+}
+
+// maySaveUnchecked reports whether a Flush or an operator waits for progress
+// that has waited itself. The link may have died since, with nothing to show it.
+func (r *relay) maySaveUnchecked() bool {
+	waitedFor := r.control.flushes.Load() > 0 || r.control.operators.Load() > 0
+	stale := len(r.acks.streams) > 0 && r.acks.canWait() && r.clock.now() >= r.acks.last+staleAcks
+	return waitedFor && stale && !r.detector.suspect
+}
+
+// saveUnchecked stores the acknowledgements as anchors, and has the check follow.
+func (r *relay) saveUnchecked(ctx context.Context) error {
+	r.detector.findPoints(ctx, r.acks)
+	r.detector.suspect = true
+	return r.save(ctx, r.detector.unchecked(r.acks), r.clock.now())
 }
 
 // checkpoint anchors what each stream has acknowledged, checks that it still

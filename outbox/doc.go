@@ -39,7 +39,7 @@
 // Each checkpoint asks each stream whether it holds its newest anchor
 // (lossDetector.check, in detector.go). A checkpoint comes before anything more is
 // sent in a new session, after a failed Send and when a stream was re-created. It
-// also comes when a sync wait ends, and hourly while history lasts. One that comes
+// also comes when a sync wait ends, unless a trickle puts it off, and hourly while history lasts. One that comes
 // between two batches of a backlog gives way to an urgent message (giveway.go).
 //
 // A loss since the last checkpoint fails the read-back (lossDetector.readBack), and

@@ -42,7 +42,10 @@ type pacer struct {
 	syncWait    time.Duration
 	mostUnsaved int64
 	tokens      bucket // of checkpoints that may come sooner
-	checkpoints uint64 // how many have saved acknowledgements
+	// backlogUntil is how long checks may still confirm a backlog. A trickle that
+	// follows must not put them off, since the backlog keeps its quota meanwhile.
+	backlogUntil time.Duration
+	checkpoints  uint64 // how many have saved acknowledgements
 }
 
 func newPacer(cfg *Config, now time.Duration) *pacer {
@@ -102,12 +105,15 @@ func (p *pacer) carried(bytes, used int64) {
 	}
 }
 
-// checkpointDue returns when acks should get their checkpoint, if nothing urges it.
-func (p *pacer) checkpointDue(acks *acks) time.Duration {
+// checkpointDue returns when acks should get their checkpoint, if nothing urges
+// it. The next check of the stored anchors is due at check.
+func (p *pacer) checkpointDue(acks *acks, check time.Duration) time.Duration {
 	soon := min(acks.first+p.spacing, max(acks.last+quietTime, p.tokens.reaches(1)))
 	switch {
 	case acks.bytes >= p.mostUnsaved || !acks.canWait():
 		return soon
+	case check <= p.backlogUntil:
+		return max(soon, min(check, acks.first+p.syncWait))
 	case acks.bytes >= enoughUnsaved:
 		return max(soon, acks.first+p.syncWait)
 	}
@@ -116,6 +122,9 @@ func (p *pacer) checkpointDue(acks *acks) time.Duration {
 
 // saved accounts for a checkpoint. Batches grow again after a full one is saved.
 func (p *pacer) saved(bytes int64, start time.Duration) {
+	if bytes >= min(4*enoughUnsaved, p.mostUnsaved) {
+		p.backlogUntil = start + 2*p.syncWait
+	}
 	if bytes > 0 {
 		p.tokens.level = max(0, p.tokens.fill(start)-1)
 		if p.full {

@@ -46,7 +46,7 @@ func TestAPauseForTheRateBringsAFlushNoCheckpoint(t *testing.T) {
 	for rate, paused := range map[int64]bool{1: true, 1 << 20: false} {
 		t.Run(fmt.Sprint(rate), func(t *testing.T) {
 			r := offline(t, Config{Rate: rate})
-			r.Outbox.link = &countingLink{}
+			r.link = &countingLink{}
 			relay, _ := r.byHand()
 			r.control.flushes.Add(1)
 			r.put(numbered(0, 3, 4)...)

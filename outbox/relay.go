@@ -50,7 +50,7 @@ func newRelay[Tx any](o *Outbox[Tx], stopping <-chan struct{}) *relay {
 		windows: r.windows, acks: r.acks, pacer: r.pacer, times: &o.times,
 		reader: &reader{storage: o.storage, control: o.control, retry: r.windows.of(retryLog)},
 	}
-	r.resumer = resumer{cfg: o.cfg, storage: o.storage, sender: &r.sender, doubted: map[string]bool{}}
+	r.resumer = resumer{cfg: o.cfg, storage: o.storage, sender: &r.sender, streams: map[string]*resumable{}}
 	r.detector.resumer = &r.resumer
 	return r
 }
@@ -109,11 +109,8 @@ func (r *relay) serve(ctx, work context.Context, session transport.Session) erro
 		if err == nil && (moved || !loaded) {
 			err = r.load(ctx)
 		}
-		if err == nil && r.checkpointDue(!more) <= r.clock.now() {
-			err = r.checkpointOrGiveWay(work)
-		}
 		if err == nil {
-			more, err = r.send(work)
+			more, err = r.step(work, !more)
 		}
 		if err != nil {
 			return err
@@ -131,15 +128,35 @@ func (r *relay) serve(ctx, work context.Context, session transport.Session) erro
 	return nil
 }
 
+// step stores progress if that is due, and sends a batch. It reports whether to
+// go on at once. The relay is idle if its last step found nothing to send.
+func (r *relay) step(ctx context.Context, idle bool) (more bool, err error) {
+	if r.maySaveUnchecked() {
+		return false, r.saveUnchecked(ctx)
+	}
+	if r.checkpointDue(idle) <= r.clock.now() {
+		if err := r.checkpointOrGiveWay(ctx); err != nil {
+			return false, err
+		}
+	}
+	return r.send(ctx)
+}
+
 // abandon gives up the progress that no checkpoint has stored, unless a broken
-// session left enough to anchor it. The next session could not tell otherwise
-// whether the broker still has those messages.
-func (r *relay) abandon(ctx context.Context) {
-	broken := signalled(r.session.Done())
-	if broken && r.control.relayHolds && len(r.acks.streams) > 0 && r.detector.findPoints(ctx, r.acks) {
+// session or a stop left enough to anchor it. The next session could not tell
+// otherwise whether the broker still has those messages.
+func (r *relay) abandon(work context.Context) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(work), stopGrace)
+	defer cancel()
+	cut := signalled(r.session.Done()) || signalled(r.sender.stopping)
+	if cut && r.control.relayHolds && len(r.acks.streams) > 0 && r.detector.findPoints(work, r.acks) {
 		_ = r.save(ctx, r.detector.unchecked(r.acks), r.clock.now()) // If it fails, the messages are sent again.
 	}
-	r.resumer.abandoned(r.acks, broken)
+	for name, s := range r.acks.streams {
+		if !cut || s.repeated || !s.stream.Adjacent {
+			r.resumer.doubt(ctx, name)
+		}
+	}
 	r.pacer.abandoned(r.acks.bytes)
 	r.acks.clear()
 	for _, w := range r.windows {
@@ -202,6 +219,9 @@ func (r *relay) resume(ctx context.Context, anchors anchorList) error {
 // becomes a dead letter, and any other failure makes its lane back off.
 func (r *relay) failed(ctx context.Context, it *item, cause error) error {
 	r.detector.suspect = true
+	if b := &r.sender.batch; len(b.inFlight) > 1 && !errors.Is(cause, transport.ErrRejected) {
+		r.resumer.doubt(ctx, b.stream.Name) // At an account's limit, a later message can be stored all the same.
+	}
 	if !errors.Is(cause, transport.ErrRejected) || it.window.lane.cfg.WaitOnRejected {
 		it.window.block(it, r.sender.subject(it), cause, r.clock.now())
 		return nil

@@ -3,6 +3,7 @@ package outbox
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/edgepost/edgepost/internal/ids"
 	"github.com/edgepost/edgepost/internal/intx"
@@ -17,61 +18,76 @@ import (
 //
 // That is true only if the lane has no gap in the stream. An adjacent stream
 // gets none by itself, since it loses messages only at its end and with the
-// session. But a gap can stay behind from a loss that is being healed, or from a
-// dead letter that was passed and then put back. Both therefore remove the
-// stream's resumeKey. It is stored again together with a fence, which is an anchor at
-// this node's last message, and only what lies past the anchors is believed.
+// session. But a gap can stay behind from a loss that is being healed, from a
+// batch that failed, or from a dead letter that was passed and then put back. Each
+// therefore removes the stream's resumeKey. It is stored again together with a fence, which
+// is an anchor at this node's last message, and only what lies past the anchors is believed.
 type resumer struct {
 	cfg     *Config
 	storage *storage
 	sender  *sender
 
-	fenced  map[string]bool // the streams that have a resumeKey
-	doubted map[string]bool // those that need a new fence all the same
-	asked   map[string]bool // those that were asked since the windows were loaded
-	behind  bool            // more than is stored as sent may have been sent before that
+	streams map[string]*resumable
+	behind  bool // more than is stored as sent may have been sent before the windows were loaded
+}
 
-	told map[string]transport.Anchor // the last messages that holds has learnt of since then
+// resumable is what the resumer knows of one stream.
+type resumable struct {
+	fenced  bool // it has a resumeKey
+	doubted bool // it needs a new fence all the same, since that key could not be removed
+	// fenceFailed says that the latest try at a fence got no answer. The last
+	// message may be another's, and too large for a link that keeps breaking.
+	fenceFailed bool
+
+	// These count from when the windows were loaded.
+	asked bool
+	told  *transport.Anchor // its last message, if holds has learnt of that
+}
+
+func (s *resumable) trusted(anchors anchorList) bool {
+	return s.fenced && !s.doubted && len(anchors) > 0
+}
+
+func (r *resumer) of(stream string) *resumable {
+	if r.streams[stream] == nil {
+		r.streams[stream] = &resumable{}
+	}
+	return r.streams[stream]
 }
 
 // load starts afresh, from windows that are at their stored positions.
 func (r *resumer) load(t *txn, ws windows) error {
-	r.fenced, r.asked, r.behind = map[string]bool{}, map[string]bool{}, false
-	r.told = map[string]transport.Anchor{}
-	for _, w := range ws {
-		r.behind = r.behind || w.lane.spent.Load() > w.stored
+	for _, s := range r.streams {
+		*s = resumable{doubted: s.doubted, asked: s.fenceFailed}
 	}
+	r.behind = slices.ContainsFunc(ws, func(w *window) bool { return w.lane.spent.Load() > w.stored })
 	prefix := kindKey(resumeKeys)
 	for e, err := range intx.Under(t.keys, prefix) {
 		if err != nil {
 			return err
 		}
-		r.fenced[string(e.Key[len(prefix):])] = !e.Damaged
+		r.of(string(e.Key[len(prefix):])).fenced = !e.Damaged
 	}
 	return nil
 }
 
-// abandoned notes the streams in which acknowledgements that are given up may
-// have left a gap. Those are all, unless a broken session is the only reason.
-func (r *resumer) abandoned(acks *acks, broken bool) {
-	for name, s := range acks.streams {
-		if !broken || s.wentBack || !s.stream.Adjacent {
-			r.doubted[name] = true
-		}
+// doubt notes that a lane may have a gap in the stream.
+func (r *resumer) doubt(ctx context.Context, stream string) {
+	s := r.of(stream)
+	s.told = nil
+	if s.fenced {
+		err := r.storage.update(ctx, func(t *txn) error { return t.keys.Delete(resumeKey(stream)) })
+		s.fenced, s.doubted = false, err != nil
 	}
 }
 
 // saved notes the fences that were stored with acks.
 func (r *resumer) saved(acks *acks) {
-	for name, s := range acks.streams {
-		if s.fence {
-			r.fenced[name], r.doubted[name] = true, false
+	for name, a := range acks.streams {
+		if s := r.of(name); a.fence {
+			s.fenced, s.doubted = true, false
 		}
 	}
-}
-
-func (r *resumer) trusts(stream string, anchors anchorList) bool {
-	return r.fenced[stream] && !r.doubted[stream] && len(anchors) > 0
 }
 
 // holds reports whether a stream surely holds the anchors, and learns its last
@@ -84,45 +100,42 @@ func (r *resumer) holds(ctx context.Context, session transport.Session, list anc
 		points = append(points, a.point)
 	}
 	name := points[0].Stream
-	if !can || !r.fenced[name] {
+	if !can || !r.of(name).fenced || r.cfg.Prefix == "" {
 		return false
 	}
-	last, held, err := link.Resume(ctx, name, r.filter(), points...)
+	last, held, err := link.Resume(ctx, name, subject.Join(r.cfg.Prefix, ">"), points...)
 	if held && err == nil {
-		r.told[name] = last
+		r.of(name).told = &last
 	}
 	return held && err == nil
 }
 
-func (r *resumer) filter() string { return subject.Join(r.cfg.Prefix, ">") }
-
 // due reports whether the stream should be asked before the batch is sent to it.
 func (r *resumer) due(b *batch, anchors anchorList) bool {
 	_, can := b.session.(transport.Resumer)
-	name := b.stream.Name
-	return can && b.stream.Adjacent && !r.asked[name] && (r.behind || !r.trusts(name, anchors))
+	s := r.of(b.stream.Name)
+	return can && b.stream.Adjacent && !s.asked && (r.behind || !s.trusted(anchors))
 }
 
 // ask adds to acks what the batch's stream turns out to have, or else a fence
 // if the stream needs one. It returns nil if it added nothing.
 func (r *resumer) ask(ctx context.Context, b *batch, anchors anchorList) (*streamAcks, error) {
-	name := b.stream.Name
-	r.asked[name] = true
+	s := r.of(b.stream.Name)
+	s.asked = true
 	newest, _ := anchors.newest()
 	if newest.point.Waiting {
 		return nil, nil // The anchor names the last pack that was acknowledged.
 	}
-	last, told := r.told[name]
-	if !told {
-		var err error
-		if last, _, err = b.session.(transport.Resumer).Resume(ctx, name, r.filter()); err != nil {
-			return nil, err
-		}
+	trusted := s.trusted(anchors)
+	last, err := r.last(ctx, b, trusted)
+	if err != nil {
+		s.fenceFailed = !trusted
+		return nil, err
 	}
-	if !r.trusts(name, anchors) {
-		s := r.sender.acks.of(b.stream, r.sender.clock.now())
-		s.point, s.fence = &last, true
-		return s, nil
+	if !trusted {
+		fence := r.sender.acks.of(b.stream, r.sender.clock.now())
+		fence.point, fence.fence = &last, true
+		return fence, nil
 	}
 	if last.Seq <= newest.point.Seq {
 		return nil, nil
@@ -131,11 +144,25 @@ func (r *resumer) ask(ctx context.Context, b *batch, anchors anchorList) (*strea
 	if w == nil || err != nil {
 		return nil, err
 	}
-	s, err := r.sender.pass(w, seq)
-	if s != nil {
-		s.point = &last
+	passed, err := r.sender.pass(w, seq)
+	if passed != nil {
+		passed.point = &last
 	}
-	return s, err
+	return passed, err
+}
+
+// last anchors this node's last message. With no prefix to tell that by, a fence
+// lies at the stream's end, and a lane goes by the subject that it sends next.
+func (r *resumer) last(ctx context.Context, b *batch, trusted bool) (transport.Anchor, error) {
+	if told := r.of(b.stream.Name).told; told != nil {
+		return *told, nil
+	}
+	filter := subject.Join(r.cfg.Prefix, ">")
+	if r.cfg.Prefix == "" && trusted {
+		filter = b.subject
+	}
+	last, _, err := b.session.(transport.Resumer).Resume(ctx, b.stream.Name, filter)
+	return last, err
 }
 
 // pending finds the message with that ID among those that wait in their own

@@ -1,6 +1,7 @@
 package outbox
 
 import (
+	"context"
 	"testing"
 	"time"
 
@@ -8,6 +9,7 @@ import (
 
 	"github.com/edgepost/edgepost/internal/testkit/natstest"
 	"github.com/edgepost/edgepost/internal/testkit/wait"
+	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/transport"
 )
 
@@ -56,5 +58,54 @@ func TestATrickleThatNoCheckpointCoversIsSentAgainAfterARollback(t *testing.T) {
 		r.proxy.Accept()
 		r.flush()
 		r.wantStream(append(want, numbers(3, 9)...)...)
+	})
+}
+
+func TestATrickleIsSavedThoughItsLinkHasFallenSilent(t *testing.T) {
+	for name, save := range map[string]func(context.Context, *rig){
+		"flush": func(ctx context.Context, r *rig) { r.must(r.Flush(ctx)) },
+		"operator": func(ctx context.Context, r *rig) {
+			r.must(r.control.lockForOperator(ctx))
+			r.control.unlockForOperator()
+		},
+		"stop": func(context.Context, *rig) {},
+	} {
+		t.Run(name, func(t *testing.T) {
+			eachEngine(t, func(t *testing.T, r *rig) {
+				r.options.StallTimeout = time.Hour
+				r.run(Config{})
+				r.trickle(0, 3)
+				r.proxy.Blackhole()
+				time.Sleep(staleAcks)
+				save(wait.Context(t), r)
+				r.open(Config{})
+				if s := r.status(); s.Pending != 0 || s.Unconfirmed != 3 {
+					t.Errorf("after a restart there are %+v", s.Counts)
+				}
+			})
+		})
+	}
+}
+
+func TestAGapThatAFailedBatchLeftIsNotTakenForSent(t *testing.T) {
+	eachEngine(t, func(t *testing.T, r *rig) {
+		limit := func(n int64) {
+			cfg := natsjs.StreamConfig{Name: "S", Subjects: []string{"s.>"}, AllowBatchPublish: true, MaxMsgs: n, Discard: natsjs.DiscardNew}
+			_, err := r.server.JetStream().UpdateStream(t.Context(), cfg)
+			r.must(err)
+		}
+		limit(1)
+		r.run(Config{})
+		r.sendAll(0, 1)
+		ids := r.put(numbered(1, 3, 4)...)
+		r.untilWaiting("is full")
+		r.stop()
+
+		// At the brim of an account, a server can refuse one message and store the next.
+		limit(-1)
+		r.server.Publish(transport.Message{Subject: "s.a", Data: []byte("2"), Headers: map[string]string{wire.ID: ids[1]}})
+		r.run(Config{})
+		r.flush()
+		r.wantStream("0", "2", "1")
 	})
 }

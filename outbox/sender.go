@@ -37,6 +37,7 @@ type batch struct {
 	ctx     context.Context
 	session transport.Session
 	stream  transport.Stream
+	subject string // of its first message
 	began   time.Duration
 	dating  dating
 	room    int64 // the bytes that the batch may still take
@@ -61,8 +62,11 @@ func (s *sender) begin(ctx context.Context, session transport.Session, budget in
 	}
 	b.err = s.linger.check(ctx, s.storage, s.windows)
 	// One message is enough to learn the stream. The link asks for the rest.
-	if b.err == nil && s.pick(1) != nil {
-		return true
+	if b.err == nil {
+		if w := s.pick(1); w != nil {
+			b.subject = s.subject(&w.queue[0])
+			return true
+		}
 	}
 	s.linger.open = s.linger.open && b.more
 	return false

@@ -79,7 +79,7 @@ type Anchor struct {
 	Created time.Time // the stream's
 	Seq     uint64
 	// Time and ID are those of the message at Seq. They are zero if it could
-	// not be read.
+	// not be read. An anchor that was made from an acknowledgement has only the ID.
 	Time time.Time
 	ID   string
 	// Denied is true if the link may not read the stream's messages.

@@ -3,9 +3,11 @@ package jetstream_test
 import (
 	"testing"
 
+	"github.com/edgepost/edgepost/internal/pack"
 	"github.com/edgepost/edgepost/internal/testkit/natstest"
 	"github.com/edgepost/edgepost/internal/testkit/proxy"
 	"github.com/edgepost/edgepost/internal/testkit/wait"
+	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/transport"
 	"github.com/edgepost/edgepost/transport/jetstream"
 )
@@ -124,5 +126,29 @@ func TestLittleIsOnItsWayInPacksOnASlowLink(t *testing.T) {
 	// The link carries about 95 of these messages in a second.
 	if most > 250 || src.acked != 400 {
 		t.Errorf("%d messages were taken and not acknowledged at once; %d were acknowledged in all", most, src.acked)
+	}
+}
+
+func TestAPackDoesNotOvertakeLostPlainMessagesOfAnEarlierSession(t *testing.T) {
+	t.Parallel()
+	srv := hub(t, natstest.Stream{})
+	unpackAt(t, srv.URL(), jetstream.UnpackOptions{})
+	s := connect(t, srv.URL(), packing)
+	first := sendAPack(t, s, 1)
+	eventually(t, "the pack is unpacked", func() bool { return holds(t, s, first) && !s.(transport.Lander).Landed(first).Waiting })
+	plain := send(t, s, numbered("up.n1.a", 2, 2))
+
+	s = connect(t, srv.URL(), packing)
+	if !holds(t, s, first) {
+		t.Fatal("the pack's anchor does not hold")
+	}
+	packs, err := srv.Conn().SubscribeSync("pack.n1")
+	check(t, err)
+	check(t, srv.Conn().Flush())
+	sendAPack(t, s, 3)
+	m, err := packs.NextMsgWithContext(within(t))
+	check(t, err)
+	if p, err := pack.Open(m.Header.Get(wire.ID), m.Data); err != nil || p.Base.Seq != plain || p.After.N != 0 {
+		t.Errorf("the pack follows %+v or %+v, and should follow sequence %d: %v", p.After, p.Base, plain, err)
 	}
 }

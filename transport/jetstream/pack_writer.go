@@ -101,9 +101,10 @@ func (p *packWriter) prepare(ctx context.Context) error {
 	switch {
 	case p.state.open:
 		p.next.Point = pack.Point{Run: p.state.last.Run, N: p.state.last.N + 1}
-	case p.state.last.N > 0:
+	case p.state.last.N > 0 && !p.state.landed:
 		p.next.After = p.state.last
 	default:
+		// Plain messages may have followed a pack that has landed.
 		calls.Go(func() {
 			var now *jsapi.StreamInfo
 			if now, baseErr = s.streams.Fetch(ctx, p.call.stream.Config.Name); baseErr == nil {

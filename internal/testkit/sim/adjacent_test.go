@@ -195,6 +195,19 @@ func TestAGapThatIsBeingHealedIsNotTakenForSent(t *testing.T) {
 	})
 }
 
+func TestABacklogIsConfirmedOnTimeThoughATrickleFollows(t *testing.T) {
+	t.Parallel()
+	playAdjacent(t, func(s scene) {
+		s.send(slices.Repeat([]outbox.Message{sized(1000, "", "")}, 100)...)
+		s.flush(nil)
+		s.world.pass(time.Second)
+		s.trickle(4, time.Minute)
+		if st := s.status().Outbox; st.History < 100 {
+			s.world.failf("after more than a sync wait there are %+v", st.Counts)
+		}
+	})
+}
+
 func TestOneStreamDoesNotVouchForWhatALaneSentToAnother(t *testing.T) {
 	t.Parallel()
 	playPlan(t, plan{adjacent: true, findsOwn: true, streams: 2}, outbox.Config{}, func(s scene) {
