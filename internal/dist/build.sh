@@ -9,7 +9,7 @@ max_bytes=${MAX_BYTES:-32000000}
 
 # The command line's parser looks methods up by name, which makes the linker
 # keep every exported method. These flags win the room back: edgepost speaks no
-# HTTP/2, and the packages that are not inlined do next to no work for a message.
+# HTTP/2, and the packages that are not inlined do little of the work for a message.
 flags=(-trimpath -buildvcs=false -tags nethttpomithttp2)
 for cold in google.golang.org/protobuf/... github.com/alecthomas/kong github.com/pelletier/go-toml/... \
 	github.com/prometheus/... github.com/nats-io/jwt/... github.com/google/go-tpm/... \
@@ -17,7 +17,8 @@ for cold in google.golang.org/protobuf/... github.com/alecthomas/kong github.com
 	github.com/edgepost/edgepost/store/{{bolt,sqlite}/internal/salvage,internal/damage} \
 	github.com/nats-io/nats-server/v2/{conf,internal/ldap,server/{archive,certidp,certstore}} \
 	golang.org/x/crypto/{cryptobyte,ocsp} golang.org/x/sys/windows/svc/... go/... text/tabwriter flag net/http/pprof \
-	archive/tar crypto/x509 encoding/asn1 encoding/gob regexp/syntax runtime/pprof internal/profile; do
+	github.com/nats-io/nats.go/jetstream vendor/golang.org/x/net/dns/dnsmessage log/slog math/big net/http \
+	archive/tar crypto/{tls,x509} encoding/asn1 encoding/gob regexp/... runtime/pprof internal/profile; do
 	flags+=("-gcflags=$cold=-l")
 done
 
