@@ -213,8 +213,9 @@ func TestSQLitesOwnFailureCountsAsNoAttempt(t *testing.T) {
 	}))
 	n.deliver(msg("bad"), msg("good"))
 	n.run()
-	s := n.until("r", func(s inbox.RouteStatus) bool { return strings.Contains(s.Stalled, "readonly") || s.Dead > 1 })
-	if s.Dead != 1 {
+	n.until("r", func(s inbox.RouteStatus) bool { return strings.Contains(s.Stalled, "readonly") || s.Dead > 1 })
+	// A status can show a stall that is newer than its counts, so those are read again.
+	if s := n.status("r"); s.Dead != 1 {
 		t.Fatalf("%d messages are dead, want only the one whose statement is at fault", s.Dead)
 	}
 	broken.Store(false)
