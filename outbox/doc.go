@@ -12,7 +12,7 @@
 // quota.go). The relay reads it into its lane's window (reader.go, window.go) and
 // sends it in a batch (sender.go). An acknowledgement (acks.go) moves only the window, in
 // memory. A checkpoint (checkpoint.go) then reads an acknowledged message back from the
-// stream, and stores the new position together with that anchor (anchor.go). If the
+// stream, and stores the new position together with that anchor (anchoring.go, anchor.go). If the
 // stream still holds the anchor after Config.SyncWait, the messages are confirmed,
 // and may be pruned (history.go). A pending message can also be dropped by a policy
 // (expiry.go, quota.go) or become a dead letter (dead.go, operate.go).

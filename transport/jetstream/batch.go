@@ -39,7 +39,7 @@ var errGap = errors.New("the server lost a message of the batch on its way")
 type batch struct {
 	call     *sendCall
 	conn     *conn.Conn
-	window   *sendWindow
+	window   *flowControl
 	box      *conn.Mailbox
 	prefix   string // of each reply subject
 	interval int    // the server acknowledges at least this often
@@ -250,7 +250,7 @@ func (b *batch) advance(n int, at time.Time) {
 		return
 	}
 	last := &b.inFlight[n-1]
-	b.window.carried(last.ahead, at.Sub(last.sent))
+	b.window.acked(last.ahead, at.Sub(last.sent))
 	for i := range n {
 		b.bytes -= b.inFlight[i].out.size()
 	}

@@ -1,6 +1,7 @@
 package jetstream
 
 import (
+	"cmp"
 	"sync"
 	"time"
 )
@@ -22,22 +23,26 @@ const (
 
 // flowControl says how many bytes to keep on their way in one direction: what the
 // link carries in a round trip and a second. Less would waste the link, and
-// more would make whatever comes next wait behind them.
+// more would make whatever comes next wait behind them. It goes by time alone, so
+// its bytes need not be those of the wire.
 type flowControl struct {
 	mu        sync.Mutex
+	first     int // the size while nothing is proven, if not firstWindow
 	bytes     int
 	proven    time.Time // when the link last carried about that many bytes in a horizon
+	late      time.Time // when an acknowledgement last took more than a horizon
 	roundTrip time.Duration
 }
 
 func (w *flowControl) size() int {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	first := cmp.Or(w.first, firstWindow)
 	if w.bytes == 0 {
-		return firstWindow
+		return first
 	}
 	if time.Since(w.proven) > windowExpiry {
-		return min(w.bytes, firstWindow)
+		return min(w.bytes, first)
 	}
 	return w.bytes
 }
@@ -56,9 +61,9 @@ func (w *flowControl) timed(roundTrip time.Duration) {
 	w.roundTrip = roundTrip
 }
 
-// carried notes that n bytes were on their way at once, and took so long.
+// received notes that n bytes were on their way at once, and took so long.
 // Few bytes that were quick say nothing against a large window.
-func (w *flowControl) carried(n int, took time.Duration) {
+func (w *flowControl) received(n int, took time.Duration) {
 	size, horizon := w.size(), w.horizon()
 	fits := int(min(float64(n)*min(float64(horizon)/float64(max(took, 1)), maxGrowth), maxWindow))
 	if took <= horizon && fits < size {

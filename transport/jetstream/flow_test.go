@@ -15,7 +15,7 @@ func TestTheWindowHoldsARoundTripAndASecond(t *testing.T) {
 			w.timed(roundTrip)
 			for range 20 {
 				n := w.size()
-				w.carried(n, max(roundTrip, time.Duration(n)*time.Second/time.Duration(rate)))
+				w.received(n, max(roundTrip, time.Duration(n)*time.Second/time.Duration(rate)))
 			}
 			return w.size()
 		}
@@ -25,7 +25,7 @@ func TestTheWindowHoldsARoundTripAndASecond(t *testing.T) {
 		if got := converge(100<<20, 100*time.Millisecond); got != maxWindow {
 			t.Errorf("on a fast link it is %d", got)
 		}
-		w.carried(100, 100*time.Millisecond)
+		w.received(100, 100*time.Millisecond)
 		if w.size() != maxWindow {
 			t.Errorf("a small message shrank it to %d", w.size())
 		}

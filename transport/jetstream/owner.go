@@ -32,9 +32,9 @@ func (o *ownership) askAhead(ctx context.Context) {
 	go func() { answer <- o.ask(ctx) }()
 }
 
-// forget drops the answer, which says nothing of a later request. It waits for
-// it, since a question that came late could make the consumer anew.
-func (o *ownership) forget() {
+// awaitAndDrop drops the answer, which says nothing of a later request. It waits
+// for it, since a question that came late could make the consumer anew.
+func (o *ownership) awaitAndDrop() {
 	if o.answer != nil {
 		<-o.answer //nolint:errcheck // check asks again
 		o.answer = nil

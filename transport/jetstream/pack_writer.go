@@ -268,7 +268,7 @@ func (p *packWriter) take(reply conn.Reply) error {
 		if f.err != nil {
 			return f.err
 		}
-		p.sender.packWindow.carried(f.ahead, reply.At.Sub(f.sent))
+		p.sender.packWindow.acked(f.ahead, reply.At.Sub(f.sent))
 		p.sender.conn.AddBulk(-f.bytes)
 		p.inFlight, p.bytes, p.messages = p.inFlight[1:], p.bytes-f.bytes, p.messages-f.count
 		p.state.last, p.state.own, p.state.landed, p.stored = f.point, true, false, true

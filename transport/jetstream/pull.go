@@ -74,7 +74,7 @@ func (p *puller) start(ctx context.Context, cfg consumerConfig) error {
 // stop undoes start, as far as that got.
 func (p *puller) stop() {
 	if p.box != nil {
-		p.owner.forget()
+		p.owner.awaitAndDrop()
 		p.box.Close()
 		p.consumers.discard(p.consumer)
 		p.box = nil
@@ -87,9 +87,9 @@ func (p *puller) stop() {
 func (p *puller) calibrate(took time.Duration) {
 	p.roundTrip = took
 	p.window.timed(took)
-	p.window.carried(4<<10, 4*took)
+	p.window.received(4<<10, 4*took)
 	if proven := p.lately.size(); proven > firstWindow {
-		p.window.carried(min(proven, maxInherited), p.window.horizon())
+		p.window.received(min(proven, maxInherited), p.window.horizon())
 	}
 	p.pull.ended = time.Now()
 }

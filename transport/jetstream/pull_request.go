@@ -65,7 +65,7 @@ func (p *puller) request(ctx context.Context, limit int) (err error) {
 		open.request.Heartbeat = expiry / 2 // the longest that the server allows
 	}
 	open.left, open.bytes, open.began, open.backlog, open.oversize = open.request.Batch, 0, time.Now(), p.cursor.pending > 0, false
-	p.owner.forget()
+	p.owner.awaitAndDrop()
 	if open.reply, err = p.consumers.ask(ctx, p.box, p.consumer.Name, open.request); err == nil && open.backlog {
 		p.owner.askAhead(ctx)
 	}
@@ -156,9 +156,9 @@ func (p *puller) takeStatus(reply conn.Reply) error {
 func (p *puller) endPull(at time.Time) {
 	open := &p.pull
 	if open.backlog && open.bytes > 0 {
-		p.window.carried(open.bytes, at.Sub(open.began))
+		p.window.received(open.bytes, at.Sub(open.began))
 		p.lately.timed(p.roundTrip)
-		p.lately.carried(open.bytes, at.Sub(open.began))
+		p.lately.received(open.bytes, at.Sub(open.began))
 	}
 	open.left, open.ended = 0, at
 }

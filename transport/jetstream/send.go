@@ -26,8 +26,8 @@ type sender struct {
 	streams *jsapi.Streams
 	leaf    *leafPath
 
-	window     *sendWindow // of plain messages
-	packWindow *sendWindow
+	window     *flowControl // of plain messages
+	packWindow *flowControl
 	calls      atomic.Int32           // under way
 	alone      lockedMap[string, int] // by stream: how many messages the next call must send alone
 }
@@ -171,7 +171,7 @@ func (c *sendCall) store(ctx context.Context, m *outgoing) (err error) {
 		return c.explain(m, err)
 	}
 	s.timed(m.size(), time.Since(began))
-	s.window.carried(m.size(), time.Since(began))
+	s.window.acked(m.size(), time.Since(began))
 	c.seq = max(c.seq, ack.Seq)
 	return nil
 }

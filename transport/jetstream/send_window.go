@@ -1,9 +1,6 @@
 package jetstream
 
-import (
-	"sync"
-	"time"
-)
+import "time"
 
 const (
 	// firstSendWindow takes two seconds on the slowest link that is catered for.
@@ -25,56 +22,15 @@ const (
 	ceilingSlack = 2 << 20
 )
 
-// sendWindow says how many bytes to keep on their way to the broker: what the
-// link carries in a round trip and a second. Less would waste the link, and
-// more would make an urgent message wait behind them.
-//
-// It goes by time alone, so its bytes need not be those of the wire. But they
-// must all be of one kind, since a compressed stream shrinks messages to a
-// fraction and leaves packs as they are.
-type sendWindow struct {
-	mu        sync.Mutex
-	bytes     int
-	proven    time.Time // when the link last carried about that many bytes in a horizon
-	late      time.Time // when an answer last took more than a horizon
-	roundTrip time.Duration
-}
-
-func (w *sendWindow) size() int {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.bytes == 0 {
-		return firstSendWindow
-	}
-	if time.Since(w.proven) > windowExpiry {
-		return min(w.bytes, firstSendWindow)
-	}
-	return w.bytes
-}
-
-// horizon is how long a full window should take to be answered.
-func (w *sendWindow) horizon() time.Duration {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return min(w.roundTrip+time.Second, maxHorizon)
-}
-
-// timed notes how long an answer took that queued behind nothing.
-func (w *sendWindow) timed(roundTrip time.Duration) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.roundTrip = roundTrip
-}
-
-func (w *sendWindow) isTimed() bool {
+func (w *flowControl) isTimed() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.roundTrip > 0
 }
 
-// carried notes that n bytes were on their way at once, and took so long.
-// Few bytes that were quick say nothing against a large window.
-func (w *sendWindow) carried(n int, took time.Duration) {
+// acked is [flowControl.received] for a sender, which has less time to find the
+// link's rate, and must not overshoot it: an urgent message would wait the longer.
+func (w *flowControl) acked(n int, took time.Duration) {
 	size, horizon := w.size(), w.horizon()
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -97,20 +53,21 @@ func (w *sendWindow) carried(n int, took time.Duration) {
 	}
 }
 
-// limit shrinks the window to at most so many bytes.
-func (w *sendWindow) limit(bytes int) {
+// reuse makes it a sender's window of at most so many bytes.
+func (w *flowControl) reuse(bytes int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.bytes = min(w.bytes, bytes)
+	w.first, w.bytes = firstSendWindow, min(w.bytes, bytes)
 }
 
 // sendWindows outlast a connection, so that a link which keeps breaking does not
-// spend each connection on finding its rate.
-type sendWindows struct{ plain, packs sendWindow }
+// spend each connection on finding its rate. A compressed stream shrinks messages
+// to a fraction and leaves packs as they are, so each kind has its own.
+type sendWindows struct{ plain, packs flowControl }
 
 // inherit returns the windows for a new connection.
-func (w *sendWindows) inherit() (plain, packs *sendWindow) {
-	w.plain.limit(inheritedPlain)
-	w.packs.limit(inheritedPacks)
+func (w *sendWindows) inherit() (plain, packs *flowControl) {
+	w.plain.reuse(inheritedPlain)
+	w.packs.reuse(inheritedPacks)
 	return &w.plain, &w.packs
 }

@@ -20,11 +20,11 @@ func TestTheSendWindowOpensAsFarAsTheAnswersShow(t *testing.T) {
 		"a near server gets no more than it needs": {1 << 30, time.Millisecond, 20, 2 << 20, 3 << 20},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			var w sendWindow
+			w := flowControl{first: firstSendWindow}
 			w.timed(c.roundTrip)
 			for range c.flights {
 				n := w.size()
-				w.carried(n, c.roundTrip+time.Duration(n)*time.Second/time.Duration(c.rate))
+				w.acked(n, c.roundTrip+time.Duration(n)*time.Second/time.Duration(c.rate))
 			}
 			if got := w.size(); got < c.least || got > c.most {
 				t.Errorf("%s: the window is %d, want %d to %d", name, got, c.least, c.most)
@@ -40,15 +40,15 @@ func TestTheSendWindowOpensAsFarAsTheAnswersShow(t *testing.T) {
 func TestOneQuickAnswerAmongLateOnesOpensTheWindowLittle(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
-		var w sendWindow
+		w := flowControl{first: firstSendWindow}
 		w.timed(200 * time.Millisecond)
-		w.carried(20_000, 1250*time.Millisecond)
-		w.carried(20_000, 200*time.Millisecond)
+		w.acked(20_000, 1250*time.Millisecond)
+		w.acked(20_000, 200*time.Millisecond)
 		if got := w.size(); got != 25_000 {
 			t.Errorf("right after a late answer it is %d", got)
 		}
 		time.Sleep(5 * time.Second)
-		w.carried(20_000, 200*time.Millisecond)
+		w.acked(20_000, 200*time.Millisecond)
 		if got := w.size(); got < 200_000 {
 			t.Errorf("once the link has recovered it is %d", got)
 		}
@@ -58,8 +58,8 @@ func TestOneQuickAnswerAmongLateOnesOpensTheWindowLittle(t *testing.T) {
 func TestANewConnectionInheritsOnlyAModestWindow(t *testing.T) {
 	t.Parallel()
 	var w sendWindows
-	w.plain.carried(1<<20, time.Millisecond)
-	w.packs.carried(3000, time.Second)
+	w.plain.acked(1<<20, time.Millisecond)
+	w.packs.acked(3000, time.Second)
 	if plain, packs := w.inherit(); plain.size() != inheritedPlain || packs.size() != firstSendWindow {
 		t.Errorf("it starts with %d plain and %d packed", plain.size(), packs.size())
 	}
