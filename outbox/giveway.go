@@ -35,6 +35,10 @@ func (r *relay) checkpointOrGiveWay(ctx context.Context) error {
 	if !r.mayPutOff() {
 		return r.checkpoint(ctx)
 	}
+	if isFar := r.pacer.batchTime == maxBatchTime; isFar && r.windows.urgentWaits() {
+		r.pacer.full = false // The check would outlast its grace.
+		return nil
+	}
 	checking, cancel := context.WithCancel(ctx)
 	dropped := make(chan bool)
 	go func() { dropped <- awaitUrgent(checking, r.windows, cancel) }()
@@ -58,10 +62,14 @@ func (r *relay) checkpointOrGiveWay(ctx context.Context) error {
 // so calls found. The windows must not change meanwhile.
 func awaitUrgent(ctx context.Context, ws windows, found func()) bool {
 	for backoff.Sleep(ctx, checkGrace) {
-		if slices.ContainsFunc(ws, func(w *window) bool { return w.lane.cfg.Urgent && w.mayHaveMore() }) {
+		if ws.urgentWaits() {
 			found()
 			return true
 		}
 	}
 	return false
+}
+
+func (ws windows) urgentWaits() bool {
+	return slices.ContainsFunc(ws, func(w *window) bool { return w.lane.cfg.Urgent && w.mayHaveMore() })
 }

@@ -67,3 +67,21 @@ func TestACheckInABacklogGivesWayToAnUrgentMessage(t *testing.T) {
 		}
 	})
 }
+
+func TestOnlyAFarLinkSkipsItsCheckForAnUrgentMessageThatWaits(t *testing.T) {
+	for batchTime, skipped := range map[time.Duration]bool{minBatchTime: false, maxBatchTime: true} {
+		t.Run(batchTime.String(), func(t *testing.T) {
+			r := offline(t, Config{})
+			relay, _ := r.byHand()
+			r.put(numbered(0, 3, 4)...)
+			r.sendBatch(relay)
+			relay.acks.streams["S"].stream.Adjacent = true
+			relay.pacer.full, relay.pacer.batchTime = true, batchTime
+			r.put(Message{Subject: "s.alarm", Lane: UrgentLane})
+			r.must(relay.checkpointOrGiveWay(t.Context()))
+			if relay.windows.unsaved() != skipped {
+				t.Errorf("the progress is unsaved: %v", !skipped)
+			}
+		})
+	}
+}
