@@ -127,7 +127,7 @@ func (r *resumer) ask(ctx context.Context, b *batch, anchors anchorList) (*strea
 		return nil, nil // The anchor names the last pack that was acknowledged.
 	}
 	trusted := s.trusted(anchors)
-	last, err := r.last(ctx, b, trusted)
+	last, err := r.last(ctx, b, anchors)
 	if err != nil {
 		s.fenceFailed = !trusted
 		return nil, err
@@ -153,12 +153,16 @@ func (r *resumer) ask(ctx context.Context, b *batch, anchors anchorList) (*strea
 
 // last anchors this node's last message. With no prefix to tell that by, a fence
 // lies at the stream's end, and a lane goes by the subject that it sends next.
-func (r *resumer) last(ctx context.Context, b *batch, trusted bool) (transport.Anchor, error) {
-	if told := r.of(b.stream.Name).told; told != nil {
-		return *told, nil
+func (r *resumer) last(ctx context.Context, b *batch, anchors anchorList) (transport.Anchor, error) {
+	s := r.of(b.stream.Name)
+	switch {
+	case s.told != nil:
+		return *s.told, nil
+	case len(anchors) == 0 && !r.behind: // Nothing was ever sent there.
+		return transport.Anchor{Stream: b.stream.Name, Created: b.stream.Created}, nil
 	}
 	filter := subject.Join(r.cfg.Prefix, ">")
-	if r.cfg.Prefix == "" && trusted {
+	if r.cfg.Prefix == "" && s.trusted(anchors) {
 		filter = b.subject
 	}
 	last, _, err := b.session.(transport.Resumer).Resume(ctx, b.stream.Name, filter)
