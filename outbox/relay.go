@@ -131,10 +131,14 @@ func (r *relay) serve(ctx, work context.Context, session transport.Session) erro
 // step stores progress if that is due, and sends a batch. It reports whether to
 // go on at once. The relay is idle if its last step found nothing to send.
 func (r *relay) step(ctx context.Context, idle bool) (more bool, err error) {
-	if r.maySaveUnchecked() {
+	// This is asked first, so that whoever makes it due is also seen below.
+	due := r.checkpointDue(idle) <= r.clock.now()
+	switch {
+	case r.maySaveUnchecked():
 		return false, r.saveUnchecked(ctx)
-	}
-	if r.checkpointDue(idle) <= r.clock.now() {
+	case r.control.operators.Load() > 0 && !r.windows.unsaved():
+		return false, nil // The operator must get the lock before a check, which can take long.
+	case due:
 		if err := r.checkpointOrGiveWay(ctx); err != nil {
 			return false, err
 		}
