@@ -93,6 +93,8 @@ func (p *leafPath) await(ctx context.Context, box *conn.Mailbox, stream string, 
 		return conn.Reply{}, err
 	}
 	defer checks.Close()
+	p.conn.Transfers.Begin()
+	defer p.conn.Transfers.End()
 	first := checks.NextAddress()
 	address, firstAnswered := first, false
 	next := time.After(pause)

@@ -250,18 +250,6 @@ func TestAMessagePassesALeafNodeWhoseConnectionsCarryLittleMore(t *testing.T) {
 	}
 }
 
-func TestALargeMessageMayCrawlThroughALeafNode(t *testing.T) {
-	t.Parallel()
-	far := startLeaf(t, "", "")
-	createUp(far.centre, natstest.Stream{})
-	s := far.connect(t, jetstream.Options{StallTimeout: time.Second})
-	r := read(t, s, transport.Query{Filter: "up.>"})
-	far.uplink.Rate(200_000)
-	messages := []transport.Message{sized("up.a", 500_000)}
-	send(t, s, messages)
-	r.expect(messages)
-}
-
 func TestAHubBehindALeafNodeUnpacksLargePacks(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {

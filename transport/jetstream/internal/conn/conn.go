@@ -5,6 +5,8 @@
 // message. A call that waits long has the watchdog ping the server, and goes on
 // waiting while bytes move. If none do, the Conn ends with [ErrStalled]. If
 // pings come back and the reply does not, only the call fails, with [ErrNoAnswer].
+// Pings stop at the nearest server, so a call also outwaits the [Transfers]
+// beyond it that may be in its way.
 //
 // A [Router] stands on a Conn, and brings each reply and each denied permission
 // to the [Mailbox] of the call that waits for it.
@@ -58,6 +60,8 @@ type Conn struct {
 	End    context.CancelCauseFunc // breaks the connection
 	Moved  atomic.Bool             // a message has got through, in either direction
 	Peer   tls.ConnectionState     // zero without TLS, and on a wrapped connection
+
+	Transfers Transfers
 
 	link       context.Context // ends when the link is closed
 	socket     *socket         // nil on a wrapped connection

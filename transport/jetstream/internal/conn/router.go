@@ -231,8 +231,17 @@ func (b *Mailbox) Publish(m *nats.Msg) error {
 }
 
 // Await returns the next reply or denial, which should come within expected.
+//
+// If transfers got in the way, the reply is given its full time again once they
+// are over. Later ones do not count, or a backlog of them would hide a lost reply.
 func (b *Mailbox) Await(ctx context.Context, expected time.Duration) (Reply, error) {
+	transfers := &b.conn.Transfers
+	ended := transfers.ended.Load()
 	reply, err := await(ctx, b.conn, b.Replies, expected)
+	for ahead := transfers.begun.Load(); errors.Is(err, ErrNoAnswer) && ended < ahead; {
+		ended = transfers.ended.Load()
+		reply, err = await(ctx, b.conn, b.Replies, expected)
+	}
 	return reply, cmp.Or(err, reply.Err)
 }
 

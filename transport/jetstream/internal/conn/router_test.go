@@ -1,9 +1,11 @@
 package conn
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -48,4 +50,30 @@ func TestADeniedInboxEndsTheConnection(t *testing.T) {
 	if err := r.conn.Err(t.Context()); !errors.Is(err, transport.ErrDown) || errors.Is(err, transport.ErrClosed) {
 		t.Errorf("got %v, want ErrDown alone", err)
 	}
+}
+
+func TestALostReplyIsMissedOnceTheTransfersAheadOfItAreOver(t *testing.T) {
+	const transferTime = 10 * time.Minute
+	synctest.Test(t, func(t *testing.T) {
+		r, boxes := offlineRouter(t, "up.a")
+		r.conn.watchdog.ping = func() bool { return true }
+		transfers := &r.conn.Transfers
+		var backlog sync.WaitGroup
+		defer backlog.Wait()
+		transfers.Begin()
+		backlog.Go(func() {
+			for range 5 {
+				time.Sleep(transferTime)
+				transfers.Begin()
+				transfers.End()
+			}
+		})
+		ctx, cancel := context.WithTimeout(t.Context(), 2*transferTime)
+		defer cancel()
+		began := time.Now()
+		_, err := boxes[0].Await(ctx, 0)
+		if took := time.Since(began); !errors.Is(err, ErrNoAnswer) || took < transferTime+3*r.conn.ProbeDelay() {
+			t.Errorf("got %v after %v, want ErrNoAnswer a full wait after the first transfer", err, took)
+		}
+	})
 }
