@@ -50,18 +50,23 @@ func (r *relay) checkpointDue(idle bool) time.Duration {
 	return r.detector.due()
 }
 
-// maySaveUnchecked reports whether a Flush or an operator waits for progress
+// maySaveAheadOfCheck reports whether a Flush or an operator waits for progress
 // that has waited itself. The link may have died since, with nothing to show it.
-func (r *relay) maySaveUnchecked() bool {
+func (r *relay) maySaveAheadOfCheck() bool {
 	waitedFor := r.control.flushes.Load() > 0 || r.control.operators.Load() > 0
 	stale := len(r.acks.streams) > 0 && r.acks.canWait() && r.clock.now() >= r.acks.last+staleAcks
 	return waitedFor && stale && !r.detector.suspect
 }
 
-// saveUnchecked stores the acknowledgements as anchors, and has the check follow.
-func (r *relay) saveUnchecked(ctx context.Context) error {
+// saveAheadOfCheck stores the progress at once, and has the check follow.
+func (r *relay) saveAheadOfCheck(ctx context.Context) error {
 	r.detector.findPoints(ctx, r.acks)
 	r.detector.suspect = true
+	return r.saveUnchecked(ctx)
+}
+
+// saveUnchecked stores the acknowledgements as anchors, and asks no stream.
+func (r *relay) saveUnchecked(ctx context.Context) error {
 	return r.save(ctx, r.detector.unchecked(r.acks), r.clock.now())
 }
 

@@ -134,8 +134,8 @@ func (r *relay) step(ctx context.Context, idle bool) (more bool, err error) {
 	// This is asked first, so that whoever makes it due is also seen below.
 	due := r.checkpointDue(idle) <= r.clock.now()
 	switch {
-	case r.maySaveUnchecked():
-		return false, r.saveUnchecked(ctx)
+	case r.maySaveAheadOfCheck():
+		return false, r.saveAheadOfCheck(ctx)
 	case r.control.operators.Load() > 0 && !r.windows.unsaved():
 		return false, nil // The operator must get the lock before a check, which can take long.
 	case due:
@@ -154,7 +154,7 @@ func (r *relay) abandon(work context.Context) {
 	defer cancel()
 	cut := signalled(r.session.Done()) || signalled(r.sender.stopping)
 	if cut && r.control.relayHolds && len(r.acks.streams) > 0 && r.detector.findPoints(work, r.acks) {
-		_ = r.save(ctx, r.detector.unchecked(r.acks), r.clock.now()) // If it fails, the messages are sent again.
+		_ = r.saveUnchecked(ctx) // If it fails, the messages are sent again.
 	}
 	for name, s := range r.acks.streams {
 		if !cut || s.repeated || !s.stream.Adjacent {
@@ -216,7 +216,7 @@ func (r *relay) resume(ctx context.Context, anchors anchorList) error {
 	}
 	// The anchors were checked after the last message was sent, so this costs no further round trip.
 	r.pacer.recovered(r.acks.bytes)
-	return r.save(ctx, r.detector.unchecked(r.acks), r.clock.now())
+	return r.saveUnchecked(ctx)
 }
 
 // failed deals with the message that a Send stopped at. A rejected message
