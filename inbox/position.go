@@ -1,0 +1,40 @@
+package inbox
+
+import (
+	"context"
+
+	"github.com/edgepost/edgepost/internal/subject"
+	"github.com/edgepost/edgepost/transport"
+)
+
+// Position says how far a route has taken the messages on a filter into the store.
+type Position struct {
+	Route, Filter string
+	// Sender is set if the route holds that sender back. Filter then selects only
+	// its messages, and for those this position counts in place of the route's own.
+	Sender string
+	// Stored is on disk. Its Stream is empty if the route has yet to find its
+	// start, as after a rewind, and so may need all that the stream has.
+	Stored transport.Position
+}
+
+// Positions lists where the routes that read the link are. A stream need not
+// keep for them what lies before that.
+func (in *Inbox[Tx]) Positions(ctx context.Context) (all []Position, err error) {
+	for _, r := range in.routes.all() {
+		for _, sub := range r.subscriptions {
+			err := in.db.view(ctx, r, func(t *txn) error {
+				p := Position{Route: r.cfg.Name, Filter: subject.Join(sub.prefix, r.cfg.Subject)}
+				if c, found := loadCheckpoint(&t.keys, sub.prefix); found && !c.rewound {
+					p.Stored = c.pos
+				}
+				all = append(all, p)
+				return nil
+			})
+			if err != nil {
+				return nil, err
+			}
+		}
+	}
+	return all, nil
+}
