@@ -25,19 +25,29 @@ func (s *sender) outgoing(it *item, now time.Duration) transport.Message {
 		}
 	}
 	if at := s.commitTime(it, headers); !at.IsZero() {
-		m.Headers[wire.Time] = wire.FormatTime(at)
+		m.Headers[wire.Time], headers = wire.FormatTime(at), headers+timeLineSize
+	}
+	if it.window.lane.cfg.Urgent && s.fits(it, headers+urgentLineSize) {
+		m.Headers[wire.Urgent] = "1"
 	}
 	return m
 }
 
-const timeLineSize = len(wire.Time+": \r\n") + wire.TimeSize
+const (
+	timeLineSize   = len(wire.Time+": \r\n") + wire.TimeSize
+	urgentLineSize = len(wire.Urgent + ": 1\r\n")
+)
+
+// fits reports whether an item can be sent with headers that take so many bytes.
+func (s *sender) fits(it *item, headers int) bool {
+	limit := min(s.cfg.MaxMessageSize, cmp.Or(s.batch.stream.MaxSize, s.cfg.MaxMessageSize))
+	return headers <= maxHeaderSize && int64(len(it.msg.Data)+headers) <= limit
+}
 
 // commitTime returns the time to add to an item whose headers take so many bytes.
 // It is zero if the item has its own, or would be too large to send with it.
 func (s *sender) commitTime(it *item, headers int) time.Time {
-	headers += timeLineSize
-	limit := min(s.cfg.MaxMessageSize, cmp.Or(s.batch.stream.MaxSize, s.cfg.MaxMessageSize))
-	if !it.msg.Time.IsZero() || headers > maxHeaderSize || int64(len(it.msg.Data)+headers) > limit {
+	if !it.msg.Time.IsZero() || !s.fits(it, headers+timeLineSize) {
 		return time.Time{}
 	}
 	return s.batch.dating.timeOf(it.stamp)

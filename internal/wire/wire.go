@@ -32,6 +32,8 @@ const (
 	Dropped = "Edgepost-Dropped"
 	// Receipt asks each node that takes the message to report its outcome.
 	Receipt = "Edgepost-Receipt"
+	// Urgent marks a message that was sent in an urgent lane.
+	Urgent = "Edgepost-Urgent"
 )
 
 // Reserved reports whether only NATS or edgepost may set the header.
