@@ -40,7 +40,12 @@ func startDaemon(t *trial, engine string, flags ...string) *daemon {
 
 // launch starts the command run or hub, each with a folder of its own.
 func launch(t *trial, command, engine string, flags ...string) *daemon {
-	data := filepath.Join(t.order.Dir, command)
+	return launchIn(t, command, command, engine, flags...)
+}
+
+// launchIn names the folder, for a trial with more than one node.
+func launchIn(t *trial, folder, command, engine string, flags ...string) *daemon {
+	data := filepath.Join(t.order.Dir, folder)
 	d := &daemon{t: t, socket: data + ".api", exited: make(chan error, 1)}
 	d.cmd = t.edgepost(append([]string{command, "--data", data, "--engine", engine, "--listen", "unix:" + d.socket}, flags...)...)
 	t.spawn(d.cmd)
@@ -106,6 +111,7 @@ type transaction struct {
 
 type outgoing struct {
 	Subject string    `json:"subject"`
+	Key     string    `json:"key,omitempty"`
 	Data    string    `json:"data"`
 	Time    time.Time `json:"time,omitzero"`
 }

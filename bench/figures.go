@@ -34,6 +34,12 @@ const (
 	emptyMB      figure = "MB with no node"
 	linkedNodes  figure = "nodes"
 
+	neverCame figure = "urgent messages that never came"
+	floodRate figure = "of the flood handled per s"
+	unhandled figure = "of the flood not yet handled"
+	slowestMS figure = "ms, slowest"
+	followers figure = "followers"
+
 	cpuPercent     figure = "% of a core"
 	diskBytes      figure = "bytes to disk"
 	idleBytes      figure = "link bytes"

@@ -24,10 +24,10 @@ type fleet struct {
 }
 
 // startFleet enrols the node, and does not start it.
-func startFleet(t *trial, engine string, over path) *fleet {
+func startFleet(t *trial, engine string, over path, hubFlags ...string) *fleet {
 	address := testprog.Address(t)
 	f := &fleet{t: t, engine: engine, link: over.proxy(t, "tls://"+address), arrived: watchEdgepost(t)}
-	f.hub = launch(t, "hub", engine, "--nats-listen", address)
+	f.hub = launch(t, "hub", engine, append([]string{"--nats-listen", address}, hubFlags...)...)
 	f.join = f.enrol(nodeName)
 
 	var login struct{ User, Password, CA string }
