@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strings"
 
+	"github.com/edgepost/edgepost/internal/diskspace"
 	"github.com/edgepost/edgepost/internal/layout"
 	"github.com/edgepost/edgepost/store"
 )
@@ -21,9 +21,6 @@ const (
 
 	// plenty is the free space above which no transaction's growth is checked.
 	plenty = 256 << 20
-
-	// unknownSpace stands for the size of a disk that cannot be measured.
-	unknownSpace = 1 << 60
 )
 
 // ErrDiskFull refuses a transaction that would eat into the reserve.
@@ -31,14 +28,8 @@ var ErrDiskFull = fmt.Errorf("%w: the disk has no room; free some space, or %s",
 
 // WrapFull adds ErrFull to an error that means that the disk is full.
 func WrapFull(err error) error {
-	if err == nil || errors.Is(err, store.ErrFull) {
-		return err
-	}
-	for _, errno := range fullErrnos {
-		// bbolt keeps only the text of some errors.
-		if errors.Is(err, errno) || strings.HasSuffix(err.Error(), errno.Error()) {
-			return fmt.Errorf("%w (%w)", ErrDiskFull, err)
-		}
+	if diskspace.IsFull(err) && !errors.Is(err, store.ErrFull) {
+		return fmt.Errorf("%w (%w)", ErrDiskFull, err)
 	}
 	return err
 }
@@ -60,7 +51,7 @@ type Reserve struct {
 // [Reserve.Refill].
 func (r *Reserve) Open(path string) {
 	if f, err := os.OpenFile(path+ReserveSuffix, os.O_RDWR|os.O_CREATE, 0o600); err == nil {
-		_, total := diskSpace(f)
+		_, total := diskspace.Of(f)
 		*r = Reserve{file: f, size: min(max(total/8, minReserve), maxReserve), short: true}
 	}
 }
@@ -85,7 +76,7 @@ func (r *Reserve) lend(keep int64) (low, lent bool) {
 	if r.file == nil {
 		return false, false
 	}
-	free, _ := diskSpace(r.file)
+	free, _ := diskspace.Of(r.file)
 	if free < r.size && keep < r.size && r.file.Truncate(min(keep, r.held())) == nil {
 		r.short, lent = true, true
 	}
@@ -95,7 +86,7 @@ func (r *Reserve) lend(keep int64) (low, lent bool) {
 // Spare returns by how many bytes a transaction may grow the store. It is
 // negative if the reserve is already below what the transaction must leave.
 func (r *Reserve) Spare(use Use) int64 {
-	free, _ := diskSpace(r.file)
+	free, _ := diskspace.Of(r.file)
 	return free + r.held() - use.mustLeave(r.size)
 }
 
@@ -122,7 +113,7 @@ func (r *Reserve) Refill() {
 		return
 	}
 	held := r.held()
-	free, _ := diskSpace(r.file)
+	free, _ := diskspace.Of(r.file)
 	if n := min(r.size-held, free); n > 0 && errors.Is(allocate(r.file, held, n), errors.ErrUnsupported) {
 		// Random bytes, since some flash file systems compress.
 		_, _ = io.CopyN(io.NewOffsetWriter(r.file, held), rand.Reader, n)

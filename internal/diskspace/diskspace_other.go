@@ -1,6 +1,6 @@
 //go:build !linux && !darwin && !freebsd && !windows
 
-package engine
+package diskspace
 
 import (
 	"os"
@@ -9,6 +9,5 @@ import (
 
 var fullErrnos = []error{syscall.ENOSPC, syscall.EDQUOT}
 
-func diskSpace(*os.File) (free, total int64) { return unknownSpace, unknownSpace }
-
-func inheritOwner(string, os.FileInfo) {}
+// Of cannot measure a file system here.
+func Of(*os.File) (free, total int64) { return Unknown, Unknown }

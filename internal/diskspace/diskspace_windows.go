@@ -1,4 +1,4 @@
-package engine
+package diskspace
 
 import (
 	"os"
@@ -9,14 +9,12 @@ import (
 
 var fullErrnos = []error{windows.ERROR_DISK_FULL, windows.ERROR_HANDLE_DISK_FULL}
 
-// diskSpace measures the file system that holds f.
-func diskSpace(f *os.File) (free, total int64) {
+// Of measures the file system that holds f.
+func Of(f *os.File) (free, total int64) {
 	var avail, size uint64
 	dir, err := windows.UTF16PtrFromString(filepath.Dir(f.Name()))
 	if err != nil || windows.GetDiskFreeSpaceEx(dir, &avail, &size, nil) != nil {
-		return unknownSpace, unknownSpace
+		return Unknown, Unknown
 	}
 	return int64(avail), int64(size)
 }
-
-func inheritOwner(string, os.FileInfo) {}
