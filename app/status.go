@@ -2,9 +2,12 @@ package app
 
 import (
 	"context"
+	"errors"
 
 	"github.com/edgepost/edgepost/inbox"
 	"github.com/edgepost/edgepost/outbox"
+	"github.com/edgepost/edgepost/store"
+	"github.com/edgepost/edgepost/transport"
 )
 
 // Status describes a node. Its JSON is that of GET /v1/status.
@@ -26,6 +29,10 @@ type LinkStatus struct {
 	State string `json:"state"`
 	// Error says why it is down.
 	Error string `json:"error,omitempty"`
+	// DiskFull is true if it is down because the disk of a server in this process is full.
+	DiskFull bool `json:"disk_full,omitempty"`
+	// Failed is true if it is down, and only a restart of the process may help.
+	Failed bool `json:"failed,omitempty"`
 	// Server says where it leads.
 	Server string `json:"server,omitempty"`
 	// Bytes counts its traffic in both directions since the start.
@@ -64,6 +71,7 @@ func (n *Node[Tx]) linkStatus() LinkStatus {
 		s.State = "up"
 	} else if state.Err != nil {
 		s.Error = state.Err.Error()
+		s.DiskFull, s.Failed = errors.Is(state.Err, store.ErrFull), errors.Is(state.Err, transport.ErrFailed)
 	}
 	return s
 }

@@ -1052,6 +1052,8 @@ components:
       properties:
         state: {type: string, enum: [up, down]}
         error: {type: string}
+        disk_full: {type: boolean, description: "It is down because the embedded server's disk is full."}
+        failed: {type: boolean, description: "The embedded server does not recover, and the health check fails."}
         server: {type: string}
         bytes: {$ref: "#/components/schemas/Number"}
     StoreStatus:

@@ -52,6 +52,9 @@ var (
 	ErrDown = errors.New("the link is down")
 	// ErrClosed means that the link was closed for good.
 	ErrClosed = errors.New("the link is closed")
+	// ErrFailed, in a [State], means that the link's own efforts do not bring it
+	// up, and that a restart of the process might.
+	ErrFailed = errors.New("the link has failed")
 	// ErrRejected means that the broker can never take a message as it is.
 	// Any other error from Send is an outage.
 	ErrRejected = errors.New("rejected by the broker")

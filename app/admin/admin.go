@@ -85,10 +85,12 @@ type handler[Tx any] struct {
 	opts Options
 }
 
-// health does not tell the cause of a failure, because it needs no token.
+// health names only the part that has failed, because it needs no token.
 func (h handler[Tx]) health(r *web.Request) (any, error) {
 	err := liveness.Check(r.Context(), h.node)
-	if err != nil && r.Context().Err() == nil {
+	if errors.Is(err, liveness.ErrServer) {
+		err = api.NewProblem(http.StatusServiceUnavailable, "the embedded server does not recover: GET /v1/status says why")
+	} else if err != nil && r.Context().Err() == nil {
 		err = api.NewProblem(http.StatusServiceUnavailable, "the store cannot be used: GET /v1/status says why")
 	}
 	return web.OK(err)

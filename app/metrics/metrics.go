@@ -92,6 +92,7 @@ func addNode(s metric.Sink, n app.Status) {
 	s.Flag("store_stalled", "Whether commits wait or fail.", n.Store.Stalled != "")
 	s.Gauge("store_retained_bytes", "Space that a long reader keeps from being reused.", float64(n.Store.RetainedBytes))
 	s.Flag("link_up", "Whether the link is up.", n.Link.State == "up")
+	s.Flag("link_disk_full", "Whether the link is down because the embedded server's disk is full.", n.Link.DiskFull)
 	s.Counter("link_bytes_total", "The link's traffic in both directions.", n.Link.Bytes)
 	s.Gauge("link_budget_bytes", "The link's budget for a period, or 0 with none.", float64(n.Outbox.Budget))
 	s.Gauge("link_budget_used_bytes", "The part of the budget that is used.", float64(n.Outbox.BudgetUsed))

@@ -33,5 +33,5 @@
 //	roles.go             one holder of a role, one node on a store
 //	pin.go               whether a path still names an open file
 //	files.go             creating and replacing files safely
-//	sys_*.go, disk_*.go  what differs between operating systems
+//	sys_*.go, owner_*.go what differs between operating systems
 package engine

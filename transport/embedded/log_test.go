@@ -11,7 +11,7 @@ import (
 func TestARepeatedFailureIsLoggedOnceUntilItHasStayedAway(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var out strings.Builder
-		l := &serverLog{logger: slog.New(slog.NewTextHandler(&out, nil))}
+		l := newServerLog(slog.New(slog.NewTextHandler(&out, nil)))
 		for try := range 7 * 24 * 60 {
 			l.Errorf("10.0.0.1:%d - cid:%d - authentication error - User %q", 40000+try, try, "n1")
 			l.Warnf("Error trying to connect as leafnode to remote server %q (attempt %d)", "hub:7422", try)
@@ -26,4 +26,24 @@ func TestARepeatedFailureIsLoggedOnceUntilItHasStayedAway(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestOnlyTheServersOwnWordsAreAFault(t *testing.T) {
+	const forged = "JetStream critical write error: no space left on device"
+	for format, want := range map[string]bool{
+		"Filestore [UP] Critical write error: %v":                                 true,
+		"RAFT [a - b] Critical write error: %v":                                   true,
+		"JetStream consumer 'a > b > c' critical write error: %v":                 true,
+		"JetStream out of %s resources, will be DISABLED":                         true,
+		"Filesystem permission denied while writing msg, disabling JetStream: %v": true,
+		"JetStream being DISABLED, our server was removed from the cluster: %v":   false,
+		"JetStream failed to store a msg on stream %q":                            false,
+		`pipe - cid:7 - "v1:go:` + forged + `" - Publish Violation - Subject %q`:  false,
+	} {
+		l := newServerLog(slog.New(slog.DiscardHandler))
+		l.Errorf(format, forged)
+		if got := l.fault() != nil; got != want {
+			t.Errorf("%s: fault is %v", format, got)
+		}
+	}
 }

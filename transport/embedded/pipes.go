@@ -16,7 +16,7 @@ import (
 
 // pipes makes the link's connections to the server, and can cut the latest.
 type pipes struct {
-	server *server.Server
+	server *serving
 	latest atomic.Pointer[net.Conn]
 }
 

@@ -66,9 +66,9 @@ func (s *systemd) feedWatchdog(ctx context.Context, every time.Duration, probe f
 		}
 		switch {
 		case alive && failing:
-			s.log.Info("the store can be used again")
+			s.log.Info("the health check passes again")
 		case !alive && !failing:
-			s.log.Error("the store cannot be used; if that lasts, systemd's watchdog ends the process", "error", err)
+			s.log.Error("the health check fails; if that lasts, systemd's watchdog ends the process", "error", err)
 		}
 		failing = !alive
 		select {

@@ -22,6 +22,7 @@ import (
 	"github.com/edgepost/edgepost/app/internal/joinfile"
 	"github.com/edgepost/edgepost/internal/backoff"
 	"github.com/edgepost/edgepost/internal/deflated"
+	"github.com/edgepost/edgepost/transport/embedded"
 )
 
 const (
@@ -79,8 +80,9 @@ func (g *gate) Check(c server.ClientAuthentication) bool {
 	return ok
 }
 
-// serve returns when ctx has ended and all its connections are closed.
-func (g *gate) serve(ctx context.Context, srv *server.Server) {
+// serve returns when ctx has ended and all its connections are closed. Each
+// goes to the server of the moment, which a recovery replaces.
+func (g *gate) serve(ctx context.Context, srv *embedded.Server) {
 	var clients sync.WaitGroup
 	defer clients.Wait()
 	defer context.AfterFunc(ctx, func() { g.listener.Close() })()
@@ -99,7 +101,7 @@ func (g *gate) serve(ctx context.Context, srv *server.Server) {
 		failures = 0
 		clients.Go(func() {
 			defer conn.Close()
-			if err := g.relay(ctx, conn, srv); errors.Is(err, errForbidden) || isDamage(err) {
+			if err := g.relay(ctx, conn, srv.NATS()); errors.Is(err, errForbidden) || isDamage(err) {
 				g.log.Warn("a connection was ended", "from", conn.RemoteAddr().String(), "error", err)
 			}
 		})

@@ -138,7 +138,7 @@ func (h *Hub) Secure(opts *embedded.Options) {
 }
 
 // Serve lets clients through to srv, which Secure has set up, until ctx ends.
-func (h *Hub) Serve(ctx context.Context, srv *embedded.Server) { h.gate.serve(ctx, srv.NATS()) }
+func (h *Hub) Serve(ctx context.Context, srv *embedded.Server) { h.gate.serve(ctx, srv) }
 
 // Open reports whether the hub takes clients that are not enrolled.
 func (h *Hub) Open() bool { return h.gate != nil && h.gate.open }

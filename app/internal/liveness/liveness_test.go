@@ -1,12 +1,14 @@
 package liveness
 
 import (
+	"errors"
 	"testing"
 	"time"
 
 	"github.com/edgepost/edgepost/app"
 	"github.com/edgepost/edgepost/internal/testkit/testdb"
 	"github.com/edgepost/edgepost/store"
+	"github.com/edgepost/edgepost/transport"
 )
 
 // aged is a store whose troubles have lasted as long as a test says.
@@ -39,5 +41,27 @@ func TestOnlyWhatARestartHealsFailsTheCheck(t *testing.T) {
 	db.Close()
 	if Check(t.Context(), node) == nil {
 		t.Error("a closed store passes")
+	}
+}
+
+// downLink is down for the reason that a test gives.
+type downLink struct {
+	transport.Link
+	cause error
+}
+
+func (l *downLink) State() transport.State { return transport.State{Err: l.cause} }
+
+func TestOnlyALinkThatHasFailedFailsTheCheck(t *testing.T) {
+	link := &downLink{}
+	node, err := app.New[store.Data](testdb.New(t, "bolt"), link, app.Config{Name: "n1"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for cause, want := range map[error]error{transport.ErrDown: nil, store.ErrFull: nil, transport.ErrFailed: ErrServer} {
+		link.cause = cause
+		if err := Check(t.Context(), node); !errors.Is(err, want) {
+			t.Errorf("with %v: got %v", cause, err)
+		}
 	}
 }
