@@ -93,7 +93,7 @@ func (n *Node[Tx]) Enqueue(ctx context.Context, tx Tx, m outbox.Message) (string
 		if p.enqueued == nil {
 			continue
 		}
-		if err := p.enqueued(ctx, tx, m); err != nil {
+		if err := p.enqueued(ctx, tx, id, m); err != nil {
 			return "", err
 		}
 	}

@@ -16,7 +16,7 @@ type part[Tx any] struct {
 	run func(ctx context.Context) error
 	// enqueued acts in the transaction that [Node.Enqueue] has just added m to.
 	// An error fails that call, and its caller rolls tx back.
-	enqueued func(ctx context.Context, tx Tx, m outbox.Message) error
+	enqueued func(ctx context.Context, tx Tx, id string, m outbox.Message) error
 	// settled acts in the transaction that makes an inbound message done, dead
 	// or expired. An error undoes the transaction, and pauses the route.
 	settled func(ctx context.Context, tx Tx, s inbox.Settlement) error

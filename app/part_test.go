@@ -27,7 +27,7 @@ func TestAPartThatFailsAnEnqueueLeavesNoMessage(t *testing.T) {
 	testdb.Each(t, func(t *testing.T, engine string) {
 		refused := errors.New("refused")
 		n := nodeWith(t, engine, part[store.Data]{
-			enqueued: func(context.Context, store.Data, outbox.Message) error { return refused },
+			enqueued: func(context.Context, store.Data, string, outbox.Message) error { return refused },
 			status:   func(s *Status) { s.Node += "+" },
 		})
 		if _, err := n.Publish(t.Context(), outbox.Message{Subject: "a"}); !errors.Is(err, refused) {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/edgepost/edgepost/app/internal/presence"
+	"github.com/edgepost/edgepost/inbox"
 	"github.com/edgepost/edgepost/store"
 )
 
@@ -65,6 +66,14 @@ func (n *Node[Tx]) RollCall(ctx context.Context) error {
 	return n.presence.RollCall(ctx)
 }
 
+// Taken returns how far a node has said that its routes have read its commands:
+// a filter each, with the sequence and the time of the last one in its store. If
+// the node seems online, Taken asks it first, and waits up to three seconds or
+// until ctx ends. The list is empty for a node that has never said.
+func (n *Node[Tx]) Taken(ctx context.Context, name string) []inbox.Position {
+	return n.presence.Taken(ctx, name)
+}
+
 // addPresence has a node report, and a hub gather the reports.
 func (n *Node[Tx]) addPresence() error {
 	n.presence = presence.NewHub(n.db, n.link, n.cfg.fleet(), n.cfg.Logger)
@@ -74,6 +83,7 @@ func (n *Node[Tx]) addPresence() error {
 		return n.presence.Load()
 	case n.cfg.Role == RoleNode && n.link != nil:
 		reporter := &presence.Reporter{Node: n.cfg.Name, Fleet: n.cfg.fleet(), Link: n.link, Linger: n.cfg.Outbox.Linger}
+		reporter.Positions = func(ctx context.Context) ([]inbox.Position, error) { return n.inbox.Positions(ctx) }
 		reporter.Status = func(ctx context.Context) (presence.Status, error) {
 			s, err := n.Status(ctx)
 			return presence.Status{Outbox: s.Outbox, Routes: s.Inbox}, err

@@ -2,9 +2,14 @@ package app
 
 import (
 	"context"
+	"fmt"
+	"maps"
+	"time"
 
 	"github.com/edgepost/edgepost/app/internal/receipts"
 	"github.com/edgepost/edgepost/inbox"
+	"github.com/edgepost/edgepost/internal/subject"
+	"github.com/edgepost/edgepost/store"
 )
 
 // Receipt says how a message ended in one route of one node.
@@ -32,6 +37,31 @@ func (n *Node[Tx]) Receipts(ctx context.Context, id string) (all []Receipt, err 
 func (n *Node[Tx]) WaitReceipt(ctx context.Context, id string) (Receipt, error) {
 	r, err := n.receipts.Wait(ctx, id)
 	return Receipt(r), err
+}
+
+// Unanswered lists, by name, the nodes from which a hub's command has no receipt.
+// It counts the nodes of [Node.Fleet], and those in enrolled, which says since when
+// each is. A command to all asks those that the hub knew at its commit. The list is
+// nil if the command asked for no receipts, or is older than those that are kept.
+func (n *Node[Tx]) Unanswered(ctx context.Context, id string, enrolled map[string]time.Time) ([]string, error) {
+	fleet := map[string]time.Time{}
+	maps.Copy(fleet, enrolled)
+	for _, m := range n.presence.Members() {
+		if since, ok := fleet[m.Name]; !ok || m.FirstContact.Before(since) {
+			fleet[m.Name] = m.FirstContact
+		}
+	}
+	return n.receipts.Unanswered(ctx, id, fleet)
+}
+
+// PassOver records in tx that a node will not read a hub's command any more, as a
+// dead receipt in that node's name. It reports false if the command has a receipt
+// from the node already. One that the node sends later takes its place.
+func (n *Node[Tx]) PassOver(tx Tx, id, node, reason string) (bool, error) {
+	if err := subject.CheckName(node); err != nil {
+		return false, fmt.Errorf("%w node: %w", store.ErrInvalid, err)
+	}
+	return n.receipts.PassOver(tx, id, node, reason)
 }
 
 func (n *Node[Tx]) addReceipts(lane string) {

@@ -855,6 +855,10 @@ components:
         enqueued: {type: string, format: date-time}
         error: {type: string}
         receipts: {type: array, items: {$ref: "#/components/schemas/Receipt"}}
+        unanswered:
+          type: array
+          items: {type: string}
+          description: For a hub's command that asked for receipts, the nodes from which none has come, by name.
     Receipt:
       type: object
       required: [node, route, state]

@@ -1,8 +1,11 @@
 package admin
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"time"
 
 	"github.com/edgepost/edgepost/app"
 	"github.com/edgepost/edgepost/app/internal/api"
@@ -34,7 +37,22 @@ func (h handler[Tx]) message(r *web.Request) (any, error) {
 	} else if rec.State != outbox.Dropped {
 		s.Payload = api.PayloadOf(rec.Data)
 	}
+	if err == nil && h.node.Role() == app.RoleHub {
+		s.Unanswered, err = h.unanswered(r.Context(), id)
+	}
 	return s, err
+}
+
+func (h handler[Tx]) unanswered(ctx context.Context, id string) ([]string, error) {
+	var enrolled map[string]time.Time
+	if h.opts.Enrolled != nil {
+		enrolled = h.opts.Enrolled()
+	}
+	names, err := h.node.Unanswered(ctx, id, enrolled)
+	return slices.DeleteFunc(names, func(name string) bool {
+		_, ok := enrolled[name]
+		return h.opts.EnrolledOnly && !ok
+	}), err
 }
 
 func (h handler[Tx]) listOutbox(r *web.Request) (any, error) {

@@ -3,6 +3,8 @@ package cli
 import (
 	"context"
 	"errors"
+	"slices"
+	"strings"
 
 	"github.com/edgepost/edgepost/app/internal/api"
 	"github.com/edgepost/edgepost/app/internal/client"
@@ -11,7 +13,7 @@ import (
 
 type outboxCmd struct {
 	Ls     outboxLsCmd     `cmd:"" help:"List pending and sent messages, the oldest first."`
-	Show   outboxShowCmd   `cmd:"" help:"Say where a message stands, with its receipts."`
+	Show   outboxShowCmd   `cmd:"" help:"Say where a message stands, with its receipts and who has not answered."`
 	Park   outboxParkCmd   `cmd:"" help:"Make a pending message a dead letter, so that its lane goes on."`
 	Replay outboxReplayCmd `cmd:"" help:"Send a stretch of history again."`
 	Pause  outboxPauseCmd  `cmd:"" help:"Stop sending until resume, also across restarts."`
@@ -115,10 +117,30 @@ func (cmd *outboxShowCmd) Run(ctx context.Context, c *call, node *client.Client)
 		err = c.say("Message %s is %s.", m.ID, m.State)
 	}
 	if m.Receipt && len(m.Receipts) == 0 {
-		return c.say("No receipt has come yet.")
+		err = c.say("No receipt has come yet.")
 	}
 	for _, r := range m.Receipts {
 		err = errors.Join(err, c.say("%s", receiptText(r)))
+	}
+	return errors.Join(err, sayUnanswered(c, m.Unanswered))
+}
+
+// sayUnanswered fits the names into a few lines, however large the fleet is.
+func sayUnanswered(c *call, names []string) (err error) {
+	const most, perLine = 100, 8
+	if len(names) == 0 {
+		return nil
+	}
+	heading := count(len(names), "node") + " yet to answer:"
+	if len(names) <= perLine {
+		return c.say("%s %s", heading, strings.Join(names, ", "))
+	}
+	err = c.say("%s", heading)
+	for line := range slices.Chunk(names[:min(len(names), most)], perLine) {
+		err = errors.Join(err, c.say("  %s", strings.Join(line, ", ")))
+	}
+	if len(names) > most {
+		err = errors.Join(err, c.say("  and %s more, which --json lists", number(len(names)-most)))
 	}
 	return err
 }

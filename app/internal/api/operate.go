@@ -24,6 +24,8 @@ type Record struct {
 type Standing struct {
 	Record
 	Receipts []app.Receipt `json:"receipts"`
+	// Unanswered is set for a hub's command that asked for receipts.
+	Unanswered []string `json:"unanswered,omitzero"`
 }
 
 // Page answers GET /v1/outbox, GET /v1/inbox/{route} and GET /v1/dead.

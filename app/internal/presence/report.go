@@ -35,6 +35,8 @@ type reportSignal struct {
 	Run string `json:"run"`
 	// Next is the most seconds until the next report, or 0 if the node stops.
 	Next int64 `json:"next"`
+	// Taken is left out while the hub should have it already.
+	Taken taken `json:"taken,omitempty"`
 }
 
 // Status is what a report is made from.

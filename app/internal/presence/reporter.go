@@ -4,10 +4,12 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"maps"
 	"time"
 
 	"golang.org/x/time/rate"
 
+	"github.com/edgepost/edgepost/inbox"
 	"github.com/edgepost/edgepost/internal/wake"
 	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/transport"
@@ -31,6 +33,10 @@ type Reporter struct {
 	Status func(context.Context) (Status, error)
 	// Linger is the outbox's. Reports are at least that far apart.
 	Linger time.Duration
+	// Positions is the inbox's.
+	Positions func(context.Context) ([]inbox.Position, error)
+
+	told taken // what the hub was last told of the positions
 }
 
 // Run reports until ctx or the link ends, and returns nil.
@@ -55,7 +61,7 @@ func (r *Reporter) reportStop(ctx context.Context, s transport.Signaler, last re
 		last.Report = reportOf(status)
 	}
 	last.Next = 0
-	return r.signal(ctx, s, last)
+	return r.signal(ctx, s, last, true)
 }
 
 // reportDuring reports at once, and then at each interval, at each roll call and
@@ -72,7 +78,7 @@ func (r *Reporter) reportDuring(ctx context.Context, s transport.Signaler, run s
 	checks := time.NewTicker(checkInterval)
 	defer checks.Stop()
 	var sentAt time.Time
-	for due := true; ; {
+	for due, asked := true, false; ; {
 		status, err := r.Status(ctx)
 		if err != nil {
 			return last, err
@@ -84,15 +90,15 @@ func (r *Reporter) reportDuring(ctx context.Context, s transport.Signaler, run s
 		}
 		if due {
 			last.Report, last.Next, sentAt = now, int64(interval.Seconds()), time.Now()
-			if err := r.signal(ctx, s, last); err != nil {
+			if err := r.signal(ctx, s, last, asked); err != nil {
 				return last, err
 			}
 		}
 		select {
 		case <-called:
-			due = true
+			due, asked = true, true
 		case <-checks.C:
-			due = false
+			due, asked = false, false
 		case <-ctx.Done():
 			return last, nil
 		}
@@ -107,10 +113,20 @@ func (r *Reporter) interval(s Status) time.Duration {
 	return max(interval, r.Linger)
 }
 
-func (r *Reporter) signal(ctx context.Context, s transport.Signaler, report reportSignal) error {
+// signal adds the routes' positions if they have moved, or if the report must be
+// whole. So they cost no bytes while a node gets no commands.
+func (r *Reporter) signal(ctx context.Context, s transport.Signaler, report reportSignal, whole bool) error {
+	positions, _ := r.Positions(ctx) // If the store cannot be read, the last ones stand.
+	if now := takenOf(positions); whole || !maps.Equal(now, r.told) {
+		report.Taken = now
+	}
 	data, err := json.Marshal(report)
 	if err != nil {
 		return err
 	}
-	return s.Signal(ctx, transport.Message{Subject: r.Fleet.Report(r.Node), Data: data})
+	err = s.Signal(ctx, transport.Message{Subject: r.Fleet.Report(r.Node), Data: data})
+	if err == nil && report.Taken != nil {
+		r.told = report.Taken
+	}
+	return err
 }

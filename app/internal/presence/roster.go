@@ -28,6 +28,9 @@ type Member struct {
 	LastContact time.Time `json:"last_contact,omitzero"`
 	Twins       bool      `json:"twins,omitempty"`
 	Report
+	// FirstContact is zero if an earlier release heard of the node first.
+	FirstContact time.Time `json:"first_contact,omitzero"`
+	Taken        taken     `json:"taken,omitempty"`
 }
 
 // roster holds the last report of each node of a fleet.
@@ -72,7 +75,7 @@ func (r *roster) hear(name string, data []byte) (call bool) {
 		if len(r.entries) >= maxMembers {
 			return false
 		}
-		e = &rosterEntry{member: Member{Name: name}}
+		e = &rosterEntry{member: Member{Name: name, FirstContact: time.Now()}}
 		r.entries[name] = e
 	}
 	now := time.Now()
@@ -90,6 +93,9 @@ func (r *roster) hear(name string, data []byte) (call bool) {
 		call, other.certain = other.online(), false
 	}
 	e.runs = [2]runState{this, other}
+	if report.Taken != nil {
+		e.member.Taken = report.Taken
+	}
 	e.member.Report, e.member.LastContact, e.unsaved = report.Report, now, true
 	if !twins && e.twins() {
 		r.log.Warn("two live nodes use one name, so both run its commands: give each its own", "node", name)

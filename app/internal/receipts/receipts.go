@@ -86,15 +86,23 @@ func New[Tx any](db store.DB[Tx], out *outbox.Outbox[Tx], in *inbox.Inbox[Tx], o
 
 // List returns the receipts that have come for a message.
 func (s *Service[Tx]) List(ctx context.Context, id string) (receipts []Receipt, err error) {
-	parsed, ok := ids.Parse(id)
-	if !ok {
-		return nil, fmt.Errorf("%w message ID %.80q: it should look like ep.<series>.<number>", store.ErrInvalid, id)
+	parsed, err := parseID(id)
+	if err != nil {
+		return nil, err
 	}
 	err = s.db.View(ctx, intx.Keys(s.db, func(keys store.Keys) (err error) {
 		receipts, err = read(keys, parsed)
 		return err
 	}))
 	return receipts, err
+}
+
+func parseID(id string) (ids.ID, error) {
+	parsed, ok := ids.Parse(id)
+	if !ok {
+		return parsed, fmt.Errorf("%w message ID %.80q: it should look like ep.<series>.<number>", store.ErrInvalid, id)
+	}
+	return parsed, nil
 }
 
 // Wait returns a message's first receipt, or fails as soon as none can come.
@@ -174,12 +182,16 @@ func (s *Service[Tx]) keep(tx Tx, id ids.ID, r Receipt) error {
 
 // Expect records in tx that this node asks for receipts, if m does. A node that
 // never asks adds no route for them, which spares its link and its hub a reader.
-func (s *Service[Tx]) Expect(_ context.Context, tx Tx, m outbox.Message) error {
-	if !m.Receipt || s.routed.Load() {
+func (s *Service[Tx]) Expect(_ context.Context, tx Tx, id string, m outbox.Message) error {
+	if !m.Receipt {
 		return nil
 	}
 	data, err := s.db.Data(tx)
-	if err != nil {
+	if err == nil && s.opts.Hub {
+		parsed, _ := ids.Parse(id) // The outbox made it.
+		err = noteAsking(data.Keys(), parsed, m.Subject)
+	}
+	if err != nil || s.routed.Load() {
 		return err
 	}
 	data.Notify(s.asked)

@@ -26,8 +26,10 @@ var (
 )
 
 // messagePrefix starts the keys of a message's receipts.
-func messagePrefix(id ids.ID) []byte {
-	return binary.BigEndian.AppendUint64(append([]byte{layout.Receipts, 'm'}, id.Series[:]...), id.N)
+func messagePrefix(id ids.ID) []byte { return keyOf('m', id) }
+
+func keyOf(kind byte, id ids.ID) []byte {
+	return binary.BigEndian.AppendUint64(append([]byte{layout.Receipts, kind}, id.Series[:]...), id.N)
 }
 
 func read(keys store.Keys, id ids.ID) ([]Receipt, error) {
@@ -44,14 +46,19 @@ func read(keys store.Keys, id ids.ID) ([]Receipt, error) {
 			receipts = append(receipts, receipt)
 		}
 	}
-	return receipts, nil
+	return withoutOverruled(receipts), nil
 }
 
 func put(keys store.Keys, id ids.ID, receipt Receipt) error {
-	key := append(messagePrefix(id), receipt.Node+"\x00"+receipt.Route...)
-	var value, queued record.Writer
+	var value record.Writer
 	value.Text(string(receipt.State))
 	value.Text(receipt.Error)
+	return putQueued(keys, append(nodePrefix(id, receipt.Node), receipt.Route...), value)
+}
+
+// putQueued stores a value that gives way in its turn.
+func putQueued(keys store.Keys, key, value []byte) error {
+	var queued record.Writer
 	size := uint64(2*len(key) + len(value) + 40)
 	queued.Bytes(key)
 	queued.Uint(size)
