@@ -10,8 +10,10 @@ import (
 	"time"
 )
 
-// These say who reports a stall. A reader reports under its prefix's index.
+// These say who reports a stall. A reader reports under its prefix's index, and a
+// backfill that far below byBackfill.
 const (
+	byBackfill    = -4
 	byTrial       = -3
 	byWorker      = -2
 	byLeaseHolder = -1

@@ -2,6 +2,7 @@ package inbox
 
 import (
 	"context"
+	"fmt"
 	"sync/atomic"
 	"time"
 
@@ -76,12 +77,22 @@ func inFloorsStream(floor, at transport.Position) bool {
 type subscription struct {
 	index  int
 	prefix string
-	// room gets a signal when a limit may have eased.
-	room chan struct{}
+	// room and heldRoom tell the reader and the backfill that a limit may have
+	// eased, and held tells the backfill that a sender is held back.
+	room, heldRoom, held chan struct{}
 	// interrupt ends the read under way.
 	interrupt atomic.Pointer[context.CancelCauseFunc]
 	// skipped is how far the reader has got since it last stored its checkpoint.
 	skipped atomic.Pointer[skippedRange]
+}
+
+func newSubscription(index int, prefix string) *subscription {
+	signal := func() chan struct{} { return make(chan struct{}, 1) }
+	return &subscription{index: index, prefix: prefix, room: signal(), heldRoom: signal(), held: signal()}
+}
+
+func (sub *subscription) readerName(r *route) string {
+	return fmt.Sprintf("%s~%s~%d", r.env.cfg.Name, r.cfg.Name, sub.index)
 }
 
 // skippedRange is a part of a stream that held nothing for a route. An idle node

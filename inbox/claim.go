@@ -18,12 +18,14 @@ func (in *Inbox[Tx]) Register(route Route) error {
 	return in.add(route, claimed, true, serveClaims[Tx])
 }
 
-// serveClaims ends leases on time, and finds a missing version, even if nobody claims.
+// serveClaims ends leases on time, and finds a missing version, even if nobody
+// claims. It also sets aside what waits behind a failed message, so that no claim has to.
 func serveClaims[Tx any](ctx context.Context, w worker[Tx]) {
 	w.drive(ctx, w.route.claims, func(ctx context.Context) (idle time.Duration, err error) {
 		err = w.change(ctx, func(t *txn) {
 			idle = t.leases.reclaim()
-			if w.route.cfg.Versions == Strict && t.queue.next() == nil && t.log.spent() {
+			looks := w.route.cfg.Versions == Strict || t.counts.log.mayHaveFollowers()
+			if looks && t.queue.next() == nil && t.log.spent() {
 				idle = 0
 			}
 		})

@@ -1,6 +1,7 @@
 package inbox
 
 import (
+	"slices"
 	"time"
 
 	"github.com/edgepost/edgepost/internal/record"
@@ -18,6 +19,11 @@ type counters struct {
 	memory      memoryCounters
 	repeatBytes uint64
 	totals      totals
+
+	accounts accountCounters
+	turns    turnCounters
+	// holds counts the senders that are held back, under all prefixes.
+	holds uint64
 
 	// rewinds tells a reader that its checkpoint was replaced.
 	rewinds uint64
@@ -47,8 +53,14 @@ func (c *counters) numbers() [16 + phases]*uint64 {
 	}
 }
 
+// shareNumbers lists the numbers that share a route among senders, in their stored order.
+func (c *counters) shareNumbers() []*uint64 {
+	lone := c.accounts.lone.numbers()
+	return append(lone[:], &c.accounts.from, &c.accounts.bytes, &c.turns.past, &c.turns.next, &c.turns.crowdEnd, &c.holds)
+}
+
 func (c *counters) encode() []byte {
-	w := make(record.Writer, 0, 96)
+	w := make(record.Writer, 0, 160)
 	for _, n := range c.numbers() {
 		w.Uint(*n)
 	}
@@ -64,6 +76,10 @@ func (c *counters) encode() []byte {
 	w.Bool(c.memory.inherited)
 	w.Bool(c.behind)
 	w.Int(int64(c.memory.inheritedAt))
+	w.Bool(c.accounts.bySender)
+	for _, n := range c.shareNumbers() {
+		w.Uint(*n)
+	}
 	return w
 }
 
@@ -74,12 +90,19 @@ func (c *counters) decode(value []byte) error {
 	}
 	c.lastClock, c.memory.latest.time, c.memory.horizon.time = time.Duration(r.Int()), r.Int(), r.Int()
 	c.memory.forgetting, c.watched = r.Bool(), r.Bool()
+	c.accounts.from = c.log.end // Earlier releases kept no accounts.
 	if !r.More() {
 		c.inherit()
 		return r.Err()
 	}
 	c.totals.evicted, c.totals.withoutField, c.totals.missingField = r.Uint(), r.Uint(), r.Text()
 	c.repeatBytes, c.memory.inherited, c.behind, c.memory.inheritedAt = r.Uint(), r.Bool(), r.Bool(), time.Duration(r.Int())
+	if r.More() {
+		c.accounts.bySender = r.Bool()
+		for _, n := range c.shareNumbers() {
+			*n = r.Uint()
+		}
+	}
 	return r.Err()
 }
 
@@ -125,10 +148,14 @@ func (s *counterStore) save() error {
 	if s.saved.lastBoot == 0 {
 		s.putName()
 	}
+	s.log.accounts.flush()
 	now.lastBoot, now.lastClock = r.env.boot, r.now()
 	s.keys.put(s.keys.key(tagCounters, r.cfg.Name), now.encode())
 	if s.log.newWork {
 		s.data.Notify(r.work)
+	}
+	if r.mode == claimed && now.log.mayHaveFollowers() {
+		s.data.Notify(r.claims)
 	}
 	if now.log.backlog() < s.saved.log.backlog() || now.bytes() < s.saved.bytes() || now.totals.expired > s.saved.totals.expired {
 		s.data.Notify(r.env.freed)
@@ -175,6 +202,7 @@ func (s *counterStore) callBack(fn func()) error {
 func (s *counterStore) recount() {
 	c := s.now
 	*c = counters{log: logCounters{cursor: 1, end: 1}, totals: totals{damaged: 1}}
+	leftLine := s.log.leftLine()
 	for e, err := range s.log.records.Scan(1) {
 		if err != nil {
 			s.keys.check(err)
@@ -186,12 +214,15 @@ func (s *counterStore) recount() {
 		c.log.end = e.Seq + 1
 		c.log.bytes += messageCost(e.Value)
 		if it, err := decodeItem(e.Seq, e.Value); err == nil && !e.Damaged && it.phase != fresh {
-			c.log.cursor = e.Seq + 1
+			if _, byTurn := slices.BinarySearch(leftLine, e.Seq); !byTurn {
+				c.log.cursor = e.Seq + 1
+			}
 			c.log.in[it.phase]++
 			c.lastBoot = max(c.lastBoot, it.boot)
 		}
 	}
-	c.log.in[fresh] = c.log.end - c.log.cursor
+	c.log.in[fresh] = c.log.countFresh(leftLine)
+	s.keys.each(tagHold, func(store.Entry) { c.holds++ })
 	s.keys.each(tagMemory, func(e store.Entry) {
 		if len(e.Key) > keyHead {
 			c.memory.charge(string(e.Key[keyHead:]))
@@ -205,5 +236,6 @@ func (s *counterStore) recount() {
 	})
 	s.keys.each(tagRepeat, func(e store.Entry) { c.repeatBytes += messageCost(e.Value) })
 	c.memory.horizon = c.memory.latest
+	c.accounts.from = c.log.end
 	c.inherit() // There is no telling which release wrote the records.
 }

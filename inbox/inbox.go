@@ -120,7 +120,7 @@ func (in *Inbox[Tx]) add(cfg Route, m mode, hasHandler bool, serve serveFunc[Tx]
 	r := newRoute(&in.env, cfg, m, 0)
 	if !cfg.Local && in.link != nil {
 		for i, prefix := range in.env.cfg.Prefixes {
-			r.subscriptions = append(r.subscriptions, &subscription{index: i, prefix: prefix, room: make(chan struct{}, 1)})
+			r.subscriptions = append(r.subscriptions, newSubscription(i, prefix))
 		}
 	}
 	in.mu.Lock()
@@ -144,6 +144,9 @@ func (in *Inbox[Tx]) start(r *route) {
 	rn.workers.Go(func() { serve(rn.ctx, w) })
 	for _, sub := range r.subscriptions {
 		rn.workers.Go(func() { follow(rn.ctx, w, in.link, sub) })
+		if in.env.cfg.SenderInSubject {
+			rn.workers.Go(func() { (&backfill[Tx]{w: w, sub: sub}).run(rn.ctx, in.link) })
+		}
 	}
 }
 
@@ -164,6 +167,7 @@ func (in *Inbox[Tx]) Run(ctx context.Context) error {
 		for _, r := range in.routes.all() {
 			for _, sub := range r.subscriptions {
 				wake.Up(sub.room)
+				wake.Up(sub.heldRoom)
 			}
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/edgepost/edgepost/internal/record"
 	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/store"
+	"github.com/edgepost/edgepost/transport"
 )
 
 // phase says what a stored message waits for. The numbers are stored.
@@ -26,6 +27,9 @@ const (
 	dead                 // an operator
 	phases
 )
+
+// inBacklog reports whether a message in this phase needs nothing but time.
+func (p phase) inBacklog() bool { return p == fresh || p == due || p == untimed }
 
 // item is a message with all that the inbox stores about it.
 type item struct {
@@ -58,10 +62,18 @@ type item struct {
 	// lost. With stray the record is sound, and an index points at it wrongly.
 	damaged, stray bool
 
-	// index and cost are its index key and its part of the quota, as last stored.
-	index []byte
-	cost  uint64
+	// index and cost are its index key and its part of the quota, as last stored,
+	// and charged says whether its sender's account was to have it then.
+	index   []byte
+	cost    uint64
+	charged bool
+	// turn is the key of the turn by which it came up, if it did.
+	turn []byte
 }
+
+func (it *item) urgent() bool { return it.msg.Headers[wire.Urgent] != "" }
+
+func (it *item) chargeable() bool { return !it.expired && !it.damaged }
 
 // attempts is the history of a message's attempts.
 type attempts struct {
@@ -178,6 +190,7 @@ func decodeItem(seq uint64, value []byte) (*item, error) {
 	if r.More() {
 		it.addresseeSum = r.Uint()
 	}
+	it.charged = it.chargeable()
 	return it, r.Err()
 }
 
@@ -270,6 +283,11 @@ type streamPos struct {
 }
 
 func (it *item) pos() streamPos { return streamPos{it.streamSeq, nanos(it.msg.Time)} }
+
+// position returns where a reader stands that has just passed the item, in the stream of in.
+func (it *item) position(in transport.Position) transport.Position {
+	return transport.Position{Stream: in.Stream, Created: in.Created, Seq: it.streamSeq, Time: it.msg.Time}
+}
 
 func (p streamPos) max(q streamPos) streamPos {
 	return streamPos{max(p.seq, q.seq), max(p.time, q.time)}

@@ -21,6 +21,12 @@ const (
 	tagHead       = 'h' // order key: some message is its head
 	tagGap        = 'g' // order key: its messages wait for a missing version
 
+	// These share a route among its senders.
+	tagAccount  = 'n' // sender
+	tagHold     = 'b' // prefix, sender
+	tagTurn     = 'u' // round, seq
+	tagLeftLine = 'f' // seq: the message has run by turn, and the cursor is yet to pass it
+
 	// Each message that is not fresh is in one of these indexes.
 	tagDue     = 't' // boot, time, seq
 	tagUntimed = 'c' // seq

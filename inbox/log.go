@@ -3,6 +3,7 @@ package inbox
 import (
 	"bytes"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/edgepost/edgepost/internal/intx"
@@ -13,10 +14,12 @@ import (
 // counts. A message that is applied while it is fresh is written once and
 // deleted once. Any other is rewritten with its phase, and indexed.
 type messageLog struct {
-	keys    *keyspace
-	records store.Log
-	counts  *logCounters
-	boot    uint64
+	keys     *keyspace
+	records  store.Log
+	counts   *logCounters
+	accounts accounts
+	turns    turns
+	boot     uint64
 	// newWork is true once there may be more for the route's worker to do.
 	newWork bool
 	// nextDue is when the first backoff ends, or 0 until that is looked up.
@@ -31,7 +34,8 @@ func (l *messageLog) spent() bool { return l.steps >= maxSteps }
 
 // logCounters is the log's part of the stored counters.
 type logCounters struct {
-	// The messages from cursor up to end are fresh. The next to arrive gets end.
+	// The messages from cursor up to end are fresh, but for those that have run by
+	// turn. The next to arrive gets end.
 	cursor, end uint64
 	// in counts the messages in each phase, and bytes sums their costs.
 	in    [phases]uint64
@@ -44,6 +48,17 @@ func (c *logCounters) backlog() uint64 { return c.in[fresh] + c.in[due] + c.in[u
 func (c *logCounters) stored() uint64 {
 	return c.backlog() + c.in[waiting] + c.in[leased] + c.in[handed] + c.in[dead]
 }
+
+// countFresh works the number of fresh messages out from the Seqs, in order,
+// of those that have run by turn.
+func (c *logCounters) countFresh(leftLine []uint64) uint64 {
+	from, _ := slices.BinarySearch(leftLine, c.cursor)
+	to, _ := slices.BinarySearch(leftLine, c.end)
+	return c.end - c.cursor - uint64(to-from)
+}
+
+// mayHaveFollowers reports whether fresh messages may be behind one that has failed.
+func (c *logCounters) mayHaveFollowers() bool { return c.in[fresh] > 0 && c.in[dead]+c.in[due] > 0 }
 
 var indexTags = [phases]byte{due: tagDue, untimed: tagUntimed, waiting: tagWaiting, leased: tagLeased, handed: tagHanded, dead: tagDead}
 
@@ -146,30 +161,6 @@ func (l *messageLog) find(seq uint64) *item {
 	return nil
 }
 
-// candidate returns the next message that waits for nothing, or nil. Fresh ones
-// come last, since all others arrived before them.
-func (l *messageLog) candidate(now time.Duration, broker *brokerClock) *item {
-	if l.counts.in[due] > 0 && l.nextDue <= now {
-		e, ok := l.first(due, "")
-		l.nextDue = forever
-		if ok {
-			l.nextDue = l.ends(e)
-		}
-		if l.nextDue <= now {
-			return l.at(due, e)
-		}
-	}
-	if l.counts.in[untimed] > 0 && broker.known() {
-		if e, ok := l.first(untimed, ""); ok {
-			return l.at(untimed, e)
-		}
-	}
-	if l.counts.cursor < l.counts.end {
-		return l.fetch(fresh, l.counts.cursor, store.Entry{})
-	}
-	return nil
-}
-
 // page returns the numbers of up to limit messages, starting at from.
 func (l *messageLog) page(from uint64, limit int, onlyDead bool) (seqs []uint64) {
 	if onlyDead {
@@ -203,21 +194,34 @@ func (l *messageLog) put(seq uint64, value []byte) {
 	l.counts.bytes += messageCost(value)
 }
 
-// add appends a fresh message.
-func (l *messageLog) add(value []byte) {
+// add appends a fresh item, whose encoding is value.
+func (l *messageLog) add(it *item, value []byte) {
+	if bySender := l.turns.route.bySender(); bySender != l.accounts.counts.bySender {
+		l.accounts.restart(l.counts.end, bySender)
+	}
+	it.msg.Seq, it.cost = l.counts.end, messageCost(value)
 	l.put(l.counts.end, value)
 	l.counts.end++
 	l.counts.in[fresh]++
+	l.accounts.charge(it)
+	l.turns.join(it)
 	l.newWork = true
 }
 
 // unindex takes an item out of its phase.
 func (l *messageLog) unindex(it *item) {
-	if it.phase == fresh {
-		l.counts.cursor = it.msg.Seq + 1
-	} else {
+	switch {
+	case it.phase != fresh:
 		l.keys.delete(it.index)
+	case it.msg.Seq == l.counts.cursor:
+		l.counts.cursor++
+	default:
+		l.keys.put(l.leftLineKey(it.msg.Seq), nil)
 	}
+	if it.phase.inBacklog() {
+		l.turns.leave(it)
+	}
+	l.accounts.refund(it)
 	if it.phase == dead {
 		l.keys.delete(l.keys.key(tagExpired, "", it.msg.Seq))
 	}
@@ -238,6 +242,7 @@ func (l *messageLog) move(it *item, to phase) {
 		l.keys.put(l.keys.key(tagExpired, "", it.msg.Seq), nil)
 	}
 	l.counts.in[to]++
+	l.accounts.charge(it)
 	if to == due {
 		l.newWork, l.nextDue = true, 0
 	}
@@ -249,7 +254,12 @@ func (l *messageLog) remove(it *item) {
 	if l.keys.err == nil {
 		l.keys.err, l.keys.wrote = l.records.Delete(it.msg.Seq, it.msg.Seq), true
 	}
-	if l.counts.stored() == 0 {
-		l.counts.bytes = 0 // Damage may have left the sum too high.
+	if l.counts.stored() > 0 {
+		return
+	}
+	l.counts.bytes = 0 // Damage may have left the sums too high.
+	if l.accounts.counts.bytes > 0 {
+		l.accounts.flush()
+		l.accounts.restart(l.counts.end, l.accounts.counts.bySender)
 	}
 }

@@ -79,15 +79,24 @@ func (o *ordering) advance(orderKey string) {
 		return
 	}
 	it.orderKey = orderKey
-	o.schedule(it, 0)
+	var at time.Duration
+	if o.route.bySender() && o.log.accounts.of(it.msg.Sender).messages >= o.route.longBacklog() {
+		at = o.route.now() // That is behind all that are due. Otherwise a long queue would always come first.
+	}
+	o.dueAt(it, at)
 }
 
 // schedule makes an item due after a delay, as the head of its order key. Those
 // with no delay come up in the order of their arrival.
 func (o *ordering) schedule(it *item, delay time.Duration) {
-	it.boot, it.until, it.token = o.log.boot, 0, 0
+	var at time.Duration
 	if delay > 0 {
-		it.until = o.route.after(delay)
+		at = o.route.after(delay)
 	}
+	o.dueAt(it, at)
+}
+
+func (o *ordering) dueAt(it *item, at time.Duration) {
+	it.boot, it.until, it.token = o.log.boot, at, 0
 	o.moveAsHead(it, due)
 }

@@ -64,7 +64,8 @@ func testItem(x *txn, headers ...string) *item {
 }
 
 func storeItem(x *txn, headers ...string) *item {
-	x.log.add(testItem(x, headers...).encode())
+	it := testItem(x, headers...)
+	x.log.add(it, it.encode())
 	return x.log.find(x.counts.log.end - 1)
 }
 

@@ -92,8 +92,7 @@ func (rd *reader[Tx]) read(ctx context.Context, link transport.Link) error {
 // query asks for what follows rd.at. Found says whether a checkpoint was stored.
 func (rd *reader[Tx]) query(found bool) transport.Query {
 	r, c := rd.route, rd.at
-	name := fmt.Sprintf("%s~%s~%d", r.env.cfg.Name, r.cfg.Name, rd.sub.index)
-	q := transport.Query{Filter: subject.Join(rd.sub.prefix, r.cfg.Subject), Name: name, AllowOmitted: true}
+	q := transport.Query{Filter: subject.Join(rd.sub.prefix, r.cfg.Subject), Name: rd.sub.readerName(r), AllowOmitted: true}
 	switch floor := *r.env.floor.Load(); {
 	case rd.reached:
 		q.After = c.pos
@@ -124,13 +123,7 @@ func (rd *reader[Tx]) take(ctx context.Context, b transport.Batch) error {
 	if !rd.reached {
 		b.Reset, b.Removed = false, 0 // A start that was only asked for has lost nothing.
 	}
-	floor, items := *r.env.floor.Load(), make([]*item, 0, len(b.Messages))
-	for _, d := range b.Messages {
-		below := d.Seq <= floor.Seq && inFloorsStream(floor, b.Position) && (floor.Time.IsZero() || !d.Time.After(floor.Time))
-		if !below {
-			items = append(items, streamItem(r, d, rd.sub.prefix, b.Position.Stream))
-		}
-	}
+	items := streamItems(r, b, rd.sub.prefix)
 	if len(items) > 0 || !rd.reached || b.Reset || b.Removed > 0 {
 		return rd.store(ctx, b, items)
 	}
@@ -140,6 +133,18 @@ func (rd *reader[Tx]) take(ctx context.Context, b transport.Batch) error {
 	rd.at.pos = b.Position
 	r.activity.stall(rd.sub.index, nil)
 	return nil
+}
+
+// streamItems makes items of the messages of a batch that lie above the floor.
+func streamItems(r *route, b transport.Batch, prefix string) []*item {
+	floor, items := *r.env.floor.Load(), make([]*item, 0, len(b.Messages))
+	for _, d := range b.Messages {
+		below := d.Seq <= floor.Seq && inFloorsStream(floor, b.Position) && (floor.Time.IsZero() || !d.Time.After(floor.Time))
+		if !below {
+			items = append(items, streamItem(r, d, prefix, b.Position.Stream))
+		}
+	}
+	return items
 }
 
 // progress is what one transaction made of a batch.
@@ -192,16 +197,16 @@ func (rd *reader[Tx]) store(ctx context.Context, b transport.Batch, items []*ite
 
 // step stores as many items as it can, with the checkpoint that follows them.
 func (rd *reader[Tx]) step(t *txn, b transport.Batch, items []*item, blocked bool) (p progress, err error) {
-	switch limit := uint64(rd.route.cfg.MaxBacklog); {
+	switch {
 	case t.counts.rewinds != rd.rewinds:
 		return p, errRewound
 	case t.counts.memory.forgetting:
 		t.memory.wipeSome()
 		return p, nil
-	case blocked && t.counts.log.backlog() > limit-limit/8: // This saves a commit for each message that leaves.
+	case blocked && !backlogHasEased(t, maxBacklog(t, b)):
 		return progress{limit: backlogError(rd.route)}, nil
 	}
-	p.taken, p.limit = accept(t, rd.db.routes, items)
+	p.taken, p.limit = rd.accept(t, b, items)
 	p.at = checkpoint{pos: b.Position, latest: rd.at.latest}
 	if !b.Reset {
 		p.at.lostAfter, p.at.lostLast = rd.at.lostAfter, rd.at.lostLast
@@ -230,6 +235,60 @@ func (rd *reader[Tx]) step(t *txn, b transport.Batch, items []*item, blocked boo
 	return p, nil
 }
 
+// accept stores items, or passes over those of senders that are held back, until
+// a limit stops it or the transaction has done enough. It returns how many it
+// dealt with, and which limit that was.
+func (rd *reader[Tx]) accept(t *txn, b transport.Batch, items []*item) (int, error) {
+	in, holds := openIntake(t, rd.db.routes, len(items)), openHolds(t, rd.sub.prefix)
+	defer in.close()
+	defer holds.flush()
+	pos := rd.at.pos
+	if b.Reset || !rd.reached {
+		pos = startOf(b, items)
+		holds.resetTo(pos)
+	}
+	for n, it := range items {
+		if n > 0 {
+			pos = items[n-1].position(b.Position)
+		}
+		if b.Kept && holds.covers(it) {
+			holds.passOver(it, pos, 0)
+			continue
+		}
+		a := in.prepare(it)
+		if b.Kept && in.overShare(a) != nil && canHold(rd.route, it) {
+			holds.passOver(it, pos, roomFor(a.value))
+			t.data.Notify(rd.sub.held)
+			t.data.Notify(rd.sub.heldRoom)
+			continue
+		}
+		if err := in.store(a, maxBacklog(t, b)); errors.Is(err, errSpent) {
+			return n, nil
+		} else if err != nil {
+			return n, err
+		}
+	}
+	return len(items), nil
+}
+
+// startOf returns a position that a read's first batch follows.
+func startOf(b transport.Batch, items []*item) transport.Position {
+	if len(items) == 0 {
+		return b.Position
+	}
+	return transport.Position{Stream: b.Position.Stream, Created: b.Position.Created, Seq: items[0].streamSeq - 1}
+}
+
+// maxBacklog returns the backlog at which a reader stops. While some senders have
+// filled the route's own limit and can be held back, the others get as much again.
+func maxBacklog(t *txn, b transport.Batch) uint64 {
+	limit := uint64(t.route.cfg.MaxBacklog)
+	if b.Kept && t.route.bySender() && (t.counts.holds > 0 || t.log.turns.crowded()) {
+		return 2 * limit
+	}
+	return limit
+}
+
 // countedElsewhere returns how much of what c has lost was counted under another
 // prefix already. A node's two prefixes lie in one stream.
 func (rd *reader[Tx]) countedElsewhere(keys *keyspace, c checkpoint) (most uint64) {
@@ -250,7 +309,11 @@ func (rd *reader[Tx]) logLosses(b transport.Batch, removed uint64) {
 	if b.Reset {
 		rd.route.warn("a route's stream was re-created or rolled back; reading it again", "stream", b.Position.Stream)
 	}
+	logRemoved(rd.route, b.Position.Stream, removed)
+}
+
+func logRemoved(r *route, stream string, removed uint64) {
 	if removed > 0 {
-		rd.route.warn("a route may have missed messages: retention removed some before it could see whose they were", "stream", b.Position.Stream, "sequences", removed)
+		r.warn("a route may have missed messages: retention removed some before it could see whose they were", "stream", stream, "sequences", removed)
 	}
 }

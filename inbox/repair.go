@@ -114,7 +114,24 @@ func sound(t *txn) bool {
 		ok = ok && entries == t.counts.log.in[p]
 	}
 	t.keys.each(tagHead, func(store.Entry) { headRecords++ })
-	return ok && heads == headRecords
+	return ok && heads == headRecords && countHolds(t) == t.counts.holds
+}
+
+func countHolds(t *txn) (n uint64) {
+	t.keys.each(tagHold, func(store.Entry) { n++ })
+	return n
+}
+
+// mendHolds has a route read its streams again if a hold is lost, since nothing
+// else would fetch what was passed over. The guards drop the repeats.
+func mendHolds(t *txn) {
+	found := countHolds(t)
+	if found < t.counts.holds {
+		for _, prefix := range t.route.env.cfg.Prefixes {
+			checkpoint{rewound: true}.save(&t.keys, prefix)
+		}
+	}
+	t.counts.holds = found
 }
 
 // reindex rebuilds the indexes and their counts from the log, after damage or a
@@ -128,12 +145,14 @@ func reindex(t *txn) {
 		}
 	}
 	var seqs []uint64
-	c := &t.counts.log
-	c.in, c.bytes = [phases]uint64{fresh: c.end - c.cursor}, 0
+	c, leftLine := &t.counts.log, t.log.leftLine()
+	c.in, c.bytes = [phases]uint64{fresh: c.countFresh(leftLine)}, 0
+	t.log.accounts.restart(c.end, t.counts.accounts.bySender)
+	mendHolds(t)
 	for e, err := range t.log.records.Scan(1) {
 		t.keys.check(err)
 		c.bytes += messageCost(e.Value)
-		if err == nil && e.Seq < c.cursor {
+		if _, byTurn := slices.BinarySearch(leftLine, e.Seq); err == nil && (e.Seq < c.cursor || byTurn) {
 			seqs = append(seqs, e.Seq)
 		}
 	}

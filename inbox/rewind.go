@@ -92,6 +92,8 @@ func rewind(t *txn, opts RewindOptions, result *Rewound) error {
 		return fmt.Errorf("%w: it is local, and has no stream", store.ErrInvalid)
 	case opts.Forget && stored > 0:
 		return fmt.Errorf("%w: it holds %d messages, which would be applied twice; let them finish and drop its dead letters first", store.ErrConflict, stored)
+	case opts.Forget && t.counts.holds > 0:
+		return fmt.Errorf("%w: it has yet to fetch the messages of senders that it held back; let them finish first", store.ErrConflict)
 	case !opts.Forget && !opts.Force && !opts.after(horizon):
 		return fmt.Errorf("%w: it remembers only what came after sequence %d, stored at %s, and would apply earlier messages again; choose a later point, or force it",
 			store.ErrConflict, horizon.seq, instant(horizon.time).Format(time.RFC3339Nano))

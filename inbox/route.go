@@ -57,12 +57,12 @@ type route struct {
 	mode   mode
 	number uint16
 	// work gets a signal when a message may have become ready, and claims when
-	// one was claimed, or has come to a strict route that takes claims.
+	// one was claimed, or may have to wait in a route that takes claims.
 	work, claims  chan struct{}
 	subscriptions []*subscription
 	activity      activity
 	// These keep what can happen to every message from flooding the log.
-	warnAbsent, warnEvicted, warnTooLate rate.Sometimes
+	warnAbsent, warnEvicted, warnTooLate, warnHeld rate.Sometimes
 	// callsOut counts the handlers and hooks that the route's transaction is in.
 	callsOut atomic.Int32
 	// settleSingly counts the transactions to come that settle one message each.
@@ -75,6 +75,7 @@ func newRoute(e *env, cfg Route, m mode, number uint16) *route {
 	r := &route{cfg: cfg, env: e, mode: m, number: number, work: make(chan struct{}, 1), claims: make(chan struct{}, 1)}
 	r.activity = activity{env: e, name: cfg.Name, timeout: cfg.Timeout, stalls: map[int]error{}, running: map[*Overrun]time.Time{}}
 	r.warnAbsent.Interval, r.warnEvicted.Interval, r.warnTooLate.Interval = time.Hour, time.Hour, time.Hour
+	r.warnHeld.Interval = 10 * time.Minute
 	return r
 }
 
@@ -116,6 +117,16 @@ func (r *route) ownTraffic(s string) bool {
 	token, _, _ := strings.Cut(s, ".")
 	return token == wire.Own
 }
+
+// bySender reports whether the route is shared out among its senders. It is not if
+// one sender's messages may have to keep their order with another's.
+func (r *route) bySender() bool {
+	return r.env.cfg.SenderInSubject && !r.cfg.Local && !r.cfg.Ordered && !r.cfg.Global
+}
+
+// longBacklog is the number of messages from which on a sender must give way to
+// others. A burst below that is not worth a second read of the stream.
+func (r *route) longBacklog() uint64 { return uint64(min(256, max(r.cfg.MaxBacklog/4, 1))) }
 
 // scope returns the sender within whom an item's event ID and key are unique.
 func (r *route) scope(it *item) string {

@@ -54,7 +54,7 @@ func (s *scripted) Read(ctx context.Context, q transport.Query, accept func(tran
 	at := transport.Position{Stream: "S", Created: time.Unix(1, 0), Seq: q.After.Seq}
 	for first := true; ctx.Err() == nil; first = false {
 		s.mu.Lock()
-		b, changed := transport.Batch{Now: s.now}, s.changed
+		b, changed := transport.Batch{Now: s.now, Kept: true}, s.changed
 		rest := s.stream[at.Seq:]
 		s.mu.Unlock()
 		for _, d := range rest[:min(len(rest), 1000)] {

@@ -1,8 +1,12 @@
 package inbox
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -11,8 +15,9 @@ import (
 	"github.com/edgepost/edgepost/transport"
 )
 
-// maxGaps is the most missing versions that a route's status lists.
-const maxGaps = 100
+// maxListed is the most missing versions, and senders that are held back, that a
+// route's status lists.
+const maxListed = 100
 
 // Status describes an inbox.
 type Status struct {
@@ -62,8 +67,10 @@ type RouteStatus struct {
 	// Stalled says why messages are not fetched or not handled.
 	Stalled     string    `json:"stalled,omitempty"`
 	Overrunning []Overrun `json:"overrunning,omitempty"`
-	// MissingVersions lists at most 100.
-	MissingVersions []MissingVersion `json:"missing_versions,omitempty"`
+	// Held has the senders whose messages wait in the stream while the others go
+	// on, each with what it waits for. It and MissingVersions list at most 100.
+	Held            map[string]string `json:"held,omitempty"`
+	MissingVersions []MissingVersion  `json:"missing_versions,omitempty"`
 
 	// The route remembers every message that it met after this time, which
 	// is the broker's, and this sequence. They are zero if it has forgotten none.
@@ -110,6 +117,7 @@ func (in *Inbox[Tx]) Status(ctx context.Context) (Status, error) {
 		for _, r := range in.routes.all() {
 			t := begin(r, data)
 			rs := routeStatus(t)
+			rs.Held = heldSenders(t, &in.routes)
 			if t.keys.err != nil {
 				return t.keys.err
 			}
@@ -141,7 +149,7 @@ func routeStatus(t *txn) RouteStatus {
 		s.Pending-- // The handler's transaction is still open, so the store cannot know.
 		s.Processing++
 	}
-	for _, gap := range t.keys.scan(t.keys.key(tagGap, ""), maxGaps) {
+	for _, gap := range t.keys.scan(t.keys.key(tagGap, ""), maxListed) {
 		orderKey := string(gap.Key[keyHead:])
 		if e, ok := t.log.first(waiting, orderKey); ok {
 			it := t.log.at(waiting, e)
@@ -160,6 +168,24 @@ func routeStatus(t *txn) RouteStatus {
 	})
 	return s
 }
+
+func heldSenders(t *txn, routes *registry) (held map[string]string) {
+	if t.counts.holds == 0 {
+		return nil
+	}
+	held = map[string]string{}
+	q := measureQuota(t, routes)
+	for _, sub := range t.route.subscriptions {
+		for _, h := range openHolds(t, sub.prefix).list("", maxListed) {
+			if len(held) < maxListed {
+				held[h.sender] = cmp.Or(whyHeld(t, &q, h), errCatchingUp).Error()
+			}
+		}
+	}
+	return held
+}
+
+var errCatchingUp = errors.New("the route is fetching them")
 
 // storedKey returns the spelling of an item's key that its order key was made of.
 func storedKey(r *route, it *item) string {
@@ -235,6 +261,12 @@ func messageStalls(t *txn, s RouteStatus) (causes []string) {
 	if t.counts.log.in[untimed] > 0 && !t.route.env.broker.known() {
 		causes = append(causes, "messages that can expire wait for the broker to tell the time")
 	}
+	for _, sender := range slices.Sorted(maps.Keys(s.Held)) {
+		if cause := s.Held[sender]; cause != errCatchingUp.Error() {
+			causes = append(causes, fmt.Sprintf("the messages of %s wait in the stream, and others go on: %s", andOthers(sender, t.counts.holds-1), cause))
+			break
+		}
+	}
 	if len(s.MissingVersions) > 0 {
 		m := s.MissingVersions[0]
 		causes = append(causes, fmt.Sprintf("key %.200q waits for version %d", m.Key, m.Version))
@@ -242,4 +274,11 @@ func messageStalls(t *txn, s RouteStatus) (causes []string) {
 		causes = append(causes, "all pending messages wait behind dead letters: retry or drop those")
 	}
 	return causes
+}
+
+func andOthers(sender string, others uint64) string {
+	if others == 0 {
+		return sender
+	}
+	return fmt.Sprintf("%s and %d more", sender, others)
 }

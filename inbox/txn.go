@@ -28,6 +28,8 @@ func begin(r *route, data store.Data) *txn {
 	t := &txn{route: r, data: data, keys: keyspace{keys: data.Keys(), route: r.number}}
 	keys, log, order, totals := &t.keys, &t.log, &t.order, &t.counts.totals
 	t.log = messageLog{keys: keys, records: data.Log(layout.FirstInboxLog + r.number), counts: &t.counts.log, boot: r.env.boot}
+	t.log.accounts = accounts{keys: keys, counts: &t.counts.accounts}
+	t.log.turns = turns{route: r, keys: keys, accounts: &log.accounts, log: &t.counts.log, counts: &t.counts.turns}
 	t.memory = memory{keys: keys, counts: &t.counts.memory, totals: totals, clock: &r.env.clock}
 	t.guards = newGuards(r, &t.memory, log)
 	t.order = ordering{route: r, keys: keys, log: log, versions: &t.guards.versions, totals: totals}

@@ -76,6 +76,9 @@ type Batch struct {
 	// Removed counts the sequences that retention took before they could be
 	// looked at. Any number of them, even none, may have matched the filter.
 	Removed uint64
+	// Kept is true if the stream keeps the messages after they are accepted, and
+	// the link may read them again with a narrower filter.
+	Kept bool
 }
 
 // Delivery is a message as a stream holds it. The receiver may keep it.

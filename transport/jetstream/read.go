@@ -31,6 +31,7 @@ func (r *readCall) run(ctx context.Context, accept func(transport.Batch) error) 
 		if len(batch.Messages) > 0 {
 			r.conn.Moved.Store(true)
 		}
+		batch.Kept = r.cursor.byLimits && r.consumers.granted == ""
 		if err := accept(batch); err != nil {
 			return err
 		}
@@ -65,7 +66,8 @@ func (r *readCall) open(ctx context.Context) (first transport.Batch, err error) 
 			return first, err
 		}
 	}
-	if r.cursor.pending == 0 {
+	// A consumer on a replica that lags does not count all that the leader has.
+	if r.cursor.pending == 0 && r.stream.Config.Replicas <= 1 {
 		r.cursor.noteScanned(r.stream.State.LastSeq)
 	}
 	first.Position, first.Now = r.cursor.position, r.cursor.clock.now()

@@ -12,6 +12,7 @@ import (
 
 	"github.com/edgepost/edgepost/internal/backoff"
 	"github.com/edgepost/edgepost/internal/deflated"
+	"github.com/edgepost/edgepost/internal/subject"
 	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/transport"
 )
@@ -228,7 +229,7 @@ func (s *session) Holds(ctx context.Context, a transport.Anchor) (bool, error) {
 	return holds, nil
 }
 
-// Read serves what the simulation asks for: one whole stream, from its start.
+// Read serves what the simulation asks for: a stream from its start, or from a position.
 func (s *session) Read(ctx context.Context, q transport.Query, accept func(transport.Batch) error) error {
 	if err := s.trip(ctx, "read", q.Filter, nil); err != nil {
 		return err
@@ -237,12 +238,15 @@ func (s *session) Read(ctx context.Context, q transport.Query, accept func(trans
 	if st.absent {
 		return errNoStream
 	}
+	if strings.HasSuffix(q.Name, "~held") {
+		s.world.saw("a sender that was held back is fetched")
+	}
 	losses, b := st.losses, transport.Batch{Position: q.After}
 	if q.After.Stream == "" || !q.After.Created.Equal(st.created) || !st.has(q.After.Seq, q.After.Time) {
 		b = transport.Batch{Position: transport.Position{Stream: st.name, Created: st.created}, Reset: q.After.Stream != ""}
 	}
 	for {
-		b.Now = s.world.broker.now()
+		b.Now, b.Kept = s.world.broker.now(), true
 		if err := accept(b); err != nil {
 			return err
 		}
@@ -255,9 +259,8 @@ func (s *session) Read(ctx context.Context, q transport.Query, accept func(trans
 		b = transport.Batch{Position: b.Position}
 		rest := st.messages[b.Position.Seq:]
 		for _, m := range rest[:1+s.world.pick(len(rest))] {
-			// Other publishers' subjects are not the reader's.
 			b.Position.Seq, b.Position.Time = m.Seq, m.Time
-			if len(m.Data) == 0 {
+			if !subject.Match(q.Filter, m.Subject) {
 				continue
 			}
 			var err error

@@ -28,6 +28,8 @@ type machine struct {
 	// parked and replayed say whether it has ever had copies of messages.
 	parked, replayed bool
 	droppedDead      uint64
+	// retried says whether a receiver has ever run a message after a failure.
+	retried bool
 }
 
 // process is one run of a machine's program, with a real node.
@@ -60,13 +62,16 @@ func (m *machine) boot() {
 
 	plan := &m.world.plan
 	cfg := app.Config{Name: m.name, Logger: slog.New(journal{m.world, p}), Outbox: plan.outbox, Inbox: inbox.Config{Quota: plan.inboxQuota}}
+	route := plan.route
+	route.Subject = m.reads + ".ours"
+	if plan.shared && m.reads != "" {
+		cfg.Inbox.Prefixes, cfg.Inbox.SenderInSubject, route.Subject = []string{m.reads}, true, "*.ours"
+	}
 	m.world.directly(func() (err error) {
 		p.node, err = app.New(p.db, way, cfg)
 		if err != nil || m.reads == "" {
 			return err
 		}
-		route := plan.route
-		route.Subject = m.reads + ".ours"
 		return p.node.Handle(route, p.handle)
 	})
 	var running context.Context
@@ -86,6 +91,7 @@ func (m *machine) boot() {
 
 func (p *process) handle(_ context.Context, t *tx, m inbox.Message) error {
 	t.note(nameIn(m.Data))
+	p.machine.retried = p.machine.retried || m.Attempt > 1
 	if p.world.strikes(failedHandler) {
 		return errors.New("simulated: the handler failed")
 	}

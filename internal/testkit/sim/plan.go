@@ -45,6 +45,9 @@ type plan struct {
 	compressed         bool
 	route              inbox.Route
 	inboxQuota         int64
+	// shared has receivers tell senders by the subject, as a hub does, and so hold
+	// back those that flood or are stuck.
+	shared bool
 
 	lanes                 []string
 	keys, ttl, keepLatest bool
@@ -73,6 +76,13 @@ func newPlan(r *rand.Rand) plan {
 		inboxQuota: oneOf[int64](r, 0, 0, 40_000),
 		lanes:      oneOf(r, []string{"default"}, []string{"bulk"}, []string{"default", "default", "bulk", "urgent"}),
 		keys:       r.IntN(4) > 0, ttl: half(), keepLatest: half(),
+	}
+	if p.shared = r.IntN(3) == 0; p.shared {
+		p.senders, p.route.Ordered = oneOf(r, 2, 3), false
+		p.route.MaxBacklog = oneOf(r, 2, 4, 12)
+		if !p.ttl { // Expired dead letters would be evicted, and the verdict counts on them.
+			p.inboxQuota = oneOf[int64](r, 0, 8000, 8000)
+		}
 	}
 	for _, f := range faults {
 		if half() {

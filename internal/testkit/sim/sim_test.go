@@ -111,6 +111,7 @@ func wantVariety(t *testing.T, seen map[string]int) {
 		"a message expired", "a message replaced", "a message overflowed", "a message was dropped dead",
 		"log: a message became a dead letter", "log: messages are missing for good",
 		"log: the broker lost acknowledged messages, so they are sent again", "a node asks how far it got",
+		"a sender that was held back is fetched", "log: a sender's messages wait in the stream, and other senders go on",
 	}
 	for _, f := range faults {
 		want = append(want, string(f))

@@ -18,8 +18,12 @@ var errChangedMind = errors.New("the writer rolls back")
 
 // compose makes up a message.
 func (p *process) compose(r *rand.Rand) outbox.Message {
+	prefix := oneOf(r, p.world.receivers...).reads
+	if p.world.plan.shared {
+		prefix += "." + p.machine.name
+	}
 	m := outbox.Message{
-		Subject: oneOf(r, p.world.receivers...).reads + ".ours", Lane: oneOf(r, p.world.plan.lanes...),
+		Subject: prefix + ".ours", Lane: oneOf(r, p.world.plan.lanes...),
 		Data: make([]byte, oneOf(r, 0, 0, 0, 30, 200)),
 	}
 	if p.world.plan.keys {

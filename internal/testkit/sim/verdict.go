@@ -131,12 +131,14 @@ func (w *world) judge() {
 		}
 	}
 	for _, m := range w.receivers {
-		r := history.Receiver{Effects: m.disk.Load().notes(), InOrder: w.plan.route.Ordered}
+		// Only a failure, or a wait for the broker's time, may reorder a sender's lane.
+		inOrder := w.plan.route.Ordered || w.plan.shared && !m.retried && !w.plan.ttl
+		r := history.Receiver{Effects: m.disk.Load().notes(), InOrder: inOrder}
 		for _, e := range m.up.deadInbound() {
 			r.Dead = append(r.Dead, nameIn(e.Data))
 		}
 		h.Receivers[m.name] = r
-		if s := m.up.status().Inbox[w.plan.route.Name]; s.Pending+s.Processing > 0 || s.Done != uint64(len(r.Effects)) || s.Dead != uint64(len(r.Dead)) {
+		if s := m.up.status().Inbox[w.plan.route.Name]; s.Pending+s.Processing > 0 || len(s.Held) > 0 || s.Done != uint64(len(r.Effects)) || s.Dead != uint64(len(r.Dead)) {
 			w.failf("%s has %d effects and %d dead letters, and counts %+v", m.name, len(r.Effects), len(r.Dead), s)
 		}
 	}

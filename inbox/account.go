@@ -1,0 +1,152 @@
+package inbox
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/edgepost/edgepost/internal/record"
+)
+
+// account is what one sender has in a route. Expired dead letters are left out,
+// since they give way to any message, and so are damaged ones, which name no sender.
+type account struct {
+	messages, backlog, bytes uint64
+	// turn is the last that the sender was given, and inLine has the Seqs of its
+	// latest messages that were given none.
+	turn   uint64
+	inLine latest
+}
+
+func (a *account) numbers() [7]*uint64 {
+	return [...]*uint64{&a.messages, &a.backlog, &a.bytes, &a.turn, &a.inLine.any, &a.inLine.urgent, &a.inLine.keyed}
+}
+
+// latest holds where a sender's latest waiting message of each kind is, to tell
+// whether a new one may pass them.
+type latest struct{ any, urgent, keyed uint64 }
+
+func (l *latest) note(it *item, at uint64) {
+	l.any = max(l.any, at)
+	if it.urgent() {
+		l.urgent = max(l.urgent, at)
+	}
+	if it.msg.Key != "" {
+		l.keyed = max(l.keyed, at)
+	}
+}
+
+// lets reports whether an item may pass the messages that lie at from or later.
+// Only an urgent one passes any, and none that may be of its lane or have its key.
+func (l *latest) lets(it *item, from uint64) bool {
+	if !it.urgent() {
+		return l.any < from
+	}
+	return l.urgent < from && (it.msg.Key == "" || l.keyed < from)
+}
+
+// accountCounters is the accounts' part of the stored counters.
+type accountCounters struct {
+	// from is the Seq of the first message that the accounts cover. An account
+	// that was stored under another is void.
+	from uint64
+	// bySender is false if lone stands for all senders, which saves a record.
+	bySender bool
+	lone     account
+	// bytes is the sum of all accounts.
+	bytes uint64
+}
+
+// accounts owns a route's accounts. It holds those that it has changed until
+// flush is called.
+type accounts struct {
+	keys    *keyspace
+	counts  *accountCounters
+	changed map[string]*account
+}
+
+// restart voids all accounts, and leaves the messages before from out of new ones.
+func (as *accounts) restart(from uint64, bySender bool) {
+	*as.counts, as.changed = accountCounters{from: from, bySender: bySender}, nil
+}
+
+func (as *accounts) key(sender string) []byte { return as.keys.key(tagAccount, scoped(sender, "")) }
+
+// of returns a copy of a sender's account.
+func (as *accounts) of(sender string) (a account) {
+	if !as.counts.bySender {
+		return as.counts.lone
+	}
+	if open := as.changed[sender]; open != nil {
+		return *open
+	}
+	value, _, _ := as.keys.get(as.key(sender))
+	r := record.Read(value)
+	for _, n := range a.numbers() {
+		*n = r.Uint()
+	}
+	if r.Uint() != as.counts.from || r.Err() != nil {
+		return account{}
+	}
+	return a
+}
+
+// open returns a sender's account, to be changed.
+func (as *accounts) open(sender string) *account {
+	if !as.counts.bySender {
+		return &as.counts.lone
+	}
+	if as.changed == nil {
+		as.changed = map[string]*account{}
+	}
+	if as.changed[sender] == nil {
+		as.changed[sender] = new(as.of(sender))
+	}
+	return as.changed[sender]
+}
+
+// charge adds an item that was just stored to its sender's account.
+func (as *accounts) charge(it *item) {
+	it.charged = it.chargeable()
+	if !it.charged || it.msg.Seq < as.counts.from {
+		return
+	}
+	a := as.open(it.msg.Sender)
+	a.messages++
+	if it.phase.inBacklog() {
+		a.backlog++
+	}
+	a.bytes += it.cost
+	as.counts.bytes += it.cost
+}
+
+// refund undoes charge.
+func (as *accounts) refund(it *item) {
+	if !it.charged || it.msg.Seq < as.counts.from {
+		return
+	}
+	a := as.open(it.msg.Sender)
+	subtract(&a.messages, 1)
+	if it.phase.inBacklog() {
+		subtract(&a.backlog, 1)
+	}
+	subtract(&a.bytes, it.cost)
+	subtract(&as.counts.bytes, it.cost)
+}
+
+// flush stores the changed accounts, and deletes those that are empty.
+func (as *accounts) flush() {
+	for _, sender := range slices.Sorted(maps.Keys(as.changed)) {
+		a := as.changed[sender]
+		if a.messages == 0 {
+			as.keys.delete(as.key(sender))
+			continue
+		}
+		var w record.Writer
+		for _, n := range a.numbers() {
+			w.Uint(*n)
+		}
+		w.Uint(as.counts.from)
+		as.keys.put(as.key(sender), w)
+	}
+	as.changed = nil
+}

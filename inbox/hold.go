@@ -1,0 +1,182 @@
+package inbox
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/edgepost/edgepost/internal/ids"
+	"github.com/edgepost/edgepost/internal/record"
+	"github.com/edgepost/edgepost/internal/subject"
+	"github.com/edgepost/edgepost/store"
+	"github.com/edgepost/edgepost/transport"
+)
+
+// hold records that a route's reader passes over one sender's messages, which
+// stay in the stream until the backfill has room for them.
+type hold struct {
+	sender string
+	// pos is how far the sender's messages are taken, and need is the room that
+	// the next one needs.
+	pos  transport.Position
+	need uint64
+	// passed has the stream sequences of the latest that were passed over.
+	passed latest
+}
+
+// stopBefore sets the hold at a message that has no room, and that follows pos.
+func (h *hold) stopBefore(pos transport.Position, next *item, need uint64) {
+	h.pos, h.need = pos, need
+	h.pos.Scanned = 0
+	if next.streamSeq > pos.Seq+1 {
+		h.pos.Scanned, h.pos.ScannedAt = next.streamSeq-1, next.msg.Time
+	}
+}
+
+// isOver reports whether all that was passed over is taken.
+func (h *hold) isOver() bool { return max(h.pos.Seq, h.pos.Scanned) >= h.passed.any }
+
+// senderFilter selects, without a prefix, one sender's messages for a route.
+func senderFilter(r *route, sender string) string {
+	first, rest, _ := strings.Cut(r.cfg.Subject, ".")
+	switch {
+	case first == ">":
+		return sender + ".>"
+	case rest == "":
+		return sender
+	}
+	return sender + "." + rest
+}
+
+// canHold reports whether the backfill would find an item again.
+func canHold(r *route, it *item) bool {
+	return subject.CheckName(it.msg.Sender) == nil && subject.Match(senderFilter(r, it.msg.Sender), it.msg.Subject)
+}
+
+// mayComeEarly reports whether an item can be taken while its sender is held
+// back. The backfill then knows it by its number, which a route does not forget.
+func mayComeEarly(it *item) bool {
+	if !it.urgent() {
+		return false
+	}
+	_, numbered := ids.Parse(it.msg.MessageID)
+	return numbered
+}
+
+// holds owns the holds under one prefix of a route. It keeps those that it has
+// looked up until flush is called, with nil for a sender that has none.
+type holds struct {
+	t       *txn
+	prefix  string
+	known   map[string]*hold
+	changed map[string]*hold
+}
+
+func openHolds(t *txn, prefix string) *holds {
+	return &holds{t: t, prefix: prefix, known: map[string]*hold{}, changed: map[string]*hold{}}
+}
+
+// key puts a space between the two, which no subject has.
+func (hs *holds) key(sender string) []byte { return hs.t.keys.key(tagHold, hs.prefix+" "+sender) }
+
+// of returns a sender's hold, or nil.
+func (hs *holds) of(sender string) *hold {
+	if hs.t.counts.holds == 0 || len(sender) > subject.MaxNameLen {
+		return nil
+	}
+	h, known := hs.known[sender]
+	if known {
+		return h
+	}
+	if value, found, damaged := hs.t.keys.get(hs.key(sender)); found {
+		h = hs.decode(store.Entry{Key: hs.key(sender), Value: value, Damaged: damaged})
+	}
+	hs.known[sender] = h
+	return h
+}
+
+// list returns up to limit holds, or with -1 all, of the senders that sort after one.
+func (hs *holds) list(after string, limit int) (all []*hold) {
+	if hs.t.counts.holds == 0 {
+		return nil
+	}
+	for _, e := range hs.t.keys.scanFrom(hs.key(""), append(hs.key(after), 0), limit) {
+		all = append(all, hs.decode(e))
+	}
+	return all
+}
+
+func (hs *holds) decode(e store.Entry) *hold {
+	h, r := &hold{sender: string(e.Key[len(hs.key("")):])}, record.Read(e.Value)
+	h.pos.Stream, h.pos.Created, h.pos.Seq, h.pos.Time = r.Text(), instant(r.Int()), r.Uint(), instant(r.Int())
+	h.pos.Scanned, h.pos.ScannedAt, h.need = r.Uint(), instant(r.Int()), r.Uint()
+	h.passed = latest{r.Uint(), r.Uint(), r.Uint()}
+	if e.Damaged || r.Err() != nil {
+		// Nothing is skipped, and the guards drop the repeats.
+		c, _ := loadCheckpoint(&hs.t.keys, hs.prefix)
+		return &hold{sender: h.sender, passed: latest{c.pos.Seq, c.pos.Seq, c.pos.Seq}}
+	}
+	return h
+}
+
+// save stores a hold, or deletes it if it is over.
+func (hs *holds) save(h *hold) {
+	if h.isOver() {
+		hs.t.keys.delete(hs.key(h.sender))
+		subtract(&hs.t.counts.holds, 1)
+		return
+	}
+	var w record.Writer
+	w.Text(h.pos.Stream)
+	w.Int(nanos(h.pos.Created))
+	w.Uint(h.pos.Seq)
+	w.Int(nanos(h.pos.Time))
+	w.Uint(h.pos.Scanned)
+	w.Int(nanos(h.pos.ScannedAt))
+	for _, n := range []uint64{h.need, h.passed.any, h.passed.urgent, h.passed.keyed} {
+		w.Uint(n)
+	}
+	hs.t.keys.put(hs.key(h.sender), w)
+}
+
+// covers reports whether an item must wait behind what was passed over of its sender.
+func (hs *holds) covers(it *item) bool {
+	h := hs.of(it.msg.Sender)
+	if h == nil || !canHold(hs.t.route, it) {
+		return false
+	}
+	return !mayComeEarly(it) || !h.passed.lets(it, h.pos.Seq+1)
+}
+
+// passOver leaves an item, which follows pos, to the backfill.
+func (hs *holds) passOver(it *item, pos transport.Position, need uint64) {
+	sender := it.msg.Sender
+	h := hs.of(sender)
+	if h == nil {
+		h = &hold{sender: sender}
+		hs.known[sender] = h
+		hs.t.counts.holds++
+		h.stopBefore(pos, it, need)
+	}
+	h.passed.note(it, it.streamSeq)
+	hs.changed[sender] = h
+}
+
+// resetTo fits the holds to a reader that starts again at pos, after a rewind or
+// because its stream was re-created or rolled back. What follows pos will come by
+// that reader.
+func (hs *holds) resetTo(pos transport.Position) {
+	for _, h := range hs.list("", -1) {
+		if h.pos.Stream != "" && !sameStream(h.pos, pos) {
+			h.passed = latest{}
+		}
+		h.passed = latest{min(h.passed.any, pos.Seq), min(h.passed.urgent, pos.Seq), min(h.passed.keyed, pos.Seq)}
+		hs.save(h)
+	}
+}
+
+func (hs *holds) flush() {
+	for _, sender := range slices.Sorted(maps.Keys(hs.changed)) {
+		hs.save(hs.changed[sender])
+	}
+}
