@@ -44,7 +44,7 @@ const (
 	// and down.all, and see what follows.
 	RoleNode Role = "node"
 	// RoleHub sends n1.a.b as down.n1.a.b. Its routes read under up, and see
-	// what follows, which starts with the sender's name.
+	// what follows, which starts with the sender's name. It sets Outbox.StrictTTL.
 	RoleHub Role = "hub"
 )
 
@@ -77,7 +77,7 @@ func (c *Config) takeRole() error {
 		c.Outbox.Prefix = c.fleet().From(c.Name)
 		reads = []string{c.fleet().To(c.Name), c.fleet().To(wire.Everyone)}
 	case RoleHub:
-		c.Outbox.Prefix = c.DownPrefix
+		c.Outbox.Prefix, c.Outbox.StrictTTL = c.DownPrefix, true
 		reads, c.Inbox.SenderInSubject = []string{c.UpPrefix}, true
 	default:
 		return fmt.Errorf("%w role %q: use %q, %q or none", store.ErrInvalid, c.Role, RoleNode, RoleHub)

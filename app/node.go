@@ -52,6 +52,9 @@ func New[Tx any](db store.DB[Tx], link transport.Link, cfg Config) (*Node[Tx], e
 	if n.inbox, err = inbox.New(db, link, cfg.Inbox); err != nil {
 		return nil, err
 	}
+	if err := n.addRestoreNotice(); err != nil {
+		return nil, errors.Join(err, n.inbox.Close())
+	}
 	if n.outbox, err = outbox.New(db, link, cfg.Outbox); err != nil {
 		return nil, errors.Join(err, n.inbox.Close())
 	}

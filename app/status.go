@@ -21,6 +21,9 @@ type Status struct {
 	Inbox      map[string]inbox.RouteStatus `json:"inbox"`
 	InboxBytes int64                        `json:"inbox_bytes"`
 	InboxQuota int64                        `json:"inbox_quota"`
+	// Restored says, for the first day of the first run on a backup, of which date
+	// that is and what follows from it.
+	Restored string `json:"restored,omitempty"`
 }
 
 // LinkStatus describes a node's link.

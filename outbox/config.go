@@ -28,6 +28,9 @@ type Config struct {
 	// Prefix goes before each subject as the message is sent, so a change
 	// applies to the backlog too.
 	Prefix string
+	// Readdress, if set, returns the subject that a message goes out under, before
+	// the prefix. It is asked anew for each resend, and must not block or use the store.
+	Readdress func(id, subject string) string
 	// Allow, if set, lists the subjects that Enqueue takes, wildcards allowed.
 	Allow []string
 	// MaxMessageSize limits payload and headers together. Default: 1 MiB.
@@ -36,6 +39,11 @@ type Config struct {
 	// urgent lanes. Default: 1 GB.
 	Quota int64
 	Lanes []Lane
+
+	// StrictTTL makes a TTL count the time that the machine was off, by the date.
+	// A message from before a reboot then arrives expired if the date cannot be
+	// right. By default that holds only for resends, and after a restore.
+	StrictTTL bool
 
 	// SyncWait is how long the broker may take to sync a message after
 	// acknowledging it. Default: 3 minutes. Negative: no wait.

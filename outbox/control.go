@@ -110,7 +110,7 @@ const never = time.Duration(math.MaxInt64)
 // clocks tells the time. Each moment that is a time.Duration is a running time.
 type clocks struct {
 	running clock.Running
-	read    func() clock.Stamp // the machine's clocks, which decide only a budget's period and a message's time
+	read    func() clock.Stamp // the machine's clocks, which remove no message
 }
 
 func (c *clocks) now() time.Duration { return c.running.Now() }

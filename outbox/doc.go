@@ -56,8 +56,9 @@
 //   - No policy drops a message that the link may have seen (laneState.protected).
 //   - A message behind a dead letter of its key and lane becomes one too, to keep their order.
 //   - An ID is never given to two committed messages: each start begins new series.
-//   - Ages and deadlines are in running time. The date decides only a budget's period
-//     and the time that a message carries (times.go).
+//   - Ages and deadlines are in running time. The date decides only a budget's period,
+//     the time that a message carries (times.go), and whether it carries less of its
+//     TTL than running time has left it (lifetime.go).
 //
 // # Goroutines and locks
 //

@@ -12,16 +12,17 @@ import (
 
 // The second byte of each of the outbox's keys. docs/reference/formats.md has the rest.
 const (
-	anchorKeys = 'a'
-	behindKeys = 'b'
-	budgetKeys = 'm'
-	clockKeys  = 'c'
-	deadKeys   = 'd'
-	gapKeys    = 'g'
-	latestKeys = 'k'
-	laneKeys   = 'l'
-	resumeKeys = 'r'
-	seriesKeys = 's'
+	anchorKeys  = 'a'
+	behindKeys  = 'b'
+	budgetKeys  = 'm'
+	clockKeys   = 'c'
+	deadKeys    = 'd'
+	gapKeys     = 'g'
+	latestKeys  = 'k'
+	laneKeys    = 'l'
+	resumeKeys  = 'r'
+	seriesKeys  = 's'
+	restoreKeys = 't'
 )
 
 func kindKey(kind byte) []byte { return []byte{layout.Outbox, kind} }
@@ -31,6 +32,8 @@ func anchorKey(stream string) []byte { return append(kindKey(anchorKeys), stream
 func resumeKey(stream string) []byte { return append(kindKey(resumeKeys), stream...) }
 
 func clockKey() []byte { return kindKey(clockKeys) }
+
+func restoredKey() []byte { return kindKey(restoreKeys) }
 
 func pausedKey() []byte { return append(kindKey(budgetKeys), 'p') }
 

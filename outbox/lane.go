@@ -38,6 +38,8 @@ type lane struct {
 
 	series ids.Series
 	first  uint64 // the sequence of number 1 in series
+	// unseen is the lowest sequence that the link cannot have had from an earlier run.
+	unseen uint64
 
 	// tail is the sequence of the latest append, even if that was rolled back.
 	tail atomic.Uint64

@@ -62,6 +62,9 @@ func New[Tx any](db store.DB[Tx], link transport.Link, cfg Config) (*Outbox[Tx],
 	if err == nil {
 		err = o.storage.view(context.Background(), inAllLanes(o.load))
 	}
+	if err == nil {
+		err = o.storage.lives.open(context.Background(), o.storage)
+	}
 	if err != nil {
 		unlock()
 		return nil, fmt.Errorf("open the outbox: %w", err)
@@ -75,6 +78,7 @@ func (o *Outbox[Tx]) load(t *txn, all []*laneTxn) error {
 	var latest time.Duration
 	for _, lt := range all {
 		lt.lane.series, lt.lane.first = ids.NewSeries(), lt.state.last+1
+		lt.lane.unseen = lt.state.firstDroppable()
 		lt.lane.tail.Store(lt.state.last)
 		lt.lane.spent.Store(lt.state.last)
 		latest = max(latest, lt.state.clock)

@@ -14,7 +14,7 @@ func (s *sender) outgoing(it *item, now time.Duration) transport.Message {
 	if it.replay != 0 {
 		id = it.id.Replay(it.replay)
 	}
-	m := it.msg.wire(s.cfg.Name, id, it.deadline-now)
+	m := it.msg.wire(s.cfg.Name, id, s.batch.dating.timeLeft(it, now))
 	m.Subject = s.subject(it)
 	headers := it.msg.headerSize(s.cfg.Name)
 	if len(it.untold) > 0 {

@@ -162,6 +162,10 @@ func (c *chunk) add(t *txn, lt *laneTxn, e *entry) (err error) {
 	}
 	c.needsProtection = c.needsProtection || droppable && (e.msg.TTL > 0 || e.msg.KeepLatest || lt.lane.cfg.DropOldest)
 	it := item{window: c.window, msg: e.msg, id: e.id, replay: e.replay, stamp: e.stamp, deadline: e.deadline(), size: wireSize(t.cfg, e), untold: c.end.untold}
+	it.birth = t.lives.birthOf(t.cfg, e, e.seq < lt.lane.unseen || lt.lane.holdsCopies())
+	if t.cfg.Readdress != nil {
+		it.msg.Subject = t.cfg.Readdress(e.id.String(), e.msg.Subject)
+	}
 	c.end.untold = nil
 	it.after = c.end
 	c.items = append(c.items, it)

@@ -20,6 +20,7 @@ type storage struct {
 	cfg      *Config
 	clock    *clocks
 	lanes    []*lane     // in the order of their numbers, and fixed once New returns
+	lives    lifetimes   // fixed once New returns
 	wentBack atomic.Bool // makes each transaction fail with errWentBack
 
 	// update also stores the state of each lane that the function changed.
@@ -61,7 +62,7 @@ func within[Tx any](s *storage, db store.DB[Tx], tx Tx, fn func(*txn) error) err
 	if err != nil {
 		return err
 	}
-	return fn(&txn{cfg: s.cfg, lanes: s.lanes, data: data, keys: data.Keys(), now: s.clock.now()})
+	return fn(&txn{cfg: s.cfg, lanes: s.lanes, lives: &s.lives, data: data, keys: data.Keys(), now: s.clock.now()})
 }
 
 // inLane adapts work on one lane to view and update.
@@ -91,6 +92,7 @@ func inAllLanes(fn func(*txn, []*laneTxn) error) func(*txn) error {
 type txn struct {
 	cfg    *Config
 	lanes  []*lane
+	lives  *lifetimes
 	data   store.Data
 	keys   store.Keys
 	now    time.Duration // the running time at which the work began

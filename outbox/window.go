@@ -18,6 +18,7 @@ type item struct {
 	id       ids.ID
 	replay   uint64
 	stamp    clock.Stamp
+	birth    birth
 	deadline time.Duration
 	size     int       // roughly its bytes on the link
 	untold   []idRange // the drops that it tells of

@@ -110,7 +110,7 @@ func (k keys) Put(key, value []byte) error {
 		return err
 	}
 	k.data.Use.putKey(key, value)
-	return k.data.Raw.PutKey(key, seal(keySum(key), value))
+	return k.data.Raw.PutKey(key, SealKey(key, value))
 }
 
 func (k keys) Delete(key []byte) error {

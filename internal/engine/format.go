@@ -84,6 +84,9 @@ func FindLog(guess uint16, seq uint64, stored []byte) (log uint16, found bool) {
 	return log, true
 }
 
+// SealKey returns what is stored for value under key.
+func SealKey(key, value []byte) []byte { return seal(keySum(key), value) }
+
 // OpenKey returns the value stored under key, and whether it is intact.
 func OpenKey(key, stored []byte) ([]byte, bool) { return unseal(keySum(key), stored) }
 

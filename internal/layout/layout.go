@@ -16,6 +16,7 @@ const (
 
 // The first byte of a key names its owner.
 const (
+	Backup      = 'b'
 	Fleet       = 'f'
 	Inbox       = 'i'
 	Idempotency = 'k'

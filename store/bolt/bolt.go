@@ -147,6 +147,7 @@ func (db *DB) prepare(name string) (err error) {
 	if fresh {
 		return db.Update(context.Background(), dbfile.CreateBuckets)
 	}
+	db.markIfCopied()
 	// The last process may have died between a commit and its sync.
 	return db.sync()
 }

@@ -23,7 +23,8 @@
 //	bolt.go            Open, Wrap and Close
 //	tx.go, buckets.go  transactions and a full disk; keys and logs as buckets
 //	health.go          noticing a lost file, and pages that readers hold
-//	maintenance.go     Backup, Check, Compact and Salvage
+//	backup.go          Backup, and the mark that it leaves in the copy
+//	maintenance.go     Check, Compact and Salvage
 //	internal/salvage   reading and copying a file page by page
 //	internal/dbfile    bucket names, and bbolt's errors and panics
 package bolt

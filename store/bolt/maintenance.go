@@ -1,9 +1,7 @@
 package bolt
 
 import (
-	"cmp"
 	"context"
-	"io"
 	"os"
 
 	"go.etcd.io/bbolt"
@@ -13,32 +11,6 @@ import (
 	"github.com/edgepost/edgepost/store/bolt/internal/salvage"
 	"github.com/edgepost/edgepost/store/internal/damage"
 )
-
-// Backup copies a snapshot of the whole database to a new file, while the
-// store stays in use. The file appears complete and on disk, or not at all.
-// If path exists, Backup fails with [store.ErrConflict].
-func (db *DB) Backup(ctx context.Context, path string) error {
-	err := engine.CreateWith(path, func(file io.Writer) error {
-		return db.View(ctx, func(tx *bbolt.Tx) error {
-			_, err := tx.WriteTo(interruptible{ctx, file})
-			return cmp.Or(ctx.Err(), err)
-		})
-	})
-	return engine.OpError("back up to", path, err)
-}
-
-// interruptible is a writer that fails once ctx has ended.
-type interruptible struct {
-	ctx context.Context
-	to  io.Writer
-}
-
-func (w interruptible) Write(p []byte) (int, error) {
-	if err := w.ctx.Err(); err != nil {
-		return 0, err
-	}
-	return w.to.Write(p)
-}
 
 // Check reads the whole store at path, which no node may have open, and tests
 // its structure and every checksum. If it finds damage, it returns the report

@@ -30,7 +30,8 @@
 //	tx.go, tables.go        transactions; keys and logs as SQL
 //	writer.go, pooled.go    running that SQL on the writer, and on other connections
 //	health.go, identity.go  noticing lost files, and a WAL that grows
-//	maintenance.go          Backup, Check, Compact and Salvage
+//	backup.go               Backup, and the mark that it leaves in the copy
+//	maintenance.go          Check, Compact and Salvage
 //	internal/salvage        reading and copying a damaged file
 //	internal/dbfile         the schema, the header and SQLite's errors
 package sqlite

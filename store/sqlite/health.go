@@ -105,19 +105,18 @@ func (db *DB) rescue() {
 	}
 	overwritten, unnamed := db.identity.loss()
 	saved := unnamed && !overwritten && engine.Rescue(db.path, db.log, func(dst string) error {
-		return vacuumInto(context.Background(), db.writer.conn, dst)
+		return engine.Create(dst, func(tmp string) error { return vacuumInto(context.Background(), db.writer.conn, tmp) })
 	})
 	if overwritten || saved {
 		db.identity.emptyWAL(saved, db.log)
 	}
 }
 
-func vacuumInto(ctx context.Context, from querier, path string) error {
-	return engine.Create(path, func(tmp string) error {
-		tmp, err := engine.Resolve(tmp)
-		if err == nil {
-			_, err = from.ExecContext(ctx, `VACUUM INTO ?`, dbfile.URI(tmp))
-		}
-		return dbfile.Translate(err)
-	})
+// vacuumInto copies the database into the empty file tmp.
+func vacuumInto(ctx context.Context, from querier, tmp string) error {
+	tmp, err := engine.Resolve(tmp)
+	if err == nil {
+		_, err = from.ExecContext(ctx, `VACUUM INTO ?`, dbfile.URI(tmp))
+	}
+	return dbfile.Translate(err)
 }

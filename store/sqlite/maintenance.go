@@ -11,14 +11,6 @@ import (
 	"github.com/edgepost/edgepost/store/sqlite/internal/salvage"
 )
 
-// Backup copies a snapshot of the whole database to a new file, while the
-// store stays in use. The file appears complete and on disk, or not at all.
-// If path exists, Backup fails with [store.ErrConflict].
-func (db *DB) Backup(ctx context.Context, path string) error {
-	err := db.runner.Read(ctx, db.verify, func() error { return vacuumInto(ctx, db.pool, path) })
-	return engine.OpError("back up to", path, err)
-}
-
 // Check reads the whole store at path, and tests its structure and every
 // checksum. If it finds damage, it returns the report together with
 // [store.ErrCorrupt].

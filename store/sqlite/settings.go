@@ -12,6 +12,7 @@ import (
 	msqlite "modernc.org/sqlite"
 	sqlite3 "modernc.org/sqlite/lib"
 
+	"github.com/edgepost/edgepost/internal/backup"
 	"github.com/edgepost/edgepost/internal/engine"
 	"github.com/edgepost/edgepost/store"
 	"github.com/edgepost/edgepost/store/sqlite/internal/dbfile"
@@ -194,7 +195,8 @@ var latestOpening atomic.Int64
 // for the last process may have died between a commit and its sync. It raises
 // the counter in the file's header, by setting user_version to itself. And it raises
 // "opened" above its value in any file that this one may have replaced.
-func (db *DB) recordOpening(tx *sql.Tx) error {
+// It also stores the mark of a backup that lacks one.
+func (db *DB) recordOpening(tx *sql.Tx, mark *backup.Mark) error {
 	var version int32
 	if err := tx.QueryRow(`PRAGMA user_version`).Scan(&version); err != nil {
 		return dbfile.Malformed(err)
@@ -204,6 +206,9 @@ func (db *DB) recordOpening(tx *sql.Tx) error {
 	}
 	if err := tx.QueryRow(selectOpened).Scan(&db.opened); err != nil {
 		return dbfile.Malformed(err)
+	}
+	if err := markIfCopied(tx, mark, db.opened); err != nil {
+		return err
 	}
 	for {
 		latest := latestOpening.Load()

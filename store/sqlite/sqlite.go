@@ -179,6 +179,7 @@ func (db *DB) prepare(ctx context.Context, name string) (err error) {
 	if errors.Is(err, store.ErrCorrupt) || errors.Is(err, store.ErrNewerFormat) {
 		return err
 	}
+	mark := db.unmarkedBackup()
 	db.reserve.Open(db.path)
 	if err != nil {
 		// On a full disk even reading needs room, for the WAL's index.
@@ -197,7 +198,8 @@ func (db *DB) prepare(ctx context.Context, name string) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := db.Update(ctx, db.recordOpening); err != nil || db.owned {
+	err = db.Update(ctx, func(tx *sql.Tx) error { return db.recordOpening(tx, mark) })
+	if err != nil || db.owned {
 		return err
 	}
 	return eachConn(db.pool, func(conn *sql.Conn) error { return db.checkCurrent(conn) })

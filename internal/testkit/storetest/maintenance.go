@@ -14,6 +14,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/edgepost/edgepost/internal/backup"
 	"github.com/edgepost/edgepost/internal/layout"
 	"github.com/edgepost/edgepost/store"
 )
@@ -45,7 +46,9 @@ func (s suite[Tx]) sample(t *testing.T) []byte {
 	}))
 	path := tempPath(t)
 	must(t, f.Backup(t.Context(), path))
-	must(t, s.open(t, path).Close())
+	f = s.open(t, path)
+	f.write(func(d store.Data) error { return d.Keys().Delete(backup.Key) })
+	must(t, f.Close())
 	return readFile(t, path)
 }
 
@@ -90,7 +93,7 @@ func (s suite[Tx]) backup(t *testing.T) {
 
 	report, err := s.Check(t.Context(), path)
 	must(t, err)
-	equal(t, "report", report.String(), "300 records and 60 keys are intact")
+	equal(t, "report, with the backup's mark", report.String(), "300 records and 61 keys are intact")
 	equal(t, "contents", fmt.Sprint(s.survivors(s.open(t, path))), "300 60 60")
 }
 

@@ -58,6 +58,7 @@ type DB interface {
 	store.DB[store.Data]
 	io.Closer
 	Health() store.Health
+	Backup(ctx context.Context, path string) error
 	// Commits counts the transactions that were committed.
 	Commits() int64
 }
@@ -68,6 +69,7 @@ type erased[Tx any] struct {
 		store.DB[Tx]
 		io.Closer
 		Health() store.Health
+		Backup(ctx context.Context, path string) error
 	}
 	committed atomic.Int64
 }
@@ -90,6 +92,8 @@ func (e *erased[Tx]) Batch(ctx context.Context, fn func(store.Data) error) error
 func (e *erased[Tx]) View(ctx context.Context, fn func(store.Data) error) error {
 	return e.db.View(ctx, intx.Data(e.db, fn))
 }
+
+func (e *erased[Tx]) Backup(ctx context.Context, path string) error { return e.db.Backup(ctx, path) }
 
 func (e *erased[Tx]) Data(d store.Data) (store.Data, error) { return d, nil }
 func (e *erased[Tx]) Lock(role string) (func(), error)      { return e.db.Lock(role) }

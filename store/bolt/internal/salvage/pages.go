@@ -136,3 +136,12 @@ func (p page) freeIDs() (ids []byte, ok bool) {
 	}
 	return ids[:n*8], true
 }
+
+// IsFreshCopy reports whether bbolt wrote the file as a copy of another, and nothing
+// was committed to it since. Only then do both meta pages name the same list of free
+// pages, which each commit moves.
+func IsFreshCopy(file io.ReaderAt, pageSize int64) bool {
+	first, _ := readSnapshot(io.NewSectionReader(file, 0, pageSize), pageSize)
+	second, _ := readSnapshot(io.NewSectionReader(file, pageSize, pageSize), pageSize)
+	return first.txID == second.txID+1 && first.freelist == second.freelist && first.freelist < first.pages
+}
