@@ -59,6 +59,7 @@ soak:
 	go test ./app/internal/proof -v -count 1 -timeout 2h -run KeepsBreaking -breaks 300
 	go test ./app/internal/proof -v -count 1 -timeout 2h -run AFleet -nodes 2000
 	go test ./app/internal/proof -v -count 1 -timeout 2h -run LevelOff -rounds 200
+	go test ./app/internal/proof -v -count 1 -timeout 2h -run Restored -old-commands 2000
 	go test ./transport/jetstream -v -count 1 -timeout 30m -run 20Kilobits -realtime
 
 # make dist VERSION=v1.2.0 TARGETS='linux-amd64 linux-armv7'

@@ -563,6 +563,19 @@ paths:
               schema: {$ref: "#/components/schemas/Fleet"}
         default: {$ref: "#/components/responses/Problem"}
 
+  /v1/fleet/refused:
+    get:
+      operationId: listRefused
+      tags: [fleet]
+      summary: List the names whose logins a hub refuses
+      responses:
+        "200":
+          description: Those that were refused within the last hour and have not logged in since, by name.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Refused"}
+        default: {$ref: "#/components/responses/Problem"}
+
   /v1/fleet/{node}/enroll:
     post:
       operationId: enroll
@@ -872,6 +885,19 @@ components:
       required: [nodes]
       properties:
         nodes: {type: array, items: {$ref: "#/components/schemas/FleetNode"}}
+    Refused:
+      type: object
+      required: [names]
+      properties:
+        names: {type: array, items: {$ref: "#/components/schemas/Refusal"}}
+    Refusal:
+      type: object
+      required: [name, reason, count, last]
+      properties:
+        name: {type: string, description: "In quotes, with escapes, if no node could have it."}
+        reason: {type: string, enum: [not_enrolled, outdated_login]}
+        count: {$ref: "#/components/schemas/Number"}
+        last: {type: string, format: date-time}
     FleetNode:
       type: object
       required: [name, online]
@@ -1049,6 +1075,7 @@ components:
         inbox: {type: object, additionalProperties: {$ref: "#/components/schemas/RouteStatus"}}
         inbox_bytes: {type: integer}
         inbox_quota: {type: integer}
+        restored: {type: string, description: "That the store is a backup, and of which date. It is shown for the first day of the first run on it."}
     LinkStatus:
       type: object
       additionalProperties: true

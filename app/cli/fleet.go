@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/edgepost/edgepost/app/internal/api"
@@ -54,18 +55,24 @@ type fleetLsCmd struct {
 }
 
 func (cmd *fleetLsCmd) Run(ctx context.Context, c *call) error {
-	fleet, err := askHub(c, &cmd.Hub, func(hub *client.Client) (api.Fleet, error) { return hub.Fleet(ctx) })
+	entries, err := askHub(c, &cmd.Hub, func(hub *client.Client) ([]fleetEntry, error) { return fleetEntries(ctx, hub) })
 	if err != nil {
 		return err
 	}
-	all := api.Page[api.FleetNode]{Messages: fleet.Nodes}
-	err = listing[api.FleetNode]{
+	all := api.Page[fleetEntry]{Messages: entries}
+	if !cmd.JSON {
+		all.Messages = slices.DeleteFunc(slices.Clone(entries), fleetEntry.onlyRefused)
+	}
+	err = listing[fleetEntry]{
 		none:    `No node is enrolled or has reported. Add one with "edgepost fleet enroll NAME".`,
 		heading: []string{"NODE", "STATE", "LAST CONTACT", "VERSION", "PENDING", "OLDEST", "QUOTA", "DEAD", "DROPPED", "MISSING"},
-		row:     fleetRow,
-		page:    func(client.Page) (api.Page[api.FleetNode], error) { return all, nil },
+		row:     func(e fleetEntry) []string { return fleetRow(e.FleetNode) },
+		page:    func(client.Page) (api.Page[fleetEntry], error) { return all, nil },
 	}.print(c, listFlags{JSON: cmd.JSON})
-	for _, n := range fleet.Nodes {
+	if err == nil && !cmd.JSON {
+		err = c.sayRefused(entries)
+	}
+	for _, n := range entries {
 		if n.Twins {
 			fmt.Fprintf(c.stderr, "Two live nodes use the name %s, and both run its commands. Enrol one under another name.\n", n.Name)
 		}

@@ -181,6 +181,11 @@ func (c *Client) Fleet(ctx context.Context) (api.Fleet, error) {
 	return get[api.Fleet](ctx, c, "/v1/fleet"+query{}.flag("roll_call", true).String())
 }
 
+// Refused lists the names whose logins a hub refuses.
+func (c *Client) Refused(ctx context.Context) (api.Refused, error) {
+	return get[api.Refused](ctx, c, "/v1/fleet/refused")
+}
+
 // Enroll admits a node, and returns its join file.
 func (c *Client) Enroll(ctx context.Context, name string, routes int) (joinfile.File, error) {
 	return post[joinfile.File](ctx, c, "/v1/fleet/"+segment(name)+"/enroll"+query{}.number("routes", routes).String(), nil)

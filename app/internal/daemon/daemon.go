@@ -122,6 +122,9 @@ func (d *daemon[Tx]) assemble(ctx context.Context, addOwn func(*daemon[Tx]) erro
 	if err := d.addNode(); err != nil {
 		return err
 	}
+	if err := d.addEnrolment(ctx); err != nil {
+		return err
+	}
 	if addOwn != nil {
 		if err := addOwn(d); err != nil {
 			return err
@@ -152,14 +155,24 @@ func (d *daemon[Tx]) addNode() (err error) {
 	if d.uplink.join != nil {
 		in.Floor = d.uplink.join.Position()
 	}
+	out := s.Outbox()
+	if hub := d.uplink.hub; hub != nil && !hub.OwnsServer() {
+		out.Readdress = hub.Readdress
+	}
 	d.node, err = app.New(d.db, d.uplink.link, app.Config{
 		Name: d.uplink.name, Logger: d.log, Role: d.role.kind, UpPrefix: s.UpPrefix, DownPrefix: s.DownPrefix,
-		Outbox: s.Outbox(), Inbox: in,
+		Outbox: out, Inbox: in,
 	})
 	if err != nil {
 		return withRemedy(err, d.file)
 	}
 	d.proc.parts = append(d.proc.parts, d.node.Run)
+	d.proc.warnFrom("restore", func(ctx context.Context) []string {
+		if s, _ := d.node.Status(ctx); s.Restored != "" { // the status itself tells of a failing store
+			return []string{s.Restored}
+		}
+		return nil
+	})
 	d.uplink.setFloor = d.node.Inbox().SetFloor
 	return nil
 }

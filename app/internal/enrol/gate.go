@@ -19,6 +19,7 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 
+	"github.com/edgepost/edgepost/app/internal/api"
 	"github.com/edgepost/edgepost/app/internal/joinfile"
 	"github.com/edgepost/edgepost/internal/backoff"
 	"github.com/edgepost/edgepost/internal/deflated"
@@ -44,6 +45,7 @@ type gate struct {
 	layout   joinfile.Layout
 	log      *slog.Logger
 	listener net.Listener
+	refusals *refusals
 	tls      atomic.Pointer[tls.Config]
 	// open takes clients with no credentials, and plain those with no TLS.
 	open, plain bool
@@ -60,24 +62,31 @@ func (g *gate) Check(c server.ClientAuthentication) bool {
 		return subtle.ConstantTimeCompare([]byte(opts.Password), []byte(password)) == 1
 	}
 	user := &server.User{Username: opts.Username}
-	var ok bool
+	ok, why := false, api.OtherLogin
 	switch opts.Username {
 	case "":
-		ok = g.open
+		ok, why = g.open, api.NotEnrolled
 	case hubUser:
 		ok = is(g.password)
 	case OperatorUser:
 		ok = is(g.registry.keys().Operator)
 	default:
-		node, _ := g.registry.node(opts.Username)
+		node, enrolled := g.registry.node(opts.Username)
+		if !enrolled {
+			why = api.NotEnrolled
+		}
 		if ok = node.takes(opts.Password); ok {
 			user.Permissions = permissions(g.layout, opts.Username, node.Routes)
 		}
 	}
-	if ok {
-		c.RegisterUser(user)
+	if !ok {
+		g.refusals.add(opts.Username, why)
+		opts.Username = "" // Otherwise the server logs the name too, however many are made up.
+		return false
 	}
-	return ok
+	c.RegisterUser(user)
+	g.refusals.admitted(opts.Username)
+	return true
 }
 
 // serve returns when ctx has ended and all its connections are closed. Each
@@ -151,7 +160,7 @@ func (g *gate) relay(ctx context.Context, socket net.Conn, srv *server.Server) e
 
 	var answers sync.WaitGroup
 	answers.Go(func() {
-		answer(conn, fromServer)
+		answer(g.screen(conn, user), fromServer)
 		socket.Close()
 		inner.Close()
 	})

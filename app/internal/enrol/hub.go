@@ -48,11 +48,14 @@ type Hub struct {
 	opts     Options
 	registry *Registry
 	gate     *gate // nil without a server of its own
+	log      *slog.Logger
+	outbox   Outbox
+	withheld withheld
 }
 
 // NewHub does not take connections until Serve.
 func NewHub(registry *Registry, opts Options) (*Hub, error) {
-	h := &Hub{opts: opts, registry: registry}
+	h := &Hub{opts: opts, registry: registry, log: cmp.Or(opts.Logger, slog.Default())}
 	if opts.Listener == nil {
 		return h, nil
 	}
@@ -70,7 +73,7 @@ func NewHub(registry *Registry, opts Options) (*Hub, error) {
 	// An address to advertise means that something forwards to this one.
 	open := addr.IP.IsLoopback() && len(opts.URLs) == 0
 	h.gate = &gate{
-		registry: registry, layout: opts.Layout, log: cmp.Or(opts.Logger, slog.Default()), listener: opts.Listener,
+		registry: registry, layout: opts.Layout, log: h.log, listener: opts.Listener, refusals: newRefusals(h.log),
 		open: open, plain: open || opts.AllowPlaintext, password: rand.Text(), users: map[net.Conn]string{},
 	}
 	h.gate.present(cert)
@@ -157,7 +160,11 @@ func (h *Hub) Enroll(ctx context.Context, link transport.Link, name string, rout
 	if j.Floor, err = h.floor(ctx, link); err != nil {
 		return joinfile.File{}, err
 	}
-	password, err := h.registry.enroll(ctx, name, j.Routes, j.Enrolled)
+	before, err := h.pastOfNow(ctx)
+	if err != nil {
+		return joinfile.File{}, err
+	}
+	password, err := h.registry.enroll(ctx, name, enrolment{At: j.Enrolled, Routes: j.Routes, Past: before})
 	if err != nil {
 		return joinfile.File{}, err
 	}

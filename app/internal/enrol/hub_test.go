@@ -78,6 +78,7 @@ func startHub(t *testing.T, change ...func(*Options)) *rig {
 	wait.Run(t, func(ctx context.Context) error { r.Serve(ctx, r.server); return nil })
 	r.node, err = app.New[store.Data](db, r.server, app.Config{Name: "hub", Role: app.RoleHub, Logger: quiet})
 	must(t, err)
+	must(t, r.UseOutbox(t.Context(), r.node.Outbox()))
 	wait.Run(t, r.node.Run)
 	return r
 }

@@ -28,6 +28,8 @@ type enrolment struct {
 	Routes int       `json:"routes"`
 	// Hash is that of its password, which is random and so needs no salt.
 	Hash []byte `json:"hash"`
+	// Past is nil in an enrolment that an earlier release stored.
+	Past *past `json:"past,omitempty"`
 }
 
 // Registry is a hub's keys and its enrolled nodes. They live in its store, so
@@ -90,12 +92,12 @@ func (r *Registry) put(ctx context.Context, key []byte, value any) error {
 func enrolmentKey(name string) []byte { return append(slices.Clip(enrolmentKeys), name...) }
 
 // enroll returns the node's new password, which ends its old one.
-func (r *Registry) enroll(ctx context.Context, name string, routes int, at time.Time) (string, error) {
+func (r *Registry) enroll(ctx context.Context, name string, node enrolment) (string, error) {
 	r.changing.Lock()
 	defer r.changing.Unlock()
 	password := rand.Text()
 	hash := sha256.Sum256([]byte(password))
-	node := enrolment{At: at, Routes: routes, Hash: hash[:]}
+	node.Hash = hash[:]
 	if err := r.put(ctx, enrolmentKey(name), node); err != nil {
 		return "", err
 	}

@@ -42,3 +42,8 @@ func credential(r *web.Request, hub *enrol.Hub) (any, error) {
 	}
 	return hub.Credential(r.Context(), renew)
 }
+
+func refused(_ *web.Request, hub *enrol.Hub) (any, error) {
+	list, _ := hub.Refused()
+	return api.Refused{Names: append([]api.Refusal{}, list...)}, nil
+}

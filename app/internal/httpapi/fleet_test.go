@@ -22,6 +22,7 @@ func tryHubRoutes(t *testing.T, r *rig) {
 		step{call: "POST /v1/fleet/n1/revoke", status: 200, has: `{"ended":true}`},
 		step{call: "POST /v1/fleet/n1/revoke", status: 404, has: "not enrolled"},
 		step{call: "GET /v1/fleet", status: 200, has: `{"nodes":[]}`},
+		step{call: "GET /v1/fleet/refused", status: 200, has: `{"names":[]}`},
 		step{call: "POST /v1/fleet/credential", status: 200, has: `"user":"_operator"`},
 	)
 }

@@ -79,6 +79,7 @@ func newMux[Tx any](s *Server, node *app.Node[Tx], db store.DB[Tx], opts Options
 
 			{Method: post, Path: "/v1/fleet/{node}/enroll", Params: []string{"routes"}, Handle: h.onHub(h.enroll)},
 			{Method: post, Path: "/v1/fleet/{node}/revoke", Handle: h.onHub(h.revoke)},
+			{Method: get, Path: "/v1/fleet/refused", Handle: h.onHub(refused)},
 			{Method: post, Path: "/v1/fleet/credential", Params: []string{"renew"}, Handle: h.onHub(credential)},
 		},
 		Next: admin.New(node, operator),

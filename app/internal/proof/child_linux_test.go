@@ -22,6 +22,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 
 	"github.com/edgepost/edgepost/app"
+	"github.com/edgepost/edgepost/app/cli"
 	"github.com/edgepost/edgepost/app/internal/daemon"
 	"github.com/edgepost/edgepost/app/internal/enrol"
 	"github.com/edgepost/edgepost/app/internal/joinfile"
@@ -90,6 +91,9 @@ type event struct {
 }
 
 func TestMain(m *testing.M) {
+	if os.Getenv(binaryVariable) != "" {
+		cli.Main()
+	}
 	text := os.Getenv(specVariable)
 	if text == "" {
 		// The scenarios mostly wait, for elections and backoffs.

@@ -1,0 +1,63 @@
+package daemon
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/edgepost/edgepost/app/internal/api"
+	"github.com/edgepost/edgepost/app/internal/metric"
+)
+
+// maxNamed is how many names one warning gives.
+const maxNamed = 5
+
+// addEnrolment has a hub keep old commands from its nodes, and tell whom it refuses.
+func (d *daemon[Tx]) addEnrolment(ctx context.Context) error {
+	hub := d.uplink.hub
+	if hub == nil {
+		return nil
+	}
+	d.proc.warnFrom("enrolment", func(context.Context) []string {
+		refused, _ := hub.Refused()
+		return append(refusalWarnings(refused), withheldWarnings(hub.Withheld())...)
+	})
+	d.proc.collectors = append(d.proc.collectors, metric.Collector(func(m metric.Sink) {
+		refused, total := hub.Refused()
+		m.Gauge("fleet_refused_names", "Names whose logins the hub has refused within the last hour.", float64(len(refused)))
+		for why, n := range total {
+			m.Counter("fleet_refused_logins_total", "Logins that the hub has refused.", n, "reason", string(why))
+		}
+		m.Counter("fleet_withheld_commands_total", "Commands withheld because a node was enrolled after them.", hub.Withheld())
+	}))
+	return hub.UseOutbox(ctx, d.node.Outbox())
+}
+
+// refusalWarnings has one line for each reason, with the names that try most.
+func refusalWarnings(refused []api.Refusal) (warnings []string) {
+	slices.SortStableFunc(refused, func(a, b api.Refusal) int { return int(b.Count) - int(a.Count) })
+	for _, why := range []api.RefusalReason{api.NotEnrolled, api.OtherLogin} {
+		var names []string
+		for _, r := range refused {
+			if r.Reason == why {
+				names = append(names, r.Name)
+			}
+		}
+		if len(names) > maxNamed {
+			names = append(names[:maxNamed], fmt.Sprintf("and %d more", len(names)-maxNamed))
+		}
+		if len(names) > 0 {
+			warnings = append(warnings, fmt.Sprintf(`Logins are refused (%s): %s. "edgepost fleet ls" says how often and when.`, why.Explain(), strings.Join(names, ", ")))
+		}
+	}
+	return warnings
+}
+
+func withheldWarnings(count uint64) []string {
+	if count == 0 {
+		return nil
+	}
+	return []string{fmt.Sprintf("Commands withheld since the start, because a node that they would reach was enrolled after them: %d. "+
+		"Nodes that were off have missed those to all, so publish again what they still need.", count)}
+}
