@@ -33,6 +33,9 @@ type Config struct {
 	// Inbox.Prefixes as well as under the role's own.
 	Outbox outbox.Config
 	Inbox  inbox.Config
+
+	// Streams is for a hub, or a node with a server of its own.
+	Streams StreamOptions
 }
 
 // Role is what a node is in a fleet: one of its nodes, or its hub.

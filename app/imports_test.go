@@ -11,7 +11,7 @@ import (
 const module = "github.com/edgepost/edgepost/"
 
 // parts are the features that package app runs. A new one is added here.
-const parts = "app/internal/receipts app/internal/presence"
+const parts = "app/internal/receipts app/internal/presence app/internal/streams"
 
 // importRules say what each layer may import of this module. The first rule
 // that covers a package applies. A name covers the packages below it too,

@@ -11,6 +11,7 @@ import (
 
 	"github.com/edgepost/edgepost/app/internal/presence"
 	"github.com/edgepost/edgepost/app/internal/receipts"
+	"github.com/edgepost/edgepost/app/internal/streams"
 	"github.com/edgepost/edgepost/inbox"
 	"github.com/edgepost/edgepost/internal/ids"
 	"github.com/edgepost/edgepost/outbox"
@@ -31,6 +32,7 @@ type Node[Tx any] struct {
 	// These parts also answer methods of the node.
 	receipts *receipts.Service[Tx]
 	presence *presence.Hub[Tx]
+	streams  *streams.Keeper // nil unless the node manages streams
 }
 
 // New opens the node that lives in db, and owns it until db is closed: a
@@ -49,7 +51,11 @@ func New[Tx any](db store.DB[Tx], link transport.Link, cfg Config) (*Node[Tx], e
 	if cfg.Role != "" {
 		receiptLane = receipts.AddLane(&cfg.Outbox)
 	}
-	if n.inbox, err = inbox.New(db, link, cfg.Inbox); err != nil {
+	routesLink, err := n.addStreams()
+	if err != nil {
+		return nil, err
+	}
+	if n.inbox, err = inbox.New(db, routesLink, cfg.Inbox); err != nil {
 		return nil, err
 	}
 	if err := n.addRestoreNotice(); err != nil {

@@ -24,6 +24,8 @@ type Status struct {
 	// Restored says, for the first day of the first run on a backup, of which date
 	// that is and what follows from it.
 	Restored string `json:"restored,omitempty"`
+	// Streams are those that the node looks after, as they were up to five seconds ago.
+	Streams []Stream `json:"streams,omitempty"`
 }
 
 // LinkStatus describes a node's link.

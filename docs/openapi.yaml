@@ -14,6 +14,7 @@ tags:
   - {name: program, description: For programs that send and receive. Served by the binary.}
   - {name: operator, description: Served by the binary and by the Go package app/admin.}
   - {name: monitoring, description: Served by the binary. Go programs have app/metrics.}
+  - {name: streams, description: Care of the streams. Served by the binary.}
   - {name: store, description: Care of the store. Served by the binary.}
 
 paths:
@@ -607,6 +608,51 @@ paths:
               schema: {$ref: "#/components/schemas/Revoked"}
         default: {$ref: "#/components/responses/Problem"}
 
+  /v1/streams:
+    get:
+      operationId: listStreams
+      tags: [streams]
+      summary: Say how full the streams are
+      responses:
+        "200":
+          description: The streams of a hub, or of a node's own server.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [streams]
+                properties:
+                  streams: {type: array, items: {$ref: "#/components/schemas/Stream"}}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/streams/{name}/resize:
+    post:
+      operationId: resizeStream
+      tags: [streams]
+      summary: Give a stream a new limit
+      parameters:
+        - {name: name, in: path, required: true, schema: {type: string}}
+        - {name: size, in: query, required: true, description: "In bytes, or such as 8GiB.", schema: {type: string}}
+      responses:
+        "200": {$ref: "#/components/responses/OK"}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/streams/{name}/purge:
+    post:
+      operationId: purgeStream
+      tags: [streams]
+      summary: Remove a stream's messages for good
+      parameters:
+        - {name: name, in: path, required: true, schema: {type: string}}
+        - {name: node, in: query, description: "Only those from this node, or in DOWN those for it.", schema: {type: string}}
+      responses:
+        "200":
+          description: What was removed.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Purged"}
+        default: {$ref: "#/components/responses/Problem"}
+
   /v1/fleet/credential:
     post:
       operationId: credential
@@ -924,6 +970,31 @@ components:
         edgepost_join: {type: integer}
         node: {type: string}
         urls: {type: array, items: {type: string}}
+    Stream:
+      type: object
+      required: [name, messages, bytes, limit, managed]
+      properties:
+        name: {type: string}
+        messages: {$ref: "#/components/schemas/Number"}
+        bytes: {type: integer}
+        limit: {type: integer, description: Zero if there is none.}
+        managed: {type: boolean, description: "False if edgepost did not make it, and never changes it."}
+        stalled: {type: string, description: "Why it stays nearly full, or lacks the size that is set."}
+        nodes: {type: array, description: "Who fills it, the largest first.", items: {$ref: "#/components/schemas/StreamNode"}}
+    StreamNode:
+      type: object
+      required: [name, messages, bytes]
+      properties:
+        name: {type: string}
+        messages: {$ref: "#/components/schemas/Number"}
+        bytes: {type: integer}
+    Purged:
+      type: object
+      required: [messages, unread]
+      properties:
+        messages: {$ref: "#/components/schemas/Number"}
+        unread: {$ref: "#/components/schemas/Number"}
+        kept_last: {type: boolean, description: "The node's last message stayed, so that it sends nothing again."}
     Revoked:
       type: object
       required: [ended]
@@ -1076,6 +1147,7 @@ components:
         inbox_bytes: {type: integer}
         inbox_quota: {type: integer}
         restored: {type: string, description: "That the store is a backup, and of which date. It is shown for the first day of the first run on it."}
+        streams: {type: array, items: {$ref: "#/components/schemas/Stream"}}
     LinkStatus:
       type: object
       additionalProperties: true

@@ -16,12 +16,24 @@ type Position struct {
 	// Stored is on disk. Its Stream is empty if the route has yet to find its
 	// start, as after a rewind, and so may need all that the stream has.
 	Stored transport.Position
+	// Absent is true if only the store knows the route: it was removed, or is yet
+	// to be added. Its filter is not stored, so Filter is the widest it can have.
+	Absent bool
 }
 
 // Positions lists where the routes that read the link are. A stream need not
 // keep for them what lies before that.
 func (in *Inbox[Tx]) Positions(ctx context.Context) (all []Position, err error) {
 	for _, r := range in.routes.all() {
+		if r.mode == unregistered {
+			err := in.db.view(ctx, r, func(t *txn) error {
+				all = append(all, absentPositions(t)...)
+				return nil
+			})
+			if err != nil {
+				return nil, err
+			}
+		}
 		for _, sub := range r.subscriptions {
 			err := in.db.view(ctx, r, func(t *txn) error {
 				p := Position{Route: r.cfg.Name, Filter: subject.Join(sub.prefix, r.cfg.Subject)}
@@ -41,4 +53,24 @@ func (in *Inbox[Tx]) Positions(ctx context.Context) (all []Position, err error) 
 		}
 	}
 	return all, nil
+}
+
+// absentPositions lists the checkpoints of a route that only the store knows.
+func absentPositions(t *txn) (all []Position) {
+	for _, prefix := range t.route.env.cfg.Prefixes {
+		c, found := loadCheckpoint(&t.keys, prefix)
+		if !found {
+			continue
+		}
+		p := Position{Route: t.route.cfg.Name, Filter: subject.Join(prefix, ">"), Absent: true}
+		if !c.rewound {
+			p.Stored = c.pos
+		}
+		all = append(all, p)
+		for _, h := range openHolds(t, prefix).list("", -1) {
+			p.Sender, p.Filter, p.Stored = h.sender, subject.Join(prefix, h.sender+".>"), h.pos
+			all = append(all, p)
+		}
+	}
+	return all
 }

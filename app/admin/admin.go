@@ -104,6 +104,11 @@ func (h handler[Tx]) status(r *web.Request) (any, error) {
 	if h.opts.Warnings != nil {
 		status.Warnings = h.opts.Warnings(r.Context())
 	}
+	for _, stream := range s.Streams {
+		if stream.Stalled != "" {
+			status.Warnings = append(slices.Clip(status.Warnings), "The "+stream.Stalled)
+		}
+	}
 	return status, err
 }
 

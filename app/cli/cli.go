@@ -43,6 +43,7 @@ type commands struct {
 	Dead   deadCmd   `cmd:"" help:"List, show, retry and drop dead letters."`
 	State  stateCmd  `cmd:"" help:"Read and write the node's key-value state."`
 	Fleet  fleetCmd  `cmd:"" help:"List, enrol and revoke a hub's nodes."`
+	Stream streamCmd `cmd:"" help:"List, resize and purge the streams of a hub, or of a node's own server."`
 
 	Backup  backupCmd  `cmd:"" help:"Copy the store to a new file."`
 	Check   checkCmd   `cmd:"" help:"Look for damage in the store."`

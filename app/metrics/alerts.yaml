@@ -51,6 +51,11 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations: {summary: "Route {{ $labels.route }} is stalled, though the link is up."}
+      - alert: EdgepostStreamStalled
+        expr: edgepost_stream_stalled == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "Stream {{ $labels.stream }} is nearly full, or lacks its size. See edgepost stream ls."}
       - alert: EdgepostDeadLetters
         expr: edgepost_outbox_dead > 0 or edgepost_inbox_dead > 0 or edgepost_fleet_dead > 0
         for: 5m

@@ -1,7 +1,7 @@
 // Package metrics shows a node's status to Prometheus. It is the only package
 // of the library that imports the Prometheus client.
 //
-// Labels hold the names of lanes and routes, and fixed words. None holds a
+// Labels hold the names of lanes, routes and streams, and fixed words. None holds a
 // subject, a key or a sender, so traffic cannot add series. The metrics are
 // listed in docs/reference/metrics.md.
 package metrics
@@ -59,6 +59,7 @@ func (*collector) Describe(descs chan<- *prometheus.Desc) {
 	addNode(describe, app.Status{})
 	addLane(describe, outbox.LaneStatus{})
 	addRoute(describe, "", inbox.RouteStatus{})
+	addStream(describe, app.Stream{})
 	addFleet(describe, nil)
 }
 
@@ -78,6 +79,9 @@ func (c *collector) Collect(metrics chan<- prometheus.Metric) {
 	}
 	for name, r := range s.Inbox {
 		addRoute(collect, name, r)
+	}
+	for _, stream := range s.Streams {
+		addStream(collect, stream)
 	}
 	if s.Role == app.RoleHub {
 		addFleet(collect, c.fleet())
@@ -138,6 +142,13 @@ func addRoute(s metric.Sink, name string, r inbox.RouteStatus) {
 	s.Counter("inbox_without_field_total", "Messages that lacked the ID, key or version that the route looks for.", r.WithoutField, route...)
 	s.Counter("inbox_damaged_total", "Records that failed their checksum.", r.Damaged, route...)
 	s.Counter("inbox_removed_total", "Sequences that the stream removed before they were read.", r.Removed, route...)
+}
+
+func addStream(s metric.Sink, stream app.Stream) {
+	name := []string{"stream", stream.Name}
+	s.Gauge("stream_bytes", "What the stream holds.", float64(stream.Bytes), name...)
+	s.Gauge("stream_limit_bytes", "The stream's limit, or 0 with none.", float64(stream.Limit), name...)
+	s.Flag("stream_stalled", "Whether the stream stays nearly full, or lacks the size that is set.", stream.Stalled != "", name...)
 }
 
 // addFleet sums the nodes up, because there is no limit to their number.

@@ -97,7 +97,10 @@ func TestTheCountOfSentMessagesNeverStepsBack(t *testing.T) {
 
 var hub = &collector{
 	status: func(context.Context) (app.Status, error) {
-		return app.Status{Role: app.RoleHub, Outbox: outbox.Status{Lanes: make([]outbox.LaneStatus, 1)}, Inbox: map[string]inbox.RouteStatus{"r": {}}}, nil
+		return app.Status{
+			Role: app.RoleHub, Outbox: outbox.Status{Lanes: make([]outbox.LaneStatus, 1)}, Inbox: map[string]inbox.RouteStatus{"r": {}},
+			Streams: []app.Stream{{Name: "UP"}},
+		}, nil
 	},
 	fleet: func() []app.Member {
 		return []app.Member{

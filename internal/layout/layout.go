@@ -24,6 +24,7 @@ const (
 	Outbox      = 'o'
 	Receipts    = 'r'
 	State       = 's'
+	Streams     = 't'
 )
 
 // FreesSpace reports whether key records progress, after which records can be

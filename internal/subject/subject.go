@@ -5,6 +5,7 @@ package subject
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -109,4 +110,26 @@ func Join(prefix, s string) string {
 		return s
 	}
 	return prefix + "." + s
+}
+
+// Overlaps reports whether some subject matches filter and one of the filters.
+func Overlaps(filters []string, filter string) bool {
+	return slices.ContainsFunc(filters, func(f string) bool { return overlaps(f, filter) })
+}
+
+// overlaps reports whether some subject matches both filters.
+func overlaps(a, b string) bool {
+	for {
+		x, restA, moreA := strings.Cut(a, ".")
+		y, restB, moreB := strings.Cut(b, ".")
+		switch {
+		case x == ">" || y == ">":
+			return true
+		case x != y && x != "*" && y != "*":
+			return false
+		case !moreA || !moreB:
+			return moreA == moreB
+		}
+		a, b = restA, restB
+	}
 }

@@ -1,6 +1,7 @@
 package embedded
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,18 +9,16 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/edgepost/edgepost/internal/streamctl"
 	"github.com/edgepost/edgepost/internal/subject"
 	"github.com/edgepost/edgepost/transport/jetstream"
 )
 
-// catchAllName names the stream for the subjects that no other stores. There
-// is just one, so that it has one limit and any filter can read all of it.
-const catchAllName = "EDGEPOST"
+const catchAllName = streamctl.CatchAll
 
 // catchAll keeps the stream EDGEPOST, and widens it as subjects come up.
 type catchAll struct {
@@ -27,13 +26,14 @@ type catchAll struct {
 
 	mu       sync.Mutex
 	maxBytes int64
+	sized    bool // maxBytes was asked for, and is no default
 	discard  natsjs.DiscardPolicy
 }
 
-func newCatchAll(link jetstream.Options, maxBytes int64, discardOld bool) *catchAll {
-	c := &catchAll{maxBytes: maxBytes, discard: natsjs.DiscardNew}
+func newCatchAll(link jetstream.Options, maxBytes int64, opts Options) *catchAll {
+	c := &catchAll{maxBytes: maxBytes, sized: opts.StreamSize > 0, discard: natsjs.DiscardNew}
 	c.link.Store(&link)
-	if discardOld {
+	if opts.DiscardOld {
 		c.discard = natsjs.DiscardOld
 	}
 	return c
@@ -81,34 +81,31 @@ func claim(filter string, taken []string) (string, error) {
 	return filter, nil
 }
 
-// applyLimits brings the stream, if there is one, in line with the options.
+// applyLimits brings the stream, if there is one, in line with the options. A
+// default does not undo a size that the stream was given since.
 func (c *catchAll) applyLimits(ctx context.Context) error {
 	return c.change(ctx, func(_ natsjs.JetStream, cfg *natsjs.StreamConfig, exists bool) (bool, error) {
-		differs := cfg.MaxBytes != c.maxBytes || cfg.Discard != c.discard
-		cfg.MaxBytes, cfg.Discard = c.maxBytes, c.discard
+		differs := c.sized && cfg.MaxBytes != c.maxBytes || cfg.Discard != c.discard || cfg.Description == ""
+		cfg.Discard, cfg.Description = c.discard, cmp.Or(cfg.Description, streamctl.Mark)
+		if c.sized {
+			cfg.MaxBytes = c.maxBytes
+		}
 		return exists && differs, nil
 	})
 }
 
-// change lets edit alter the stream's config, and saves it if edit says so.
-func (c *catchAll) change(ctx context.Context, edit func(js natsjs.JetStream, cfg *natsjs.StreamConfig, exists bool) (bool, error)) error {
+// An editor alters the stream's config, and says whether to save it.
+type editor func(js natsjs.JetStream, cfg *natsjs.StreamConfig, exists bool) (save bool, err error)
+
+func (c *catchAll) change(ctx context.Context, edit editor) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	client, err := c.link.Load().ClientOptions()
-	if err != nil {
-		return err
-	}
-	nc, err := client.Connect()
-	if err != nil {
-		return err
-	}
-	defer nc.Close()
-	js, err := natsjs.New(nc, natsjs.WithDefaultTimeout(time.Minute))
-	if err != nil {
-		return err
-	}
+	return withJetStream(c.link.Load(), func(js natsjs.JetStream) error { return c.changeOn(ctx, js, edit) })
+}
+
+func (c *catchAll) changeOn(ctx context.Context, js natsjs.JetStream, edit editor) error {
 	cfg := natsjs.StreamConfig{
-		Name: catchAllName, Subjects: []string{catchAllName},
+		Name: catchAllName, Description: streamctl.Mark, Subjects: []string{catchAllName},
 		MaxBytes: c.maxBytes, Discard: c.discard, AllowBatchPublish: true, AllowDirect: true,
 	}
 	var held int64
@@ -121,9 +118,10 @@ func (c *catchAll) change(ctx context.Context, edit func(js natsjs.JetStream, cf
 	if save, err := edit(js, &cfg, stream != nil); !save {
 		return err
 	}
-	if cfg.Discard == natsjs.DiscardNew && cfg.MaxBytes > 0 {
+	if cfg.Discard == natsjs.DiscardNew && cfg.MaxBytes > 0 && cfg.MaxBytes < held {
 		// The server would delete messages to get under a lower limit.
-		cfg.MaxBytes = max(cfg.MaxBytes, held)
+		c.link.Load().Logger.Warn("a stream holds more than StreamSize, and keeps that much room until the next start", "stream", catchAllName, "bytes", held)
+		cfg.MaxBytes = held
 	}
 	if _, err := js.CreateOrUpdateStream(ctx, cfg); err != nil {
 		return fmt.Errorf("set up stream %s: %w", catchAllName, err)

@@ -164,7 +164,7 @@ func (s *Server) connect(opts Options, config *server.Options) (err error) {
 		link.Synced = link.Synced || config.SyncAlways
 	}
 	if s.local && link.Provide == nil {
-		s.catchAll = newCatchAll(link, opts.streamBytes(config), opts.DiscardOld)
+		s.catchAll = newCatchAll(link, opts.streamBytes(config), opts)
 		link.Provide = s.catchAll.provide
 	}
 	s.linkOpts = link
@@ -189,6 +189,9 @@ func (s *Server) prepareStreams(ctx context.Context) (err error) {
 			}
 		}
 	}
+	if err := adopt(ctx, &s.linkOpts); err != nil {
+		return err
+	}
 	if s.catchAll == nil {
 		return nil
 	}
@@ -207,6 +210,12 @@ func (s *Server) State() transport.State {
 		state.Up, state.Err = false, err
 	}
 	return state
+}
+
+// OwnsStreams reports whether the link's streams are on this server, and on no
+// other member of a cluster. A node on such a link frees them as they fill.
+func (s *Server) OwnsStreams() bool {
+	return s.local && s.serving.instance.Load().first.Cluster.Port == 0
 }
 
 // Unpack is [jetstream.Link.Unpack] on this server.

@@ -27,7 +27,8 @@ type Options struct {
 	// stream stores go to one that the server keeps for them, EDGEPOST.
 	Streams []jetstream.StreamConfig
 	// StreamSize limits EDGEPOST. It defaults to 1 GiB, or to half of what
-	// the limits of Streams leave of MaxDisk if that is less.
+	// the limits of Streams leave of MaxDisk if that is less. If it is zero,
+	// a stream that exists keeps its limit.
 	StreamSize int64
 	// DiscardOld makes a full EDGEPOST drop its oldest messages, whether or
 	// not they were read. By default it refuses new ones.

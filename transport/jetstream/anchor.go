@@ -6,6 +6,7 @@ import (
 	"errors"
 
 	"github.com/edgepost/edgepost/internal/ids"
+	"github.com/edgepost/edgepost/internal/streamctl"
 	"github.com/edgepost/edgepost/transport"
 	"github.com/edgepost/edgepost/transport/jetstream/internal/jsapi"
 )
@@ -96,7 +97,7 @@ func (an *anchors) check(ctx context.Context, info *jsapi.StreamInfo, a transpor
 	}
 	found, err := readBack()
 	if err == nil && found.Seq > a.Seq && an.mayBeUnpackedAgain(a, found) {
-		found, err = an.getter.readOwn(ctx, info, a.Seq)
+		found, err = an.lookPastLater(ctx, info, a)
 	}
 	if errors.Is(err, errUnreadable) {
 		return info.CreatedAt(a.Created), nil
@@ -120,6 +121,29 @@ func (an *anchors) mayBeUnpackedAgain(a transport.Anchor, later jsapi.Message) b
 	return an.packing && ours && !follows && !an.held.get(a.Stream)
 }
 
+// lookPastLater returns a's own message. If that was freed, along with all of the
+// node's before it, it returns the first that is left.
+func (an *anchors) lookPastLater(ctx context.Context, info *jsapi.StreamInfo, a transport.Anchor) (jsapi.Message, error) {
+	found, err := an.getter.readOwn(ctx, info, a.Seq)
+	if err != nil || found.Seq != 0 || info.Config.Description != streamctl.Mark || info.State.Holes == 0 {
+		return found, err
+	}
+	return an.getter.firstOwn(ctx, info)
+}
+
+// mayHaveRemoved reports whether a message for which nothing was read back may
+// have been removed on purpose, ahead of older ones.
+func (an *anchors) mayHaveRemoved(info *jsapi.StreamInfo) bool {
+	cfg, opts := &info.Config, an.getter.opts
+	switch {
+	case cfg.Description == streamctl.Mark && len(opts.OwnSubjects) == 0:
+		return true // The link asked by sequence, and a rollback leaves no hole.
+	case cfg.PerSubject == holesNotice && an.getter.isConfined():
+		return false // Freeing makes no hole of a node's last message.
+	}
+	return cfg.PerSubject > 0 || cfg.Rollup // A newer message on its subject may have replaced it.
+}
+
 // judge reports whether what was read back for a shows that a holds.
 func (an *anchors) judge(ctx context.Context, info *jsapi.StreamInfo, a transport.Anchor, found jsapi.Message) (bool, error) {
 	same := info.CreatedAt(a.Created)
@@ -131,8 +155,7 @@ func (an *anchors) judge(ctx context.Context, info *jsapi.StreamInfo, a transpor
 		return found.Time.Equal(a.Time) && (a.ID == "" || found.ID == a.ID), nil
 	case found.Seq > a.Seq, info.Config.Retention != jsapi.ByLimits:
 		return same, nil
-	case found.Seq == 0 && (info.Config.PerSubject > 0 || info.Config.Rollup):
-		// A newer message on its subject may have replaced it.
+	case found.Seq == 0 && an.mayHaveRemoved(info):
 		return same, nil
 	}
 	// Retention may have removed the message just now. If not, the stream has lost it.

@@ -61,6 +61,8 @@ type consumers struct {
 	filter  string
 	granted string // the name that they must have, if any
 	vacant  bool   // the consumer of that name has just been deleted
+	// headersOnly leaves the data out of all that its ephemeral consumers bring.
+	headersOnly bool
 }
 
 // ephemeral describes a consumer that takes nothing from others, starts after
@@ -68,7 +70,7 @@ type consumers struct {
 func (c *consumers) ephemeral(seq uint64) consumerConfig {
 	cfg := consumerConfig{
 		Name: c.granted, Filter: c.filter, Deliver: "by_start_sequence", StartSeq: seq + 1,
-		Ack: "none", Inactive: consumerExpiry, InMemory: true,
+		Ack: "none", Inactive: consumerExpiry, InMemory: true, HeadersOnly: c.headersOnly,
 	}
 	if limit := c.stream.Config.ConsumerLimits.Inactive; limit > 0 {
 		cfg.Inactive = min(consumerExpiry, limit)

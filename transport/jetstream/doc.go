@@ -61,6 +61,7 @@
 //	pull.go, pull_request.go   getting messages from a consumer, a request at a time
 //	consumer.go, owner.go      making consumers, and telling one's own from a twin's
 //	leaf.go, flow.go           how large a message, and how many bytes, may be on their way
+//	control.go                 looking into streams and changing them, for whoever frees them
 //	internal/conn              one connection: socket, stall detection, replies, denials
 //	internal/jsapi             JetStream's API, and the cache of streams
 //	internal/unpack            the hub's unpacker, behind unpack.go

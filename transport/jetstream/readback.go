@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/edgepost/edgepost/internal/backoff"
+	"github.com/edgepost/edgepost/internal/subject"
 	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/transport"
 	"github.com/edgepost/edgepost/transport/jetstream/internal/conn"
@@ -104,7 +105,7 @@ func retryLagging(ctx context.Context, info *jsapi.StreamInfo, seq uint64, read 
 func (g *getter) lastOwn(info *jsapi.StreamInfo, read func(own string) (jsapi.Message, error)) (last jsapi.Message, err error) {
 	err = errUnreadable
 	for _, own := range g.opts.OwnSubjects {
-		if !jsapi.Overlaps(info.Config.Subjects, own) {
+		if !subject.Overlaps(info.Config.Subjects, own) {
 			continue
 		}
 		var found jsapi.Message
@@ -127,6 +128,13 @@ func (g *getter) readOwn(ctx context.Context, info *jsapi.StreamInfo, seq uint64
 			return jsapi.Message{}, err
 		}
 		return found, err
+	})
+}
+
+// firstOwn returns the earliest message on the OwnSubjects, through a consumer as readOwn does.
+func (g *getter) firstOwn(ctx context.Context, info *jsapi.StreamInfo) (jsapi.Message, error) {
+	return g.lastOwn(info, func(own string) (jsapi.Message, error) {
+		return g.getByConsumer(ctx, info, jsapi.GetRequest{Seq: 1, NextOn: own, HeadersOnly: true})
 	})
 }
 
@@ -176,5 +184,5 @@ func (g *getter) getByConsumer(ctx context.Context, stream *jsapi.StreamInfo, re
 	case err != nil || filter == "" && d.msg.Seq != request.Seq:
 		return jsapi.Message{}, err
 	}
-	return jsapi.Message{Seq: d.msg.Seq, Time: d.msg.Time, Data: d.msg.Data, ID: d.msg.Headers[wire.ID], Omitted: d.msg.Headers[transport.OmittedHeader]}, nil
+	return jsapi.Message{Seq: d.msg.Seq, Subject: d.msg.Subject, Time: d.msg.Time, Data: d.msg.Data, ID: d.msg.Headers[wire.ID], Omitted: d.msg.Headers[transport.OmittedHeader]}, nil
 }

@@ -154,9 +154,13 @@ func (s *session) Read(ctx context.Context, q transport.Query, accept func(trans
 	}
 	c := &consumers{api: s.api, leaf: s.leaf, stream: stream, filter: q.Filter, granted: granted}
 	c.vacant = cleared && stream.Config.Name == q.After.Stream
-	r := &readCall{query: q, stream: stream, conn: s.conn, streams: s.streams, consumers: c, cursor: newCursor(stream, q.Filter)}
+	return s.newRead(q, c).run(ctx, accept)
+}
+
+func (s *session) newRead(q transport.Query, c *consumers) *readCall {
+	r := &readCall{query: q, stream: c.stream, conn: s.conn, streams: s.streams, consumers: c, cursor: newCursor(c.stream, q.Filter)}
 	r.puller = &puller{conn: s.conn, consumers: c, cursor: r.cursor, readers: &s.readers, lately: s.inbound}
-	return r.run(ctx, accept)
+	return r
 }
 
 // Signal is a plain NATS publish.

@@ -161,7 +161,7 @@ func (d *daemon[Tx]) addNode() (err error) {
 	}
 	d.node, err = app.New(d.db, d.uplink.link, app.Config{
 		Name: d.uplink.name, Logger: d.log, Role: d.role.kind, UpPrefix: s.UpPrefix, DownPrefix: s.DownPrefix,
-		Outbox: out, Inbox: in,
+		Outbox: out, Inbox: in, Streams: d.uplink.streamOptions(),
 	})
 	if err != nil {
 		return withRemedy(err, d.file)

@@ -41,6 +41,9 @@ func (u *uplink) addEmbedded() error {
 			opts.Streams[i].MaxAge = 0
 		}
 	}
+	if config.JetStreamMaxStore <= 0 && config.Cluster.Port == 0 {
+		opts.MaxDisk = anyDisk
+	}
 	srv, err := embedded.Start(filepath.Join(string(s.Data), "nats"), opts)
 	if err != nil {
 		return err

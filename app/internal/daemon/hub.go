@@ -96,7 +96,7 @@ func (u *uplink) addHubServer(registry *enrol.Registry, opts enrol.Options) (unp
 
 	u.proc.reloader.add(reloadable{u.hub.ReloadCertificate, func() []validity { return chainValidity("nats-cert", s.NATSCert) }})
 
-	own := embedded.Options{Streams: Streams(s, hubStreamSize), SyncAlways: s.NATSSync, Logger: u.proc.log, Link: u.linkOptions()}
+	own := embedded.Options{Streams: Streams(s, hubStreamSize), MaxDisk: anyDisk, SyncAlways: s.NATSSync, Logger: u.proc.log, Link: u.linkOptions()}
 	own.Adjust = func(o *server.Options) { fitMessages(o, s) }
 	u.hub.Secure(&own)
 	srv, err := embedded.Start(filepath.Join(string(s.Data), "nats"), own)

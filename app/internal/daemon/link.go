@@ -8,9 +8,11 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/edgepost/edgepost/app"
 	"github.com/edgepost/edgepost/app/internal/enrol"
 	"github.com/edgepost/edgepost/app/internal/joinfile"
 	"github.com/edgepost/edgepost/app/internal/settings"
+	"github.com/edgepost/edgepost/internal/streamctl"
 	"github.com/edgepost/edgepost/transport"
 	"github.com/edgepost/edgepost/transport/jetstream"
 )
@@ -18,6 +20,10 @@ import (
 // MaxConsumers lifts a stream's limit of 1,000, which 500 nodes reach: each
 // route of each node has two.
 const MaxConsumers = 1_000_000
+
+// anyDisk lifts the limit that a server in the process puts on all its streams
+// together. Each has its own, and the server's could not follow a resize.
+const anyDisk = 1 << 60
 
 // defaultNATSAddr is where a server in the process listens, on a node and on a hub.
 const defaultNATSAddr = "127.0.0.1:4222"
@@ -115,11 +121,20 @@ func (u *uplink) linkOptions() jetstream.Options {
 	}
 }
 
+// streamOptions have a hub manage its streams on any server. A node does so only on its own.
+func (u *uplink) streamOptions() app.StreamOptions {
+	opts := app.StreamOptions{Size: int64(u.settings.StreamSize)}
+	if u.hub != nil {
+		opts.Manage, opts.Enrolled = true, u.hub.IsEnrolled
+	}
+	return opts
+}
+
 // Streams describes UP and DOWN, of the usual size unless the settings give
 // one. A full one refuses messages, so that nodes hold them.
 func Streams(s *settings.Settings, usualSize int64) []jetstream.StreamConfig {
 	up := jetstream.StreamConfig{
-		Name: s.UpStream, Subjects: []string{s.UpPrefix + ".>"},
+		Name: s.UpStream, Description: streamctl.Mark, Subjects: []string{s.UpPrefix + ".>"},
 		Storage: natsjs.FileStorage, Replicas: s.StreamReplicas, Discard: natsjs.DiscardNew,
 		MaxBytes: cmp.Or(int64(s.StreamSize), usualSize), MaxAge: time.Duration(s.StreamAge),
 		AllowBatchPublish: true, AllowDirect: true,

@@ -240,6 +240,12 @@ func (h *Hub) Credential(ctx context.Context, renew bool) (Credential, error) {
 	return c, nil
 }
 
+// IsEnrolled reports whether a node is.
+func (h *Hub) IsEnrolled(name string) bool {
+	_, enrolled := h.registry.node(name)
+	return enrolled
+}
+
 // Enrolled returns the time of each node's enrolment.
 func (h *Hub) Enrolled() map[string]time.Time {
 	h.registry.mu.RLock()

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -27,6 +28,10 @@ func permissions(l joinfile.Layout, node string, routes int) *server.Permissions
 
 // NewPlan fails for a node that could not be enrolled.
 func NewPlan(l joinfile.Layout, node string, routes int, streams []jetstream.StreamConfig) (Plan, error) {
+	streams = slices.Clone(streams)
+	for i := range streams {
+		streams[i].Description = "" // A stream that the operator makes is not edgepost's to change.
+	}
 	return Plan{node, streams, permissions(l, node, routes)}, joinfile.CheckEnrolment(node, routes)
 }
 

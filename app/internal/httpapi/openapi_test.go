@@ -140,6 +140,7 @@ func TestOpenAPIHasExactlyTheFieldsOfTheTypes(t *testing.T) {
 		"Replay": api.Replay{}, "Rewind": inbox.RewindOptions{}, "StepOver": api.StepOver{}, "Problem": api.Problem{},
 		"Leased": api.Leased{}, "Record": api.Record{}, "Standing": api.Standing{}, "Receipt": app.Receipt{}, "FleetNode": api.FleetNode{},
 		"Stored": api.Stored{}, "DeadLetter": api.DeadLetter{}, "Checked": api.Checked{}, "Tailed": api.Tailed{},
+		"Stream": api.Stream{}, "StreamNode": api.StreamNode{}, "Purged": app.Purged{},
 	} {
 		var fields []string
 		for _, f := range reflect.VisibleFields(reflect.TypeOf(v)) {

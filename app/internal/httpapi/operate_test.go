@@ -85,6 +85,16 @@ func TestEveryRouteAnswersAsDescribed(t *testing.T) {
 			step{call: "GET /v1/state?prefix=a", status: 200, has: `"a/b"`},
 			step{call: "POST /v1/check", status: 200, has: `"keys"`},
 			step{call: "POST /v1/backup", status: 200, has: "a/b"},
+
+			step{call: "POST /v1/streams/EDGEPOST/resize?size=2MB", status: 200},
+			step{call: "POST /v1/streams/EDGEPOST/resize?size=2M", status: 400, has: "1000s"},
+			step{call: "POST /v1/streams/EDGEPOST/resize?size=20", status: 400, has: "at least"},
+			step{call: "POST /v1/streams/%3E/resize?size=2MB", status: 404, has: "not found"},
+			step{call: "GET /v1/streams", status: 200, has: `"limit":2000000,"managed":true`},
+			step{call: "POST /v1/streams/EDGEPOST/purge?node=", status: 400, has: "leave it out"},
+			step{call: "POST /v1/streams/EDGEPOST/purge?node=*", status: 400, has: "node name"},
+			step{call: "POST /v1/streams/EDGEPOST/purge", status: 200, has: `"unread":`},
+			step{call: "GET /v1/streams", status: 200, has: `"messages":0`},
 		)
 		tryHubRoutes(t, r)
 		wantEveryOperationTried(t)

@@ -45,6 +45,8 @@ type Options struct {
 	Collectors []prometheus.Collector
 	// Hub is nil on a node. A hub needs Tail.Link too.
 	Hub *enrol.Hub
+	// StreamNodes, if it is set, says who fills a stream.
+	StreamNodes func(ctx context.Context, stream string) []api.StreamNode
 	// Backup and Check are the engine's methods.
 	Backup func(ctx context.Context, path string) error
 	Check  func(ctx context.Context) (store.Report, error)

@@ -185,6 +185,7 @@ type GetRequest struct {
 // Message is one that a stream holds. Seq is zero if there is none.
 type Message struct {
 	Seq     uint64
+	Subject string
 	Time    time.Time
 	Data    []byte
 	ID      string
@@ -196,6 +197,7 @@ func (c *Client) Get(ctx context.Context, stream string, request GetRequest) (Me
 	var got struct {
 		Message struct {
 			Seq        uint64
+			Subject    string
 			Time       time.Time
 			Hdrs, Data []byte
 		}
@@ -207,7 +209,7 @@ func (c *Client) Get(ctx context.Context, stream string, request GetRequest) (Me
 	}
 	m := got.Message
 	headers, _ := nats.DecodeHeadersMsg(m.Hdrs) // a message need have none
-	return Message{Seq: m.Seq, Time: m.Time, Data: m.Data, ID: headers.Get(wire.ID)}, nil
+	return Message{Seq: m.Seq, Subject: m.Subject, Time: m.Time, Data: m.Data, ID: headers.Get(wire.ID)}, nil
 }
 
 // GetDirect asks any replica for a message's sequence, time and ID.

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -23,6 +22,7 @@ import (
 type StreamInfo struct {
 	Config struct {
 		Name           string
+		Description    string
 		Subjects       []string
 		Retention      string
 		Replicas       int   `json:"num_replicas"`
@@ -42,6 +42,7 @@ type StreamInfo struct {
 		FirstTime time.Time         `json:"first_ts"`
 		LastSeq   uint64            `json:"last_seq"`
 		LastTime  time.Time         `json:"last_ts"`
+		Holes     uint64            `json:"num_deleted"`
 		Subjects  map[string]uint64 // counts, only of those that were asked for
 	}
 	Cluster struct{ Name, Leader string }
@@ -231,12 +232,12 @@ func (s *Streams) findConfigured(ctx context.Context, filter string) (names []st
 		// A stream that exists may have other subjects than its config.
 		info, err := s.Ensure(ctx, cfg, ResizeSafely)
 		switch {
-		case err != nil && (len(cfg.Subjects) == 0 || Overlaps(cfg.Subjects, filter)):
+		case err != nil && (len(cfg.Subjects) == 0 || subject.Overlaps(cfg.Subjects, filter)):
 			trouble = cmp.Or(trouble, err)
 		case err != nil:
 		case subject.MatchAny(info.Config.Subjects, filter):
 			return []string{cfg.Name}, nil
-		case Overlaps(info.Config.Subjects, filter):
+		case subject.Overlaps(info.Config.Subjects, filter):
 			names = append(names, cfg.Name)
 		}
 	}
@@ -307,27 +308,5 @@ func (s *Streams) create(ctx context.Context, cfg natsjs.StreamConfig, resize Re
 		if err := relax(ctx, s.api, &cfg, err, resize); err != nil {
 			return nil, err
 		}
-	}
-}
-
-// Overlaps reports whether some subject matches filter and one of the filters.
-func Overlaps(filters []string, filter string) bool {
-	return slices.ContainsFunc(filters, func(f string) bool { return overlaps(f, filter) })
-}
-
-// overlaps reports whether some subject matches both filters.
-func overlaps(a, b string) bool {
-	for {
-		x, restA, moreA := strings.Cut(a, ".")
-		y, restB, moreB := strings.Cut(b, ".")
-		switch {
-		case x == ">" || y == ">":
-			return true
-		case x != y && x != "*" && y != "*":
-			return false
-		case !moreA || !moreB:
-			return moreA == moreB
-		}
-		a, b = restA, restB
 	}
 }

@@ -1,0 +1,89 @@
+package streams
+
+import (
+	"cmp"
+	"context"
+	"math"
+
+	"github.com/edgepost/edgepost/internal/streamctl"
+)
+
+// free frees the oldest taken messages until the stream holds about so many
+// bytes, or until it has done one sweep's work. It reports whether it got anywhere.
+func (j *job) free(ctx context.Context, goal int64) (busy bool, err error) {
+	if err := j.findReaders(ctx); err != nil || len(j.readers.list) == 0 {
+		return false, err
+	}
+	for j.info.Bytes > goal {
+		cut, err := j.cut(ctx, j.info.First+j.excess(goal, j.info.Messages+j.info.Holes))
+		if err != nil {
+			return busy, err
+		}
+		if !cut {
+			break
+		}
+		busy = true
+	}
+	// Holes cost more than a cut, so none is made while cuts keep up.
+	if j.info.Bytes <= goal || busy && j.info.Bytes < goal/2*3 {
+		return busy, nil
+	}
+	swept, err := j.sweepOn(ctx, &j.state.sweep, j.excess(goal, j.info.Messages))
+	return busy || swept, err
+}
+
+// excess returns the share of total by which the stream is over goal, rounded up.
+func (j *job) excess(goal int64, total uint64) uint64 {
+	return uint64(float64(total)*float64(j.info.Bytes-goal)/float64(j.info.Bytes)) + 1
+}
+
+// cutAll cuts as far as all is taken.
+func (j *job) cutAll(ctx context.Context) error {
+	if err := j.findReaders(ctx); err != nil {
+		return err
+	}
+	_, err := j.cut(ctx, math.MaxUint64)
+	return err
+}
+
+// cut removes the taken messages at the stream's front that lie before a
+// sequence, and reports whether there were any.
+func (j *job) cut(ctx context.Context, before uint64) (bool, error) {
+	if len(j.readers.list) == 0 {
+		return false, nil
+	}
+	front, err := j.frontAfterCut(ctx, min(before, j.readers.slowest()))
+	if err != nil || front <= j.info.First {
+		return false, err
+	}
+	j.noteGone(j.keeper.cuts.record(ctx, j.info, front, &j.readers))
+	n, err := j.ctl.Purge(ctx, j.info.Name, "", front)
+	if err != nil {
+		return false, err
+	}
+	return n > 0, j.refresh(ctx)
+}
+
+// frontAfterCut returns the first message that must stay, given that no reader
+// has anything left to take before a sequence.
+func (j *job) frontAfterCut(ctx context.Context, before uint64) (uint64, error) {
+	if before <= j.info.First {
+		return j.info.First, nil
+	}
+	if !j.readers.selectAll(j.info.Subjects) {
+		err := j.ctl.Scan(ctx, j.info.Name, "", j.info.First, func(m streamctl.Message) bool {
+			if taken, _ := j.readers.judge(m); !taken {
+				before = min(before, m.Seq)
+			}
+			return m.Seq < before
+		})
+		if err != nil {
+			return 0, err
+		}
+	}
+	if j.info.Holes == 0 {
+		return before, nil
+	}
+	next, err := j.ctl.Next(ctx, j.info.Name, "", before)
+	return cmp.Or(next.Seq, j.info.Last+1), err
+}
