@@ -28,6 +28,7 @@ var walks = map[string]func(*testing.T, *reader){
 	"docs/guides/failures.md":         walkFailures,
 	"docs/guides/fleet.md":            walkFleet,
 	"docs/guides/http.md":             walkHTTP,
+	"docs/guides/hub.md":              walkHub,
 	"docs/guides/metered-link.md":     walkMeteredLink,
 	"docs/guides/monitoring.md":       walkMonitoring,
 	"docs/guides/mqtt.md":             walkMQTT,
