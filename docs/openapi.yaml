@@ -923,7 +923,7 @@ components:
       required: [node, route, state]
       properties:
         node: {type: string}
-        route: {type: string}
+        route: {type: string, description: "`_enrolment` if the hub gave it in the node's name."}
         state: {type: string, enum: [done, dead, expired]}
         error: {type: string}
     Fleet:
@@ -970,6 +970,16 @@ components:
         edgepost_join: {type: integer}
         node: {type: string}
         urls: {type: array, items: {type: string}}
+        passed_over: {$ref: "#/components/schemas/PassedOver"}
+    PassedOver:
+      type: object
+      description: The unread commands that the enrolment keeps from the node. Each has a dead receipt in its name.
+      required: [to_node, to_all, may_have_run]
+      properties:
+        to_node: {type: integer}
+        to_all: {type: integer}
+        may_have_run: {type: integer, description: How many of the two the node may have read after all.}
+        partial: {type: boolean, description: "The hub did not look at every command, so there may be more."}
     Stream:
       type: object
       required: [name, messages, bytes, limit, managed]

@@ -149,7 +149,7 @@ func (h handler[Tx]) fleet(r *web.Request) (any, error) {
 	if h.opts.Enrolled != nil {
 		for name, at := range h.opts.Enrolled() {
 			n := byName[name]
-			n.Name, n.Enrolled = name, at
+			n.Name, n.Enrolled = name, at.Truncate(time.Second)
 			byName[name] = n
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/edgepost/edgepost/app/internal/api"
 	"github.com/edgepost/edgepost/app/internal/client"
 	"github.com/edgepost/edgepost/app/internal/daemon"
 	"github.com/edgepost/edgepost/app/internal/enrol"
@@ -20,6 +21,7 @@ import (
 type enrollCmd struct {
 	Name   string `arg:"" help:"The node's name. Enrolling it again ends its old join file."`
 	Routes int    `default:"6" placeholder:"N" help:"The most routes that the node may have."`
+	JSON   bool   `name:"json" help:"Print JSON, with the numbers of unread commands that are passed over."`
 
 	CA           string `name:"ca" placeholder:"FILE" help:"The authority behind a certificate of your own (default: the node's system's)."`
 	User         string `xor:"login" and:"password" placeholder:"NAME" help:"Beside a NATS server of yours: the node's user there."`
@@ -54,10 +56,11 @@ func (cmd *enrollCmd) Run(ctx context.Context, c *call) error {
 	defer os.Remove(file.Name())
 	defer file.Close()
 
-	j, err := askHub(c, &cmd.Hub, func(hub *client.Client) (joinfile.File, error) { return hub.Enroll(ctx, cmd.Name, cmd.Routes) })
+	admitted, err := askHub(c, &cmd.Hub, func(hub *client.Client) (enrol.Admission, error) { return hub.Enroll(ctx, cmd.Name, cmd.Routes) })
 	if err != nil {
 		return err
 	}
+	j := admitted.File
 	switch hasLogin := given.User+given.Creds+given.NKey != ""; {
 	case j.User == "":
 		j.User, j.Password, j.Creds, j.NKey = given.User, given.Password, given.Creds, given.NKey
@@ -80,10 +83,41 @@ func (cmd *enrollCmd) Run(ctx context.Context, c *call) error {
 	if err := os.Rename(file.Name(), name); err != nil {
 		return err
 	}
-	return errors.Join(
-		c.say("Wrote %s, which leads to %s. Keep it secret.", name, strings.Join(j.URLs, ", ")),
-		c.say("Copy it to the node, and run there: edgepost run --join %s", name),
+	return cmd.report(c, enrolled{Node: j.Node, File: name, URLs: j.URLs, PassedOver: admitted.PassedOver})
+}
+
+// enrolled is what the command prints, and holds no secret.
+type enrolled struct {
+	Node       string         `json:"node"`
+	File       string         `json:"file"`
+	URLs       []string       `json:"urls"`
+	PassedOver api.PassedOver `json:"passed_over"`
+}
+
+func (cmd *enrollCmd) report(c *call, e enrolled) error {
+	if cmd.JSON {
+		return c.sayJSON(e)
+	}
+	err := errors.Join(
+		c.say("Wrote %s, which leads to %s. Keep it secret.", e.File, strings.Join(e.URLs, ", ")),
+		c.say("Copy it to the node, and run there: edgepost run --join %s", e.File),
 	)
+	p := e.PassedOver
+	total := p.ToNode + p.ToAll
+	if total > 0 {
+		err = errors.Join(err, c.say("This passes over %s: %s to %s, and %s to all. Each has a receipt that says so.",
+			count(total, "command"), number(p.ToNode), e.Node, number(p.ToAll)))
+	}
+	if p.MayHaveRun > 0 {
+		err = errors.Join(err, c.say("Not run: %s. Perhaps run, since the hub cannot tell whether the node had read them: %s. Check those before you publish again.",
+			number(total-p.MayHaveRun), number(p.MayHaveRun)))
+	} else if total > 0 {
+		err = errors.Join(err, c.say("The node has run none of them: publish again what it still needs."))
+	}
+	if p.Partial {
+		err = errors.Join(err, c.say("The hub could not look at every command, so more may be passed over, with no receipt."))
+	}
+	return err
 }
 
 type credentialCmd struct {

@@ -44,6 +44,15 @@ func behindProxy(t *testing.T, addr string) (*proxy.Proxy, []string) {
 // enroll returns the path of the join file, which lands in the current folder.
 func (n *node) enroll(name string, flags ...string) string {
 	n.t.Helper()
+	path, said := n.enrollSaying(name, flags...)
+	if !strings.Contains(said, "run --join "+name+".join") {
+		n.t.Fatal(said)
+	}
+	return path
+}
+
+func (n *node) enrollSaying(name string, flags ...string) (path, said string) {
+	n.t.Helper()
 	self, err := os.Executable()
 	if err != nil {
 		n.t.Fatal(err)
@@ -51,11 +60,11 @@ func (n *node) enroll(name string, flags ...string) string {
 	cmd := exec.Command(self, append([]string{"fleet", "enroll", name, "--data", n.data}, flags...)...)
 	cmd.Dir, cmd.Env = n.dir, append(os.Environ(), asBinary+"=1")
 	out, err := cmd.CombinedOutput()
-	path := filepath.Join(n.dir, name+".join")
-	if info, _ := os.Stat(path); err != nil || info.Mode().Perm() != 0o600 || !strings.Contains(string(out), "run --join "+name+".join") {
+	path = filepath.Join(n.dir, name+".join")
+	if info, _ := os.Stat(path); err != nil || info.Mode().Perm() != 0o600 {
 		n.t.Fatalf("%v: %s", err, out)
 	}
-	return path
+	return path, string(out)
 }
 
 // apply is a node's program. It takes what the route has, and counts each

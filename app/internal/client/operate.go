@@ -11,7 +11,6 @@ import (
 
 	"github.com/edgepost/edgepost/app/internal/api"
 	"github.com/edgepost/edgepost/app/internal/enrol"
-	"github.com/edgepost/edgepost/app/internal/joinfile"
 	"github.com/edgepost/edgepost/inbox"
 	"github.com/edgepost/edgepost/internal/engine"
 	"github.com/edgepost/edgepost/outbox"
@@ -187,8 +186,8 @@ func (c *Client) Refused(ctx context.Context) (api.Refused, error) {
 }
 
 // Enroll admits a node, and returns its join file.
-func (c *Client) Enroll(ctx context.Context, name string, routes int) (joinfile.File, error) {
-	return post[joinfile.File](ctx, c, "/v1/fleet/"+segment(name)+"/enroll"+query{}.number("routes", routes).String(), nil)
+func (c *Client) Enroll(ctx context.Context, name string, routes int) (enrol.Admission, error) {
+	return post[enrol.Admission](ctx, c, "/v1/fleet/"+segment(name)+"/enroll"+query{}.number("routes", routes).String(), nil)
 }
 
 // Revoke undoes Enroll.

@@ -23,6 +23,7 @@ import (
 	"github.com/edgepost/edgepost/app/internal/joinfile"
 	"github.com/edgepost/edgepost/internal/backoff"
 	"github.com/edgepost/edgepost/internal/deflated"
+	"github.com/edgepost/edgepost/internal/wake"
 	"github.com/edgepost/edgepost/transport/embedded"
 )
 
@@ -46,6 +47,7 @@ type gate struct {
 	log      *slog.Logger
 	listener net.Listener
 	refusals *refusals
+	absences *absences
 	tls      atomic.Pointer[tls.Config]
 	// open takes clients with no credentials, and plain those with no TLS.
 	open, plain bool
@@ -82,6 +84,9 @@ func (g *gate) Check(c server.ClientAuthentication) bool {
 	if !ok {
 		g.refusals.add(opts.Username, why)
 		opts.Username = "" // Otherwise the server logs the name too, however many are made up.
+		return false
+	}
+	if !g.absences.admit(opts.Username) {
 		return false
 	}
 	c.RegisterUser(user)
@@ -223,6 +228,7 @@ func (g *gate) track(socket net.Conn, user string) (untrack func()) {
 		g.mu.Lock()
 		defer g.mu.Unlock()
 		delete(g.users, socket)
+		wake.Up(g.absences.left)
 	}
 }
 

@@ -8,7 +8,6 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -20,6 +19,7 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 
+	"github.com/edgepost/edgepost/app/internal/api"
 	"github.com/edgepost/edgepost/app/internal/joinfile"
 	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/store"
@@ -51,6 +51,10 @@ type Hub struct {
 	log      *slog.Logger
 	outbox   Outbox
 	withheld withheld
+
+	commander *commander // nil without UseNode
+	// staleAbsences means that those of the last run could not be deleted from the store.
+	staleAbsences bool
 }
 
 // NewHub does not take connections until Serve.
@@ -74,7 +78,7 @@ func NewHub(registry *Registry, opts Options) (*Hub, error) {
 	open := addr.IP.IsLoopback() && len(opts.URLs) == 0
 	h.gate = &gate{
 		registry: registry, layout: opts.Layout, log: h.log, listener: opts.Listener, refusals: newRefusals(h.log),
-		open: open, plain: open || opts.AllowPlaintext, password: rand.Text(), users: map[net.Conn]string{},
+		open: open, plain: open || opts.AllowPlaintext, password: rand.Text(), users: map[net.Conn]string{}, absences: newAbsences(),
 	}
 	h.gate.present(cert)
 	return h, nil
@@ -146,61 +150,60 @@ func (h *Hub) Serve(ctx context.Context, srv *embedded.Server) { h.gate.serve(ct
 // Open reports whether the hub takes clients that are not enrolled.
 func (h *Hub) Open() bool { return h.gate != nil && h.gate.open }
 
+// Admission is a join file, with what the enrolment passed over. In JSON it is
+// still a join file.
+type Admission struct {
+	joinfile.File
+	PassedOver api.PassedOver `json:"passed_over,omitzero"`
+}
+
 // Enroll admits a node, in place of any earlier one of that name. Beside
 // another's server, the caller adds the credentials to the result.
-func (h *Hub) Enroll(ctx context.Context, link transport.Link, name string, routes int) (joinfile.File, error) {
+func (h *Hub) Enroll(ctx context.Context, link transport.Link, name string, routes int) (Admission, error) {
+	now := time.Now().UTC()
 	j := joinfile.File{
-		Format: joinfile.Format, Node: name, URLs: h.opts.URLs, Enrolled: time.Now().UTC().Truncate(time.Second),
+		Format: joinfile.Format, Node: name, URLs: h.opts.URLs, Enrolled: now.Truncate(time.Second),
 		Routes: cmp.Or(routes, joinfile.DefaultRoutes), Layout: h.opts.Layout,
 	}
 	if err := j.Check(); err != nil {
-		return joinfile.File{}, fmt.Errorf("%w enrolment: %w", store.ErrInvalid, err)
+		return Admission{}, fmt.Errorf("%w enrolment: %w", store.ErrInvalid, err)
 	}
 	var err error
 	if j.Floor, err = h.floor(ctx, link); err != nil {
-		return joinfile.File{}, err
+		return Admission{}, err
 	}
 	before, err := h.pastOfNow(ctx)
 	if err != nil {
-		return joinfile.File{}, err
+		return Admission{}, err
 	}
-	password, err := h.registry.enroll(ctx, name, enrolment{At: j.Enrolled, Routes: j.Routes, Past: before})
+	password, passed, err := h.admit(ctx, link, name, enrolment{At: now, Routes: j.Routes, Past: before, Floor: j.Floor})
 	if err != nil {
-		return joinfile.File{}, err
+		return Admission{}, err
 	}
 	if h.gate == nil {
 		j.Authorities = slices.ContainsFunc(j.URLs, func(u string) bool { return strings.HasPrefix(u, "tls:") || strings.HasPrefix(u, "wss:") })
-		return j, nil
+		return Admission{j, passed}, nil
 	}
-	h.gate.expel(name)
 	j.User, j.Password = name, password
 	j.Pin, j.Authorities = joinfile.PinOf(h.gate.tls.Load().Certificates[0].Leaf), h.opts.CertFile != ""
-	return j, nil
+	return Admission{j, passed}, nil
 }
 
 // floor finds the end of the down stream.
 func (h *Hub) floor(ctx context.Context, link transport.Link) (joinfile.Floor, error) {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	var floor joinfile.Floor
-	found := errors.New("found")
-	session, err := link.Session(ctx)
-	if err == nil {
-		q := transport.Query{Filter: h.opts.Fleet().To(wire.Everyone) + ".>", StartNew: true}
-		err = session.Read(ctx, q, func(b transport.Batch) error {
-			floor = joinfile.Floor{Created: b.Position.Created, Seq: b.Position.Seq, Time: b.Position.Time}
-			return found
-		})
+	end, err := locate(ctx, link, transport.Query{Filter: h.opts.Fleet().To(wire.Everyone) + ".>", StartNew: true})
+	if err != nil {
+		return joinfile.Floor{}, fmt.Errorf("find the end of stream %s, where the node's routes start: %w", h.opts.DownStream, cmp.Or(link.State().Err, err))
 	}
-	if errors.Is(err, found) {
-		return floor, nil
-	}
-	return floor, fmt.Errorf("find the end of stream %s, where the node's routes start: %w", h.opts.DownStream, cmp.Or(link.State().Err, err))
+	return joinfile.Floor{Created: end.Created, Seq: end.Seq, Time: end.Time}, nil
 }
 
 // Revoke ends a node's access to the hub's own server at once. Beside
 // another's server it only takes the node off the list.
 func (h *Hub) Revoke(ctx context.Context, name string) error {
+	h.rememberRevoked(ctx, name)
 	err := h.registry.revoke(ctx, name)
 	if err == nil && h.gate != nil {
 		h.gate.expel(name)

@@ -46,6 +46,7 @@ type rig struct {
 	server *embedded.Server
 	node   *app.Node[store.Data]
 	url    string
+	db     testdb.DB
 }
 
 // startHub takes enrolled nodes only, unless change takes the URLs away.
@@ -56,7 +57,7 @@ func startHub(t *testing.T, change ...func(*Options)) *rig {
 	must(t, err)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
-	r := &rig{t: t, url: "nats://" + listener.Addr().String()}
+	r := &rig{t: t, db: db, url: "nats://" + listener.Addr().String()}
 	opts := Options{
 		Layout:   joinfile.Layout{Up: "up", Down: "down", UpStream: "UP", DownStream: "DOWN"},
 		Listener: listener, URLs: []string{"tls://" + listener.Addr().String()}, Logger: quiet,
@@ -79,6 +80,8 @@ func startHub(t *testing.T, change ...func(*Options)) *rig {
 	r.node, err = app.New[store.Data](db, r.server, app.Config{Name: "hub", Role: app.RoleHub, Logger: quiet})
 	must(t, err)
 	must(t, r.UseOutbox(t.Context(), r.node.Outbox()))
+	UseNode[store.Data](t.Context(), r.Hub, db, r.node)
+	wait.Run(t, func(ctx context.Context) error { r.WatchAbsences(ctx, r.server); return nil })
 	wait.Run(t, r.node.Run)
 	return r
 }
@@ -86,11 +89,11 @@ func startHub(t *testing.T, change ...func(*Options)) *rig {
 // enroll returns what a node reads from its join file.
 func (r *rig) enroll(name string) joinfile.File {
 	r.t.Helper()
-	j, err := r.Enroll(r.t.Context(), r.server, name, 0)
+	admitted, err := r.Enroll(r.t.Context(), r.server, name, 0)
 	must(r.t, err)
-	text, err := json.Marshal(j)
+	text, err := json.Marshal(admitted)
 	must(r.t, err)
-	j, err = joinfile.Parse(text)
+	j, err := joinfile.Parse(text)
 	must(r.t, err)
 	return j
 }

@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/edgepost/edgepost/app/internal/joinfile"
 	"github.com/edgepost/edgepost/internal/intx"
 	"github.com/edgepost/edgepost/internal/layout"
 	"github.com/edgepost/edgepost/store"
@@ -30,12 +31,17 @@ type enrolment struct {
 	Hash []byte `json:"hash"`
 	// Past is nil in an enrolment that an earlier release stored.
 	Past *past `json:"past,omitempty"`
+	// Floor is that of its join file, and is zero in such an enrolment too.
+	Floor joinfile.Floor `json:"floor,omitzero"`
 }
+
+// updateFunc runs a function in a write transaction.
+type updateFunc func(context.Context, func(store.Keys) error) error
 
 // Registry is a hub's keys and its enrolled nodes. They live in its store, so
 // that a backup of that holds them.
 type Registry struct {
-	update func(context.Context, func(store.Keys) error) error
+	update updateFunc
 
 	changing sync.Mutex // orders changes, which wait for the disk
 
@@ -91,14 +97,19 @@ func (r *Registry) put(ctx context.Context, key []byte, value any) error {
 
 func enrolmentKey(name string) []byte { return append(slices.Clip(enrolmentKeys), name...) }
 
-// enroll returns the node's new password, which ends its old one.
-func (r *Registry) enroll(ctx context.Context, name string, node enrolment) (string, error) {
+// enroll returns the node's new password, which ends its old one. It writes
+// through update, which may commit more with it.
+func (r *Registry) enroll(ctx context.Context, name string, node enrolment, update updateFunc) (string, error) {
 	r.changing.Lock()
 	defer r.changing.Unlock()
 	password := rand.Text()
 	hash := sha256.Sum256([]byte(password))
 	node.Hash = hash[:]
-	if err := r.put(ctx, enrolmentKey(name), node); err != nil {
+	text, err := json.Marshal(node)
+	if err == nil {
+		err = update(ctx, func(keys store.Keys) error { return keys.Put(enrolmentKey(name), text) })
+	}
+	if err != nil {
 		return "", err
 	}
 	r.mu.Lock()

@@ -283,7 +283,7 @@ func (c *child) startHub(ready *event) *embedded.Server {
 	for i := range c.Nodes {
 		join, err := hub.Enroll(ctx, srv, fmt.Sprint("n", i), 0)
 		die(err)
-		ready.Joins = append(ready.Joins, join)
+		ready.Joins = append(ready.Joins, join.File)
 	}
 	ready.Operator, err = hub.Credential(ctx, false)
 	die(err)
