@@ -5,9 +5,12 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/edgepost/edgepost/app"
+	"github.com/edgepost/edgepost/inbox"
 	"github.com/edgepost/edgepost/internal/testkit/testdb"
+	"github.com/edgepost/edgepost/outbox"
 	"github.com/edgepost/edgepost/store"
 	"github.com/edgepost/edgepost/store/bolt"
 	"github.com/edgepost/edgepost/store/sqlite"
@@ -49,6 +52,37 @@ func TestOnlyTheFirstRunOnABackupSaysThatItWasRestored(t *testing.T) {
 		must(t, err)
 		if said := run("store", "") + run("salvaged", ""); said != "" {
 			t.Errorf("a compacted or salvaged store says %q", said)
+		}
+	})
+}
+
+func TestALocalMessageWithATTLExpiresWithItsBackup(t *testing.T) {
+	testdb.Each(t, func(t *testing.T, engine string) {
+		dir := t.TempDir()
+		open := func(name string, data ...string) (*app.Node[store.Data], testdb.DB) {
+			db, err := testdb.Open(engine, filepath.Join(dir, name))
+			must(t, err)
+			t.Cleanup(func() { db.Close() })
+			n, err := app.New[store.Data](db, nil, app.Config{Name: "n1", Logger: slog.New(slog.DiscardHandler)})
+			must(t, err)
+			must(t, n.Inbox().Register(inbox.Route{Name: "r", Subject: ">", Local: true}))
+			for _, text := range data {
+				_, err = n.Publish(t.Context(), outbox.Message{Subject: "valve", Data: []byte(text), TTL: time.Hour})
+				must(t, err)
+			}
+			return n, db
+		}
+		_, db := open("store", "before the backup")
+		must(t, db.Backup(t.Context(), filepath.Join(dir, "backup")))
+		_, db = open("backup", "after the restore")
+		must(t, db.Close())
+
+		n, _ := open("backup")
+		claimed, err := n.Inbox().Claim(t.Context(), "r", inbox.ClaimOptions{Max: 2})
+		must(t, err)
+		s, err := n.Status(t.Context())
+		if len(claimed) != 1 || string(claimed[0].Data) != "after the restore" || s.Inbox["r"].Expired != 1 {
+			t.Errorf("claimed %+v, with the status %+v: %v", claimed, s.Inbox, err)
 		}
 	})
 }

@@ -134,6 +134,9 @@ func readKeyVersion(cfg *Route, m *Message, id *identity) error {
 	return err
 }
 
+// century limits a TTL, which keeps its deadline in range.
+const century = 100 * 365 * 24 * time.Hour
+
 func readTTL(it *item, born int64) error {
 	text := it.msg.Headers[wire.TTL]
 	if text == "" {
@@ -143,7 +146,6 @@ func readTTL(it *item, born int64) error {
 	if err != nil {
 		return fmt.Errorf("the header %s is %.40q, and not a duration such as 1m30s", wire.TTL, text)
 	}
-	const century = 100 * 365 * 24 * time.Hour // This limit keeps the sum in range.
 	it.deadline = max(born+int64(min(max(ttl, 0), century)), 1)
 	return nil
 }

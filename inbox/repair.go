@@ -47,6 +47,9 @@ func resume[Tx any](ctx context.Context, db *transactor[Tx], e *env) error {
 	if err != nil {
 		return err
 	}
+	if e.restored, err = restoredAt(ctx, db.store, now); err != nil {
+		return err
+	}
 	e.boot++
 	e.clock = clock.Resume(now)
 	db.routes.list.Store(&routes)

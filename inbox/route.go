@@ -31,6 +31,8 @@ type env struct {
 	clock     clock.Running
 	broker    brokerClock
 	maxRanges uint64
+	// restored is the running time of the last restore from a backup, or 0.
+	restored time.Duration
 	// freed gets a signal when a route may have made room for a reader.
 	freed chan struct{}
 	// skipped is set when a reader has a skippedRange for the next write to store.
@@ -97,6 +99,8 @@ func (r *route) timeLeft(it *item) (left time.Duration, known bool) {
 	switch {
 	case it.deadline == 0:
 		return forever, true
+	case it.msg.Time.IsZero() && r.env.cameWithBackup(it):
+		return 0, true
 	case it.msg.Time.IsZero():
 		return time.Duration(it.deadline) - r.now(), true
 	}

@@ -277,7 +277,9 @@ func TestNoSenderIsPassedOverInAStreamThatRemovesWhatWasRead(t *testing.T) {
 			n := newNode(t, "bolt").asHub().connect(t, stream).open()
 			n.ok(n.Register(shared(8)))
 			n.run()
-			n.eventually(func() string { return map[bool]string{true: "no consumer"}[n.stream(t).CachedInfo().State.Consumers == 0] })
+			n.eventually(func() string {
+				return map[bool]string{true: "no consumer"}[n.stream(t).CachedInfo().State.Consumers == 0]
+			})
 			n.send(from("a", 1, 50)...)
 			n.until("r", func(s inbox.RouteStatus) bool { return s.Pending == 8 && strings.Contains(s.Stalled, "backlog") })
 			n.takes(textsOf(from("a", 1, 50))...)

@@ -12,8 +12,12 @@ import (
 	"github.com/edgepost/edgepost/store"
 )
 
-// Key is where the mark is stored.
-var Key = []byte{layout.Backup}
+var (
+	// Key is where the mark is stored.
+	Key = []byte{layout.Backup, 'm'}
+	// InboxKey is where the inbox notes the last mark that it has met.
+	InboxKey = []byte{layout.Backup, 'i'}
+)
 
 // Mark says that a store is a backup.
 type Mark struct {

@@ -121,9 +121,6 @@ func TestARestoredHubRunsNoOldCommandAndNoLateOne(t *testing.T) {
 			e.start()
 			offJoin, steadyJoin := e.enroll("off"), e.enroll("steady")
 			oldBoard, steady := e.board(e.enroll("p")), e.board(steadyJoin)
-			const ttl = time.Second
-			e.publish(outbox.Message{Subject: "off.valve", Data: []byte("late"), TTL: ttl})
-			expired := time.After(ttl)
 			e.publish(outbox.Message{Subject: "off.valve", Data: []byte("in time"), TTL: time.Hour})
 			var toAll []string
 			for i := range *oldCommands {
@@ -142,8 +139,10 @@ func TestARestoredHubRunsNoOldCommandAndNoLateOne(t *testing.T) {
 			e.hub.do("outbox", "resume")
 			e.send("p.valve", "close")
 			e.send("all.price", "newest")
+			const ttl = time.Second
+			e.publish(outbox.Message{Subject: "off.valve", Data: []byte("late"), TTL: ttl})
 			e.awaitSent()
-			<-expired
+			time.Sleep(ttl) // An idle hub does not save this running time.
 
 			fault.befall(e)
 			e.start()
