@@ -154,7 +154,10 @@ func (r *relay) saveProgress(ctx context.Context, anchors map[string]anchorList)
 		open := unconfirmed.covered()
 		for _, w := range r.windows {
 			s := &t.openedLane(w.lane.number).state
-			s.advance(w.acked)
+			// A commit that seemed to fail may have stored this very progress.
+			if stored := w.stored < w.acked.seq && s.sent == w.acked.seq; !stored {
+				s.advance(w.acked)
+			}
 			through := s.sent
 			if covered, ok := open[w.lane.number]; ok {
 				through = min(through, covered.first-1)

@@ -222,3 +222,18 @@ func TestOneStreamDoesNotVouchForWhatALaneSentToAnother(t *testing.T) {
 		s.machine.boot()
 	})
 }
+
+func TestProgressThatIsSavedAgainAfterACommitInDoubtCountsOnce(t *testing.T) {
+	t.Parallel()
+	playAdjacent(t, func(s scene) {
+		for range 12 {
+			s.send(plain(), plain())
+			s.world.plan.odds = map[fault]int{doubtfulCommit: 1}
+			s.stopping = true
+			s.stop()
+			s.world.pass(5 * time.Second)
+			s.world.plan.odds = nil
+			s.crash()
+		}
+	})
+}
