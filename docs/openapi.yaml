@@ -1210,3 +1210,7 @@ components:
         without_field: {$ref: "#/components/schemas/Number"}
         missing_field: {type: string, description: "What the last of the messages without a field lacked."}
         stalled: {type: string, description: "Why messages are not fetched or not handled."}
+        held:
+          type: object
+          description: "On a hub, up to 100 senders whose messages wait in the stream while the others go on, each with the cause."
+          additionalProperties: {type: string}

@@ -30,6 +30,9 @@ type activity struct {
 
 	mu     sync.Mutex
 	stalls map[int]error
+	// logged is the last stall that was logged, at loggedAt.
+	logged   string
+	loggedAt time.Duration
 	// running has the start of each call of a handler that has not returned.
 	running map[*Overrun]time.Time
 	// No lease is granted before resumeAt. A lease that began before excusedAt
@@ -41,7 +44,7 @@ type activity struct {
 type expected struct{ error }
 
 // stall notes why a part of the route does not move, or with a nil cause that
-// it does. Only the change is logged.
+// it does. Only the change is logged, and the same one at most once a minute.
 func (a *activity) stall(by int, cause error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -49,8 +52,11 @@ func (a *activity) stall(by int, cause error) {
 		delete(a.stalls, by)
 		return
 	}
-	if _, quiet := cause.(expected); a.stalls[by] == nil && !quiet { //nolint:errorlint // Only the outermost error can vouch for that.
+	_, quiet := cause.(expected) //nolint:errorlint // Only the outermost error can vouch for that.
+	now := a.env.clock.Now()
+	if repeat := cause.Error() == a.logged && now < a.loggedAt+time.Minute; a.stalls[by] == nil && !quiet && !repeat {
 		a.env.cfg.Logger.Warn("a route is paused", "route", a.name, "error", cause)
+		a.logged, a.loggedAt = cause.Error(), now
 	}
 	a.stalls[by] = cause
 }

@@ -1,6 +1,7 @@
 package inbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,8 @@ import (
 const (
 	// backfillTurn is how many messages a sender may fetch while another could.
 	backfillTurn = 2048
+	// keepRead is how long a read stays open for a sender that has no room.
+	keepRead = 10 * time.Second
 	// A search that finds no room among over manyHolds senders is followed by
 	// searchPause, or stuck senders would slow each commit of the others.
 	manyHolds, searchPause = 8, 100 * time.Millisecond
@@ -150,14 +153,25 @@ func (f *backfill[Tx]) take(ctx context.Context, b transport.Batch) error {
 		case p.limit != nil && f.taken == 0:
 			await(ctx, f.sub.heldRoom, time.Second) // A search does not see that the whole quota is full.
 		}
-		if f.next, err = f.awaitRoom(ctx); err != nil {
+		if err := f.awaitNextTurn(ctx); err != nil {
 			return err
 		}
-		if f.next.sender != f.sender {
-			return errTurnOver
-		}
-		f.next, f.taken = nil, 0
 	}
+}
+
+// awaitNextTurn returns nil if the next turn is the same sender's, and comes soon
+// enough to keep the read and its batch.
+func (f *backfill[Tx]) awaitNextTurn(ctx context.Context) (err error) {
+	soon, cancel := context.WithTimeoutCause(ctx, keepRead, errTurnOver)
+	defer cancel()
+	if f.next, err = f.awaitRoom(soon); err != nil {
+		return cmp.Or(context.Cause(soon), err)
+	}
+	if f.next.sender != f.sender {
+		return errTurnOver
+	}
+	f.next, f.taken = nil, 0
+	return nil
 }
 
 // refill is what one transaction made of a backfill's batch.

@@ -24,10 +24,19 @@
 // sender and a key, or the whole route if that is Ordered. An inherited route was
 // stored by an earlier release, which named some records differently (repair.go).
 //
+// # Sharing a route among senders
+//
+// Each sender has an account of what it holds (account.go). Fresh messages run in
+// the order of the log, unless they have a turn (turn.go). When a sender is over
+// its share (share.go), the reader stores a hold (hold.go) and passes over that
+// sender's messages. The backfill reads them again as room comes (backfill.go).
+//
 // # Invariants
 //
 //   - A checkpoint commits with the messages before it and their guard records,
 //     so a message that is read or sent again is recognised and skipped.
+//   - Each message before a checkpoint is taken, or lies after its sender's hold.
+//     The two commit together.
 //   - A message is settled in the transaction that has the hooks' writes, and
 //     those of a handler given to Handle.
 //   - A message that is not fresh has one index entry. Counters and indexes can be
@@ -40,7 +49,7 @@
 // # Goroutines and locks
 //
 // Run starts a worker for each route and, if the route reads the link, a reader
-// for each prefix. Outside handlers get goroutines of their own. Stored state has
+// for each prefix, on a hub with a backfill beside it. Outside handlers get goroutines of their own. Stored state has
 // no lock but the store's own: a txn reads it afresh, and lives for one
 // transaction in one goroutine. Inbox.mu guards the run and changes to the
 // registry, and activity.mu a route's stalls and running handlers. The lock
@@ -50,13 +59,14 @@
 //
 // Each row calls only into itself and the rows below it.
 //
-//	operators   operate.go, rewind.go, status.go
+//	operators   operate.go, rewind.go, status.go, position.go
 //	handlers    batcher.go, dispatcher.go, claim.go, crash.go
-//	running     inbox.go, reader.go, accept.go, repair.go, worker.go
+//	running     inbox.go, backfill.go, reader.go, local.go, repair.go, worker.go
+//	arrivals    intake.go, share.go, hold.go
 //	commits     transact.go, quota.go, txn.go, checkpoint.go
 //	messages    lease.go, queue.go, settle.go, notify.go, order.go, counters.go
 //	guards      guard.go, guard_series.go, guard_event.go, guard_version.go
-//	storage     memory.go, log.go, keyspace.go
+//	storage     memory.go, pick.go, log.go, turn.go, account.go, keyspace.go
 //	values      identity.go, payload.go, spelling.go, config.go, route.go,
 //	            activity.go, item.go, message.go
 //
@@ -70,6 +80,6 @@
 //  4. In quota.go, add its cost for each message to roomFor. Say in makeRoom when its
 //     records give way, or they can fill the quota and stall the route.
 //
-// Only a new verdict needs queue.go or accept.go, and only a new value kept with
+// Only a new verdict needs queue.go or intake.go, and only a new value kept with
 // each message needs identity.go and item.go.
 package inbox

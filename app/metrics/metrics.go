@@ -134,6 +134,7 @@ func addRoute(s metric.Sink, name string, r inbox.RouteStatus) {
 	s.Gauge("inbox_processing", "Messages that a handler has now.", float64(r.Processing), route...)
 	s.Gauge("inbox_dead", "Inbound dead letters, with those that expired.", float64(r.Dead), route...)
 	s.Flag("inbox_stalled", "Whether something stops the route from fetching or handling.", r.Stalled != "", route...)
+	s.Gauge("inbox_held_senders", "Senders whose messages wait in the stream while the others go on, up to 100.", float64(len(r.Held)), route...)
 	s.Gauge("inbox_bytes", "The route's part of the quota.", float64(r.Bytes), route...)
 	s.Counter("inbox_done_total", "Messages that were applied.", r.Done, route...)
 	s.Counter("inbox_duplicates_total", "Messages that a guard skipped.", r.Duplicates, route...)
