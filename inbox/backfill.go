@@ -112,7 +112,7 @@ func (f *backfill[Tx]) awaitRoom(ctx context.Context) (*hold, error) {
 // that has room, or else how many there are.
 func (f *backfill[Tx]) search(ctx context.Context) (next *hold, held int, err error) {
 	err = f.w.db.view(ctx, f.w.route, func(t *txn) error {
-		hs := openHolds(t, f.sub.prefix)
+		hs := openHolds(t, f.sub)
 		all := hs.list("", -1)
 		later := slices.IndexFunc(all, func(h *hold) bool { return h.sender > f.sender })
 		held, all = len(all), slices.Concat(all[max(later, 0):], all[:max(later, 0)])
@@ -186,7 +186,7 @@ type refill struct {
 
 // step stores as many items as the sender has room and turn for, and moves its hold.
 func (f *backfill[Tx]) step(t *txn, b transport.Batch, items []*item) (p refill, err error) {
-	hs := openHolds(t, f.sub.prefix)
+	hs := openHolds(t, f.sub)
 	h := hs.of(f.sender)
 	if h == nil || !sameStream(h.pos, f.pos) || h.pos.Seq != f.pos.Seq {
 		return p, errTurnOver // The reader has started again, and has ended the hold.

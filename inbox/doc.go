@@ -49,9 +49,10 @@
 // # Goroutines and locks
 //
 // Run starts a worker for each route and, if the route reads the link, a reader
-// for each prefix, on a hub with a backfill beside it. Outside handlers get goroutines of their own. Stored state has
-// no lock but the store's own: a txn reads it afresh, and lives for one
-// transaction in one goroutine. Inbox.mu guards the run and changes to the
+// for each prefix, on a hub with a backfill beside it. Outside handlers get
+// goroutines of their own. Stored state has no lock but the store's own: a txn
+// reads it afresh, and lives for one transaction in one goroutine.
+// Inbox.mu guards the run and changes to the
 // registry, and activity.mu a route's stalls and running handlers. The lock
 // env.gate lets one handler run alone, and is taken before a transaction begins.
 //
@@ -62,7 +63,7 @@
 //	operators   operate.go, rewind.go, status.go, position.go
 //	handlers    batcher.go, dispatcher.go, claim.go, crash.go
 //	running     inbox.go, backfill.go, reader.go, local.go, repair.go, worker.go
-//	arrivals    intake.go, share.go, hold.go
+//	arrivals    accept.go, intake.go, share.go, passing.go, hold.go
 //	commits     transact.go, quota.go, txn.go, checkpoint.go
 //	messages    lease.go, queue.go, settle.go, notify.go, order.go, counters.go
 //	guards      guard.go, guard_series.go, guard_event.go, guard_version.go

@@ -67,17 +67,17 @@ func mayComeEarly(it *item) bool {
 // looked up until flush is called, with nil for a sender that has none.
 type holds struct {
 	t       *txn
-	prefix  string
+	sub     *subscription
 	known   map[string]*hold
 	changed map[string]*hold
 }
 
-func openHolds(t *txn, prefix string) *holds {
-	return &holds{t: t, prefix: prefix, known: map[string]*hold{}, changed: map[string]*hold{}}
+func openHolds(t *txn, sub *subscription) *holds {
+	return &holds{t: t, sub: sub, known: map[string]*hold{}, changed: map[string]*hold{}}
 }
 
 // key puts a space between the two, which no subject has.
-func (hs *holds) key(sender string) []byte { return hs.t.keys.key(tagHold, hs.prefix+" "+sender) }
+func (hs *holds) key(sender string) []byte { return hs.t.keys.key(tagHold, hs.sub.prefix+" "+sender) }
 
 // of returns a sender's hold, or nil.
 func (hs *holds) of(sender string) *hold {
@@ -113,7 +113,7 @@ func (hs *holds) decode(e store.Entry) *hold {
 	h.passed = latest{r.Uint(), r.Uint(), r.Uint()}
 	if e.Damaged || r.Err() != nil {
 		// Nothing is skipped, and the guards drop the repeats.
-		c, _ := loadCheckpoint(&hs.t.keys, hs.prefix)
+		c, _ := loadCheckpoint(&hs.t.keys, hs.sub.prefix)
 		return &hold{sender: h.sender, passed: latest{c.pos.Seq, c.pos.Seq, c.pos.Seq}}
 	}
 	return h
@@ -150,22 +150,33 @@ func (hs *holds) covers(it *item) bool {
 
 // passOver leaves an item, which follows pos, to the backfill.
 func (hs *holds) passOver(it *item, pos transport.Position, need uint64) {
-	sender := it.msg.Sender
-	h := hs.of(sender)
-	if h == nil {
-		h = &hold{sender: sender}
-		hs.known[sender] = h
-		hs.t.counts.holds++
-		h.stopBefore(pos, it, need)
-	}
+	h := hold{sender: it.msg.Sender}
+	h.stopBefore(pos, it, need)
 	h.passed.note(it, it.streamSeq)
-	hs.changed[sender] = h
+	hs.extend(h)
+}
+
+// extend adds what more covers to its sender's hold, or begins one with it.
+func (hs *holds) extend(more hold) {
+	h := hs.of(more.sender)
+	if h == nil {
+		h = new(more)
+		hs.known[h.sender] = h
+		hs.t.counts.holds++
+		hs.t.data.Notify(hs.sub.held)
+		hs.t.data.Notify(hs.sub.heldRoom)
+	}
+	was, now := h.passed, more.passed
+	h.passed = latest{max(was.any, now.any), max(was.urgent, now.urgent), max(was.keyed, now.keyed)}
+	hs.changed[h.sender] = h
 }
 
 // resetTo fits the holds to a reader that starts again at pos, after a rewind or
 // because its stream was re-created or rolled back. What follows pos will come by
 // that reader.
 func (hs *holds) resetTo(pos transport.Position) {
+	hs.flush()
+	defer clear(hs.known)
 	for _, h := range hs.list("", -1) {
 		if h.pos.Stream != "" && !sameStream(h.pos, pos) {
 			h.passed = latest{}
@@ -175,8 +186,12 @@ func (hs *holds) resetTo(pos transport.Position) {
 	}
 }
 
-func (hs *holds) flush() {
-	for _, sender := range slices.Sorted(maps.Keys(hs.changed)) {
+// flush stores the holds that were extended, and returns their senders.
+func (hs *holds) flush() []string {
+	senders := slices.Sorted(maps.Keys(hs.changed))
+	for _, sender := range senders {
 		hs.save(hs.changed[sender])
 	}
+	clear(hs.changed)
+	return senders
 }

@@ -41,7 +41,7 @@ func (in *Inbox[Tx]) Positions(ctx context.Context) (all []Position, err error) 
 					p.Stored = c.pos
 				}
 				all = append(all, p)
-				for _, h := range openHolds(t, sub.prefix).list("", -1) {
+				for _, h := range openHolds(t, sub).list("", -1) {
 					p.Sender, p.Filter, p.Stored = h.sender, subject.Join(sub.prefix, senderFilter(r, h.sender)), h.pos
 					all = append(all, p)
 				}

@@ -1,6 +1,7 @@
 package inbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -57,6 +58,12 @@ type reader[Tx any] struct {
 	reached bool
 	// opened is true once the first batch is dealt with.
 	opened bool
+	// passing is what at has passed over and is not stored. A timer stores it if
+	// no batch does, and whichever of the two runs has the element of busy.
+	passing passing
+	busy    chan struct{}
+	// fail ends the read.
+	fail context.CancelCauseFunc
 }
 
 func (rd *reader[Tx]) read(ctx context.Context, link transport.Link) error {
@@ -67,6 +74,7 @@ func (rd *reader[Tx]) read(ctx context.Context, link transport.Link) error {
 	readCtx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	rd.sub.interrupt.Store(&cancel)
+	rd.busy, rd.fail = make(chan struct{}, 1), cancel
 
 	var found bool
 	err = rd.db.view(ctx, rd.route, func(t *txn) error {
@@ -82,11 +90,24 @@ func (rd *reader[Tx]) read(ctx context.Context, link transport.Link) error {
 	if err != nil {
 		return err
 	}
-	err = session.Read(readCtx, rd.query(found), func(b transport.Batch) error { return rd.take(readCtx, b) })
-	if cause := context.Cause(readCtx); cause != nil {
-		return cause
-	}
+	err = session.Read(readCtx, rd.query(found), func(b transport.Batch) error {
+		return rd.alone(readCtx, func() error { return rd.take(readCtx, b) })
+	})
+	err = cmp.Or(context.Cause(readCtx), err)
+	cancel(err)
+	rd.busy <- struct{}{} // The timer stores nothing once the next read has begun.
 	return err
+}
+
+// alone runs fn, which may change the reader, unless ctx ends first.
+func (rd *reader[Tx]) alone(ctx context.Context, fn func() error) error {
+	select {
+	case rd.busy <- struct{}{}:
+		defer func() { <-rd.busy }()
+		return fn()
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
 }
 
 // query asks for what follows rd.at. Found says whether a checkpoint was stored.
@@ -124,7 +145,15 @@ func (rd *reader[Tx]) take(ctx context.Context, b transport.Batch) error {
 		b.Reset, b.Removed = false, 0 // A start that was only asked for has lost nothing.
 	}
 	items := streamItems(r, b, rd.sub.prefix)
-	if len(items) > 0 || !rd.reached || b.Reset || b.Removed > 0 {
+	unstored := len(rd.passing.holds) > 0
+	if rd.passing.add(r, b, items, rd.at.pos) {
+		rd.at.pos, rd.at.latest = b.Position, items[len(items)-1].msg.Time
+		if !unstored {
+			time.AfterFunc(passingTime, func() { rd.storePassing(ctx) })
+		}
+		return nil
+	}
+	if len(items) > 0 || unstored || !rd.reached || b.Reset || b.Removed > 0 {
 		return rd.store(ctx, b, items)
 	}
 	if rd.sub.skip(rd.at.pos, b.Position) {
@@ -135,16 +164,17 @@ func (rd *reader[Tx]) take(ctx context.Context, b transport.Batch) error {
 	return nil
 }
 
-// streamItems makes items of the messages of a batch that lie above the floor.
-func streamItems(r *route, b transport.Batch, prefix string) []*item {
-	floor, items := *r.env.floor.Load(), make([]*item, 0, len(b.Messages))
-	for _, d := range b.Messages {
-		below := d.Seq <= floor.Seq && inFloorsStream(floor, b.Position) && (floor.Time.IsZero() || !d.Time.After(floor.Time))
-		if !below {
-			items = append(items, streamItem(r, d, prefix, b.Position.Stream))
+// storePassing stores what was passed over, unless a batch has done that.
+func (rd *reader[Tx]) storePassing(ctx context.Context) {
+	err := rd.alone(ctx, func() error {
+		if len(rd.passing.holds) == 0 {
+			return nil
 		}
+		return rd.store(ctx, transport.Batch{Position: rd.at.pos}, nil)
+	})
+	if err != nil {
+		rd.fail(err)
 	}
-	return items
 }
 
 // progress is what one transaction made of a batch.
@@ -155,6 +185,8 @@ type progress struct {
 	taken int
 	// removed is what was added to the route's count of removed sequences.
 	removed uint64
+	// passing follows the reader's, unless it is nil because that is yet to be stored.
+	passing *passing
 	// limit is what stopped the transaction, if the reader must wait for room.
 	limit error
 }
@@ -174,6 +206,9 @@ func (rd *reader[Tx]) store(ctx context.Context, b transport.Batch, items []*ite
 		}
 		if err != nil {
 			return err
+		}
+		if p.passing != nil {
+			rd.passing = *p.passing
 		}
 		if p.saved {
 			rd.logLosses(b, p.removed)
@@ -206,7 +241,7 @@ func (rd *reader[Tx]) step(t *txn, b transport.Batch, items []*item, blocked boo
 	case blocked && !backlogHasEased(t, maxBacklog(t, b)):
 		return progress{limit: backlogError(rd.route)}, nil
 	}
-	p.taken, p.limit = rd.accept(t, b, items)
+	p = rd.accept(t, b, items)
 	p.at = checkpoint{pos: b.Position, latest: rd.at.latest}
 	if !b.Reset {
 		p.at.lostAfter, p.at.lostLast = rd.at.lostAfter, rd.at.lostLast
@@ -235,58 +270,19 @@ func (rd *reader[Tx]) step(t *txn, b transport.Batch, items []*item, blocked boo
 	return p, nil
 }
 
-// accept stores items, or passes over those of senders that are held back, until
-// a limit stops it or the transaction has done enough. It returns how many it
-// dealt with, and which limit that was.
-func (rd *reader[Tx]) accept(t *txn, b transport.Batch, items []*item) (int, error) {
-	in, holds := openIntake(t, rd.db.routes, len(items)), openHolds(t, rd.sub.prefix)
-	defer in.close()
-	defer holds.flush()
-	pos := rd.at.pos
+// accept brings the holds up to date, and has the items accepted.
+func (rd *reader[Tx]) accept(t *txn, b transport.Batch, items []*item) (p progress) {
+	holds, pos := openHolds(t, rd.sub), rd.at.pos
+	rd.passing.addTo(holds)
 	if b.Reset || !rd.reached {
 		pos = startOf(b, items)
 		holds.resetTo(pos)
 	}
-	for n, it := range items {
-		if n > 0 {
-			pos = items[n-1].position(b.Position)
-		}
-		if b.Kept && holds.covers(it) {
-			holds.passOver(it, pos, 0)
-			continue
-		}
-		a := in.prepare(it)
-		if b.Kept && in.overShare(a) != nil && canHold(rd.route, it) {
-			holds.passOver(it, pos, roomFor(a.value))
-			t.data.Notify(rd.sub.held)
-			t.data.Notify(rd.sub.heldRoom)
-			continue
-		}
-		if err := in.store(a, maxBacklog(t, b)); errors.Is(err, errSpent) {
-			return n, nil
-		} else if err != nil {
-			return n, err
-		}
-	}
-	return len(items), nil
-}
-
-// startOf returns a position that a read's first batch follows.
-func startOf(b transport.Batch, items []*item) transport.Position {
-	if len(items) == 0 {
-		return b.Position
-	}
-	return transport.Position{Stream: b.Position.Stream, Created: b.Position.Created, Seq: items[0].streamSeq - 1}
-}
-
-// maxBacklog returns the backlog at which a reader stops. While some senders have
-// filled the route's own limit and can be held back, the others get as much again.
-func maxBacklog(t *txn, b transport.Batch) uint64 {
-	limit := uint64(t.route.cfg.MaxBacklog)
-	if b.Kept && t.route.bySender() && (t.counts.holds > 0 || t.log.turns.crowded()) {
-		return 2 * limit
-	}
-	return limit
+	in := openIntake(t, rd.db.routes, len(items))
+	defer in.close()
+	p.taken, p.limit = accept(in, holds, pos, b, items)
+	p.passing = &passing{senders: holds.flush()}
+	return p
 }
 
 // countedElsewhere returns how much of what c has lost was counted under another

@@ -140,6 +140,27 @@ func TestOtherSendersPassAFloodThatWaitsInTheStream(t *testing.T) {
 	})
 }
 
+func TestAFloodThatEndsWhileItIsPassedOverIsFetchedToItsEnd(t *testing.T) {
+	onEngines(t, func(t *testing.T, n *node) {
+		flood := from("a", 1, 3000) // The stream gives that in three batches.
+		n.asHub().script().publish(flood...)
+		n.open().ok(n.Register(shared(400)))
+		n.run()
+		n.eventually(func() string {
+			positions, err := n.Positions(context.Background())
+			n.ok(err)
+			if positions[0].Stored.Seq < 3000 {
+				return fmt.Sprintf("the positions are %+v", positions)
+			}
+			return ""
+		})
+		n.open().ok(n.Handle(shared(400), n.record))
+		n.run()
+		n.drained(3000)
+		n.wrote(textsOf(flood)...)
+	})
+}
+
 func TestTwoFloodsTakeTurns(t *testing.T) {
 	onEngines(t, func(t *testing.T, n *node) {
 		n.asHub().script().publish(slices.Concat(from("a", 1, 400), from("b", 1, 400))...)

@@ -176,7 +176,7 @@ func heldSenders(t *txn, routes *registry) (held map[string]string) {
 	held = map[string]string{}
 	q := measureQuota(t, routes)
 	for _, sub := range t.route.subscriptions {
-		for _, h := range openHolds(t, sub.prefix).list("", maxListed) {
+		for _, h := range openHolds(t, sub).list("", maxListed) {
 			if len(held) < maxListed {
 				held[h.sender] = cmp.Or(whyHeld(t, &q, h), errCatchingUp).Error()
 			}
