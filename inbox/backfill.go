@@ -78,7 +78,7 @@ func (f *backfill[Tx]) read(ctx context.Context, link transport.Link) (err error
 	}
 	r := f.w.route
 	q := transport.Query{
-		Name: f.sub.readerName(r) + "~held", Filter: subject.Join(f.sub.prefix, senderFilter(r, h.sender)),
+		Name: f.sub.readerName(r) + "~held", Filter: subject.Join(f.sub.prefix, senderFilter(r.cfg.Subject, h.sender)),
 		After: h.pos, AllowOmitted: true,
 	}
 	return session.Read(ctx, q, func(b transport.Batch) error { return f.take(ctx, b) })

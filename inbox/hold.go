@@ -36,9 +36,9 @@ func (h *hold) stopBefore(pos transport.Position, next *item, need uint64) {
 // isOver reports whether all that was passed over is taken.
 func (h *hold) isOver() bool { return max(h.pos.Seq, h.pos.Scanned) >= h.passed.any }
 
-// senderFilter selects, without a prefix, one sender's messages for a route.
-func senderFilter(r *route, sender string) string {
-	first, rest, _ := strings.Cut(r.cfg.Subject, ".")
+// senderFilter narrows a route's filter, which has no prefix, to one sender.
+func senderFilter(filter, sender string) string {
+	first, rest, _ := strings.Cut(filter, ".")
 	switch {
 	case first == ">":
 		return sender + ".>"
@@ -50,7 +50,7 @@ func senderFilter(r *route, sender string) string {
 
 // canHold reports whether the backfill would find an item again.
 func canHold(r *route, it *item) bool {
-	return subject.CheckName(it.msg.Sender) == nil && subject.Match(senderFilter(r, it.msg.Sender), it.msg.Subject)
+	return subject.CheckName(it.msg.Sender) == nil && subject.Match(senderFilter(r.cfg.Subject, it.msg.Sender), it.msg.Subject)
 }
 
 // mayComeEarly reports whether an item can be taken while its sender is held

@@ -25,50 +25,37 @@ type Position struct {
 // keep for them what lies before that.
 func (in *Inbox[Tx]) Positions(ctx context.Context) (all []Position, err error) {
 	for _, r := range in.routes.all() {
-		if r.mode == unregistered {
-			err := in.db.view(ctx, r, func(t *txn) error {
-				all = append(all, absentPositions(t)...)
-				return nil
-			})
-			if err != nil {
-				return nil, err
-			}
-		}
-		for _, sub := range r.subscriptions {
-			err := in.db.view(ctx, r, func(t *txn) error {
-				p := Position{Route: r.cfg.Name, Filter: subject.Join(sub.prefix, r.cfg.Subject)}
-				if c, found := loadCheckpoint(&t.keys, sub.prefix); found && !c.rewound {
-					p.Stored = c.pos
-				}
-				all = append(all, p)
-				for _, h := range openHolds(t, sub).list("", -1) {
-					p.Sender, p.Filter, p.Stored = h.sender, subject.Join(sub.prefix, senderFilter(r, h.sender)), h.pos
-					all = append(all, p)
-				}
-				return nil
-			})
-			if err != nil {
-				return nil, err
-			}
+		err := in.db.view(ctx, r, func(t *txn) error {
+			all = append(all, positions(t)...)
+			return nil
+		})
+		if err != nil {
+			return nil, err
 		}
 	}
 	return all, nil
 }
 
-// absentPositions lists the checkpoints of a route that only the store knows.
-func absentPositions(t *txn) (all []Position) {
-	for _, prefix := range t.route.env.cfg.Prefixes {
-		c, found := loadCheckpoint(&t.keys, prefix)
-		if !found {
+func positions(t *txn) (all []Position) {
+	cfg, subscriptions, absent := t.route.cfg, t.route.subscriptions, t.route.mode == unregistered
+	if absent {
+		cfg.Subject = ">"
+		for i, prefix := range t.route.env.cfg.Prefixes {
+			subscriptions = append(subscriptions, newSubscription(i, prefix))
+		}
+	}
+	for _, sub := range subscriptions {
+		c, found := loadCheckpoint(&t.keys, sub.prefix)
+		if absent && !found {
 			continue
 		}
-		p := Position{Route: t.route.cfg.Name, Filter: subject.Join(prefix, ">"), Absent: true}
+		p := Position{Route: cfg.Name, Filter: subject.Join(sub.prefix, cfg.Subject), Absent: absent}
 		if !c.rewound {
 			p.Stored = c.pos
 		}
 		all = append(all, p)
-		for _, h := range openHolds(t, prefix).list("", -1) {
-			p.Sender, p.Filter, p.Stored = h.sender, subject.Join(prefix, h.sender+".>"), h.pos
+		for _, h := range openHolds(t, sub).list("", -1) {
+			p.Sender, p.Filter, p.Stored = h.sender, subject.Join(sub.prefix, senderFilter(cfg.Subject, h.sender)), h.pos
 			all = append(all, p)
 		}
 	}
