@@ -30,7 +30,7 @@ type Config struct {
 	Prefix string
 	// Readdress, if set, returns the subject that a message goes out under, before
 	// the prefix. It is asked anew for each resend, and must not block or use the store.
-	Readdress func(id, subject string) string
+	Readdress func(id, subject string) string `json:"-"`
 	// Allow, if set, lists the subjects that Enqueue takes, wildcards allowed.
 	Allow []string
 	// MaxMessageSize limits payload and headers together. Default: 1 MiB.

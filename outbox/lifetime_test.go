@@ -81,7 +81,7 @@ func TestAMessageFromAnotherBootLivesByItsDateOnlyAfterARestoreOrWhenAsked(t *te
 }
 
 func TestAResendAfterARebootHasNoMoreTimeLeftThanTheDateGives(t *testing.T) {
-	eachEngine(t, func(t *testing.T, r *rig) {
+	eachEngine(t, func(_ *testing.T, r *rig) {
 		r.open(Config{})
 		r.committedAt(anotherBoot(20 * time.Minute))
 		r.start()
@@ -95,7 +95,7 @@ func TestAResendAfterARebootHasNoMoreTimeLeftThanTheDateGives(t *testing.T) {
 }
 
 func TestWithinABootAMessageAgesByUptimeWhateverTheDate(t *testing.T) {
-	eachEngine(t, func(t *testing.T, r *rig) {
+	eachEngine(t, func(_ *testing.T, r *rig) {
 		r.open(Config{})
 		r.committedAt(func(s *clock.Stamp) { s.Date = 0 })
 		r.restore()

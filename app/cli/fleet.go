@@ -50,8 +50,9 @@ func askHub[T any](c *call, f *nodeFlags, ask func(*client.Client) (T, error)) (
 }
 
 type fleetLsCmd struct {
-	JSON bool      `name:"json" help:"Print a JSON array."`
-	Hub  nodeFlags `embed:""`
+	JSON    bool      `name:"json" help:"Print a JSON array."`
+	Refused bool      `help:"With --json, also list the names that are refused and not enrolled."`
+	Hub     nodeFlags `embed:""`
 }
 
 func (cmd *fleetLsCmd) Run(ctx context.Context, c *call) error {
@@ -60,7 +61,8 @@ func (cmd *fleetLsCmd) Run(ctx context.Context, c *call) error {
 		return err
 	}
 	all := api.Page[fleetEntry]{Messages: entries}
-	if !cmd.JSON {
+	// Anybody can make a name up, so a script gets those only if it asks.
+	if !cmd.JSON || !cmd.Refused {
 		all.Messages = slices.DeleteFunc(slices.Clone(entries), fleetEntry.onlyRefused)
 	}
 	err = listing[fleetEntry]{
@@ -71,6 +73,9 @@ func (cmd *fleetLsCmd) Run(ctx context.Context, c *call) error {
 	}.print(c, listFlags{JSON: cmd.JSON})
 	if err == nil && !cmd.JSON {
 		err = c.sayRefused(entries)
+	}
+	if left := len(entries) - len(all.Messages); cmd.JSON && left > 0 {
+		fmt.Fprintf(c.stderr, "The hub also refuses %s. To list those too, add --refused.\n", count(left, "other name"))
 	}
 	for _, n := range entries {
 		if n.Twins {

@@ -196,7 +196,7 @@ func TestARestoredHubSaysSoAndNamesWhomItRefuses(t *testing.T) {
 		must(t, err)
 		return len(refused.Names) == 2 && refused.Names[0].Count > 1 && refused.Names[1].Count > 1
 	})
-	e.hub.decode(&list, "fleet", "ls")
+	e.hub.decode(&list, "fleet", "ls", "--refused")
 	if len(list) != 2 || list[0].Refused.Reason != answers.OtherLogin || list[1].Refused.Name != "added" || list[1].Refused.Reason != answers.NotEnrolled {
 		t.Errorf("the fleet is %+v", list)
 	}
@@ -222,7 +222,9 @@ func TestARestoredHubSaysSoAndNamesWhomItRefuses(t *testing.T) {
 // second enrolment of p; and "close" to p.
 func TestABackupOfAnEarlierReleaseIsRestoredAsSafely(t *testing.T) {
 	testdb.Each(t, func(t *testing.T, engine string) {
-		archived := func(name string) string { return expand(t, filepath.Join(archiveDir, "hub-backup-1", engine+"."+name+".gz")) }
+		archived := func(name string) string {
+			return expand(t, filepath.Join(archiveDir, "hub-backup-1", engine+"."+name+".gz"))
+		}
 		e := newEstate(t, engine)
 		e.putBack(archived("db"))
 		e.start()
