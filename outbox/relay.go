@@ -33,6 +33,7 @@ type relay struct {
 	sender   sender
 	detector lossDetector
 	resumer  resumer
+	awaited  <-chan struct{} // what wakeAt was given last
 }
 
 func newRelay[Tx any](o *Outbox[Tx], stopping <-chan struct{}) *relay {
@@ -219,6 +220,23 @@ func (r *relay) resume(ctx context.Context, anchors anchorList) error {
 	return r.saveUnchecked(ctx)
 }
 
+// wakeAt has the relay woken when over is closed, unless the session ends first.
+func (r *relay) wakeAt(over <-chan struct{}) {
+	if over == nil || over == r.awaited {
+		return
+	}
+	r.awaited = over
+	ended := r.session.Done()
+	go func() {
+		select {
+		case <-over:
+			wake.Up(r.control.wakeRelay)
+		case <-ended:
+		case <-r.sender.stopping:
+		}
+	}()
+}
+
 // failed deals with the message that a Send stopped at. A rejected message
 // becomes a dead letter, and any other failure makes its lane back off.
 func (r *relay) failed(ctx context.Context, it *item, cause error) error {
@@ -228,6 +246,7 @@ func (r *relay) failed(ctx context.Context, it *item, cause error) error {
 	}
 	if !errors.Is(cause, transport.ErrRejected) || it.window.lane.cfg.WaitOnRejected {
 		it.window.block(it, r.sender.subject(it), cause, r.clock.now())
+		r.wakeAt(it.window.over)
 		return nil
 	}
 	if err := r.checkpoint(ctx); err != nil {

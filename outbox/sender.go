@@ -159,7 +159,7 @@ func (s *sender) pick(limit int) *window {
 	})
 	for _, w := range s.windows {
 		held := !w.lane.cfg.Urgent && (b.budget <= 0 || !s.linger.open)
-		if held || !w.mayHaveMore() || w.retryAt > s.clock.now() {
+		if held || !w.mayHaveMore() || w.backsOff(s.clock.now()) {
 			continue
 		}
 		if len(w.queue) == 0 {
@@ -173,7 +173,7 @@ func (s *sender) pick(limit int) *window {
 			}
 		}
 		if len(w.queue) == 0 {
-			if w.retryAt <= s.clock.now() {
+			if !w.backsOff(s.clock.now()) {
 				w.unblock()
 			}
 			continue

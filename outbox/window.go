@@ -1,6 +1,7 @@
 package outbox
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -9,6 +10,14 @@ import (
 	"github.com/edgepost/edgepost/internal/backoff"
 	"github.com/edgepost/edgepost/internal/clock"
 	"github.com/edgepost/edgepost/internal/ids"
+)
+
+const (
+	// maxRetryDelay is the longest that a stalled lane waits between tries.
+	maxRetryDelay = 30 * time.Second
+	// maxAnnouncedDelay takes its place if the link will announce when to try
+	// again, so that a long wait costs a metered link next to nothing.
+	maxAnnouncedDelay = 5 * time.Minute
 )
 
 // item is a message that was read from its lane and is ready to be sent.
@@ -35,10 +44,11 @@ type window struct {
 	acked, handed, read cursor
 	queue               []item // read, and not yet handed to the link
 
-	served    float64       // bytes sent over the lane's share, for fairness
-	blockedAt uint64        // the message that failed last
-	failures  int           // in a row
-	retryAt   time.Duration // the lane sends nothing before this
+	served    float64         // bytes sent over the lane's share, for fairness
+	blockedAt uint64          // the message that failed last
+	failures  int             // in a row
+	retryAt   time.Duration   // the lane sends nothing before this
+	over      <-chan struct{} // or before this is closed, if the link announces the failure's end
 }
 
 // reset empties the window at a stored position.
@@ -100,15 +110,23 @@ func (w *window) publish() {
 func (w *window) block(it *item, subject string, cause error, now time.Duration) {
 	w.failures++
 	w.blockedAt = it.after.seq
-	w.retryAt = now + backoff.Delay(w.failures, 100*time.Millisecond, 30*time.Second)
+	longest := maxRetryDelay
+	until, announced := errors.AsType[backoff.Until](cause)
+	if announced {
+		longest = maxAnnouncedDelay
+	}
+	w.retryAt, w.over = now+backoff.Delay(w.failures, 100*time.Millisecond, longest), until.Over
 	why := fmt.Sprintf("message %v on %s: %v", it.id, subject, cause)
 	if w.lane.blocked.Swap(&why) == nil {
 		w.log.Warn("a lane is stalled, and keeps trying", "lane", w.lane.cfg.Name, "id", it.id.String(), "subject", subject, "error", cause)
 	}
 }
 
+// backsOff reports whether the lane must not send yet.
+func (w *window) backsOff(now time.Duration) bool { return w.retryAt > now && !signalled(w.over) }
+
 func (w *window) unblock() {
-	w.failures, w.retryAt = 0, 0
+	w.failures, w.retryAt, w.over = 0, 0, nil
 	if w.lane.blocked.Swap(nil) != nil {
 		w.log.Info("a lane is no longer stalled", "lane", w.lane.cfg.Name)
 	}

@@ -51,6 +51,7 @@
 //	session.go                 joins the parts below
 //	send.go, batch.go          sending one message at a time, and in batches
 //	send_window.go             how many bytes a sender keeps on their way
+//	held.go                    waiting for room in a node's share of a stream
 //	pack_choice.go             whether a call goes in packs
 //	pack_hub.go                asking whether a hub unpacks
 //	pack_writer.go             sending in packs

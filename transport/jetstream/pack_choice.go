@@ -30,7 +30,9 @@ func (p *packTracker) chooses(ctx context.Context, call *sendCall) bool {
 	if p.opts.Prefix == "" || !subject.MatchAny(call.stream.Config.Subjects, p.opts.Prefix+".>") || p.losses.tooMany() {
 		return false
 	}
-	if call.paysForPack() {
+	// While the hub refuses this node, a retry costs one plain message and not a
+	// window of packs, and the hub can tell which messages are urgent.
+	if !call.sender.hold.isOn() && call.paysForPack() {
 		return true
 	}
 	name := call.stream.Config.Name

@@ -30,6 +30,7 @@ type sender struct {
 	packWindow *flowControl
 	calls      atomic.Int32           // under way
 	alone      lockedMap[string, int] // by stream: how many messages the next call must send alone
+	hold       hold
 }
 
 func (s *session) Send(ctx context.Context, stream string, src transport.Source) (uint64, error) {
@@ -62,6 +63,7 @@ func (s *sender) send(ctx context.Context, stream string, src transport.Source, 
 	}
 	c := &sendCall{sender: s, stream: info, src: src}
 	c.alone = s.alone.update(stream, func(int) int { return 0 })
+	over := s.hold.next()
 	err = way(ctx, c)
 	s.leaf.noteSend(info, c.seq, c.largest, err)
 	if err != nil {
@@ -71,8 +73,9 @@ func (s *sender) send(ctx context.Context, stream string, src transport.Source, 
 		}
 		// A retry that is bound to fail should not cost a whole window.
 		s.alone.set(stream, max(c.alone, 1))
-		return 0, err
+		return 0, s.hold.follow(s.conn.Ctx, err, over)
 	}
+	s.hold.succeeded()
 	return c.seq, nil
 }
 

@@ -49,7 +49,7 @@ func newSession(l *Link, server string) *session {
 	streams := jsapi.NewStreams(api, l.opts.Streams, l.opts.Provide)
 	s := &session{opts: &l.opts, conn: c, api: api, streams: streams, names: &l.names, inbound: &l.inbound}
 	s.leaf = &leafPath{conn: c, api: api, streams: streams}
-	s.sender = &sender{conn: c, api: api, streams: streams, leaf: s.leaf}
+	s.sender = &sender{conn: c, api: api, streams: streams, leaf: s.leaf, hold: hold{router: api.Router}}
 	s.sender.window, s.sender.packWindow = l.windows.inherit()
 	getter := &getter{opts: s.opts, api: api, streams: streams, leaf: s.leaf, names: s.names}
 	s.anchors = &anchors{streams: streams, getter: getter, packing: l.opts.Pack.Prefix != ""}

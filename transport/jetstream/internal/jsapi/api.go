@@ -49,6 +49,8 @@ const (
 type Error struct {
 	Code        int    `json:"err_code"`
 	Description string `json:"description"`
+	// Notice is where an edgepost hub will announce that the cause is gone.
+	Notice string `json:"edgepost_notice"`
 }
 
 func (e *Error) Error() string { return fmt.Sprintf("%s (NATS error %d)", e.Description, e.Code) }

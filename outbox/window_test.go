@@ -1,0 +1,31 @@
+package outbox
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"testing"
+	"time"
+
+	"github.com/edgepost/edgepost/internal/backoff"
+)
+
+func TestALaneWhoseFailureWillBeAnnouncedRetriesRarelyAndThenAtOnce(t *testing.T) {
+	over := make(chan struct{})
+	stalled := func(cause error) *window {
+		w := &window{lane: &lane{}, log: slog.New(slog.DiscardHandler)}
+		for range 20 {
+			w.block(&item{}, "s.a", cause, 0)
+		}
+		return w
+	}
+	usual := stalled(errors.New("full"))
+	announced := stalled(fmt.Errorf("send: %w", backoff.Until{Err: errors.New("no room"), Over: over}))
+	if usual.backsOff(30*time.Second) || !announced.backsOff(2*time.Minute) || announced.backsOff(5*time.Minute) {
+		t.Errorf("the lanes try again after %v and %v", usual.retryAt, announced.retryAt)
+	}
+	close(over)
+	if announced.backsOff(0) {
+		t.Error("the lane waits on after the announcement")
+	}
+}
