@@ -998,6 +998,7 @@ components:
         name: {type: string}
         messages: {$ref: "#/components/schemas/Number"}
         bytes: {type: integer}
+        held: {type: boolean, description: It waits for room in its share.}
     Purged:
       type: object
       required: [messages, unread]

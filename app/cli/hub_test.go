@@ -229,6 +229,8 @@ func TestSettingsThatDoNotFitAFleetAreRefused(t *testing.T) {
 	for words, args := range map[string][]string{
 		"a setting of a node":     {"hub", "--join", "x"},
 		"a setting of a hub":      {"run", "--nats", "nats://127.0.0.1:1"},
+		"must be above zero":      {"hub", "--node-share", "0"},
+		"larger than stream-size": {"hub", "--node-share", "2MB", "--stream-size", "1MB"},
 		"beside a cluster":        {"hub", "--stream-replicas", "3"},
 		"the join file settles":   {"run", "--join", "x", "--up-prefix", "a"},
 		"needs a hub to unpack":   {"run", "--pack"},

@@ -16,8 +16,13 @@ func TestTheManualHasExactlyTheMetricsThatTheBinaryServes(t *testing.T) {
 		return slices.Compact(slices.Sorted(slices.Values(regexp.MustCompile(`edgepost_\w+`).FindAllString(text, -1))))
 	}
 	hub, pair := newNode(t, "bolt"), testcert.New(t)
-	hub.startHub("--nats-listen", "127.0.0.1:0", "--nats-cert", pair.Cert, "--nats-key", pair.Key, "--receive", "claim",
+	addr := hub.startHub("--nats-listen", "127.0.0.1:0", "--nats-cert", pair.Cert, "--nats-key", pair.Key, "--receive", "claim",
 		"--mqtt-topics", "#", "--mqtt-broker", "mqtt://"+testprog.Address(t))
+	// Some series need a node that has sent something.
+	n := newNode(t, "bolt")
+	n.start("--hub", "nats://"+addr, "--node", "n1")
+	n.says("", "publish", "a", "1")
+	n.says("", "flush")
 	manual, err := os.ReadFile("../../docs/reference/metrics.md")
 	if err != nil {
 		t.Fatal(err)

@@ -77,7 +77,11 @@ func streamRow(s api.Stream) []string {
 	}
 	var nodes []string
 	for _, n := range s.Nodes[:min(len(s.Nodes), largestShown)] {
-		nodes = append(nodes, n.Name+" "+size(n.Bytes))
+		text := n.Name + " " + size(n.Bytes)
+		if n.Held {
+			text += " (held)"
+		}
+		nodes = append(nodes, text)
 	}
 	if len(nodes) > 0 {
 		largest = strings.Join(nodes, ", ")

@@ -90,11 +90,7 @@ func Open(id string, data []byte) (Pack, error) {
 	}
 	var p Pack
 	r := record.Read(rest[1:])
-	p.Point = Point{Run: r.Uint(), N: r.Uint()}
-	if p.N == 1 {
-		p.After, p.Base = Point{Run: r.Uint(), N: r.Uint()}, readAnchor(r)
-	}
-	count, size := r.Uint(), r.Uint()
+	count, size := p.read(r)
 	p.frame = r.Bytes()
 	switch {
 	case r.Err() != nil || r.More() || p.N == 0 || count == 0:
@@ -104,6 +100,25 @@ func Open(id string, data []byte) (Pack, error) {
 	}
 	p.Count, p.Size = int(count), int(size)
 	return p, nil
+}
+
+// read reads the head but for its count and size, which are yet to be checked.
+func (h *Head) read(r *record.Reader) (count, size uint64) {
+	h.Point = Point{Run: r.Uint(), N: r.Uint()}
+	if h.N == 1 {
+		h.After, h.Base = Point{Run: r.Uint(), N: r.Uint()}, readAnchor(r)
+	}
+	return r.Uint(), r.Uint()
+}
+
+// MaxHead is more than any pack takes for its head.
+const MaxHead = 128
+
+// Claimed returns what the start of a pack says of it, unchecked but within the limits.
+func Claimed(start []byte) (h Head) {
+	count, size := h.read(record.Read(start[min(len(magic)+1, len(start)):]))
+	h.Count, h.Size = int(min(count, MaxMessages)), int(min(size, MaxSize))
+	return h
 }
 
 func damaged(why string) error { return fmt.Errorf("%w pack: %s", store.ErrCorrupt, why) }

@@ -17,6 +17,9 @@ const Mark = "Managed by edgepost"
 // can read all of it.
 const CatchAll = "EDGEPOST"
 
+// MaxCounted is the most subjects that a server lists in one answer.
+const MaxCounted = 100_000
+
 // A Provider is a session that can change streams.
 type Provider interface{ Control() Control }
 
@@ -25,6 +28,8 @@ type Control interface {
 	// List describes those of the link's own streams that exist.
 	List(ctx context.Context) ([]Info, error)
 	Describe(ctx context.Context, stream string) (Info, error)
+	// Count is Describe, with the number of messages on each of up to [MaxCounted] subjects.
+	Count(ctx context.Context, stream string) (Info, map[string]uint64, error)
 	Durables(ctx context.Context, stream string) ([]Durable, error)
 
 	// Next returns the first message on filter at or after from, and Last the
@@ -62,6 +67,8 @@ type Info struct {
 	Bytes, Limit, MaxMessage int64
 	// Holes counts the sequences between First and Last that have no message.
 	Messages, First, Last, Holes uint64
+	// Distinct is how many different subjects the messages have.
+	Distinct uint64
 }
 
 // Durable is a consumer that has taken all on its filters through a sequence.
@@ -76,4 +83,12 @@ type Message struct {
 	Seq     uint64
 	Subject string
 	Time    time.Time
+	// Size is its [SizeOf]. Only Scan sets it.
+	Size int64
+}
+
+// SizeOf is what a message takes in a stream on disk. The payload includes its headers.
+func SizeOf(subject, payload int) int64 {
+	const record = 34
+	return int64(record + subject + payload)
 }

@@ -50,6 +50,9 @@ type consumerInfo struct {
 	}
 }
 
+// sizeHeader stands in for the data that a consumer of headers leaves out.
+const sizeHeader = "Nats-Msg-Size"
+
 // consumerExpiry is how long the server keeps a consumer that nobody pulls from.
 const consumerExpiry = 2 * time.Minute
 
@@ -239,7 +242,6 @@ func (c *consumers) fetch(ctx context.Context, cfg consumerConfig, size int) (de
 // fetchLarge returns the first message of a consumer like cfg. If that is too
 // large to come through the leaf node, it comes without its data, and says why.
 func (c *consumers) fetchLarge(ctx context.Context, cfg consumerConfig) (delivery, error) {
-	const sizeHeader = "Nats-Msg-Size" // stands in for the data that is left out
 	headers := cfg
 	headers.HeadersOnly = true
 	d, err := c.fetch(ctx, headers, 0)

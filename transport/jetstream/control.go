@@ -54,9 +54,19 @@ func (c control) List(ctx context.Context) (all []streamctl.Info, err error) {
 }
 
 func (c control) Describe(ctx context.Context, stream string) (streamctl.Info, error) {
+	info, _, err := c.describe(ctx, stream, "")
+	return info, err
+}
+
+func (c control) Count(ctx context.Context, stream string) (streamctl.Info, map[string]uint64, error) {
+	return c.describe(ctx, stream, ">")
+}
+
+// describe counts the messages on each subject that matches counted, if that is not empty.
+func (c control) describe(ctx context.Context, stream, counted string) (streamctl.Info, map[string]uint64, error) {
 	var got natsjs.StreamInfo
-	if err := c.s.api.Call(ctx, "STREAM.INFO."+stream, nil, &got); err != nil {
-		return streamctl.Info{}, fmt.Errorf("stream %s: %w", stream, err)
+	if err := c.s.api.Call(ctx, "STREAM.INFO."+stream, map[string]string{"subjects_filter": counted}, &got); err != nil {
+		return streamctl.Info{}, nil, fmt.Errorf("stream %s: %w", stream, err)
 	}
 	cfg, state := got.Config, got.State
 	return streamctl.Info{
@@ -64,7 +74,8 @@ func (c control) Describe(ctx context.Context, stream string) (streamctl.Info, e
 		Fills: cfg.Retention == natsjs.LimitsPolicy && cfg.Discard == natsjs.DiscardNew, AnnouncesHoles: cfg.MaxMsgsPerSubject > 0,
 		Bytes: int64(state.Bytes), Limit: max(cfg.MaxBytes, 0), MaxMessage: int64(c.s.conn.MaxPayload()),
 		Messages: state.Msgs, First: max(state.FirstSeq, 1), Last: state.LastSeq, Holes: uint64(state.NumDeleted),
-	}, nil
+		Distinct: state.NumSubjects,
+	}, state.Subjects, nil
 }
 
 func (c control) Durables(ctx context.Context, stream string) (all []streamctl.Durable, err error) {
@@ -117,6 +128,13 @@ func (c control) get(ctx context.Context, stream string, request jsapi.GetReques
 	return streamctl.Message{Seq: m.Seq, Subject: m.Subject, Time: m.Time}, err
 }
 
+// storedSize takes a message that came with its headers only.
+func storedSize(m transport.Message) int64 {
+	text := m.Headers[sizeHeader]
+	data, _ := strconv.Atoi(text) // The server sets it on each message.
+	return streamctl.SizeOf(len(m.Subject), data+measure(m).payload-len(sizeHeader+": \r\n")-len(text))
+}
+
 var errScanned = errors.New("the scan is complete")
 
 // Scan is a read of headers that does not wait for new messages.
@@ -137,7 +155,7 @@ func (c control) Scan(ctx context.Context, stream, filter string, from uint64, v
 	err = r.run(ctx, func(b transport.Batch) error {
 		silence.Reset(s.opts.StallTimeout)
 		for _, m := range b.Messages {
-			if !visit(streamctl.Message{Seq: m.Seq, Subject: m.Subject, Time: m.Time}) {
+			if !visit(streamctl.Message{Seq: m.Seq, Subject: m.Subject, Time: m.Time, Size: storedSize(m.Message)}) {
 				return errScanned
 			}
 		}

@@ -29,10 +29,32 @@ type UnpackOptions struct {
 	// Replicas apply to streams that have to be created.
 	StreamSize int64
 	Replicas   int
+	// Admitter, if set, can make a node's packs wait while other nodes' go on.
+	Admitter Admitter
 }
+
+// An Admitter decides when the messages of packs are stored.
+type Admitter interface {
+	// Admit returns how many of a node's next messages may be stored now. The
+	// rest stay in their pack, and are offered again.
+	Admit(node string, messages []transport.Message) int
+	// Waits reports whether offering them again would be in vain. It is asked
+	// several times a second while packs wait.
+	Waits(node string) bool
+}
+
+// admitAll is the Admitter by default.
+type admitAll struct{}
+
+func (admitAll) Admit(_ string, messages []transport.Message) int { return len(messages) }
+
+func (admitAll) Waits(string) bool { return false }
 
 func (o *UnpackOptions) normalize() error {
 	o.Prefix, o.StreamSize = cmp.Or(o.Prefix, wire.DefaultUp), cmp.Or(o.StreamSize, 1<<30)
+	if o.Admitter == nil {
+		o.Admitter = admitAll{}
+	}
 	if o.StreamSize < 0 || o.Replicas < 0 {
 		return fmt.Errorf("StreamSize %d and Replicas %d cannot be negative", o.StreamSize, o.Replicas)
 	}
@@ -81,6 +103,7 @@ func (l *Link) Unpack(ctx context.Context, opts UnpackOptions) error {
 			u := unpack.Unpacker{
 				Prefix: opts.Prefix, Names: pack.NewNames(opts.Stream, opts.Subject, "*"), StreamSize: opts.StreamSize, Replicas: opts.Replicas,
 				Session: current.(*session).forUnpacking(), Count: l.unpacked.add, Stalled: l.unpacked.setStalled,
+				Admit: opts.Admitter.Admit, Waits: opts.Admitter.Waits,
 			}
 			began := time.Now()
 			err = u.Run(ctx)

@@ -19,4 +19,6 @@ type StreamNode struct {
 	Name     string `json:"name"`
 	Messages uint64 `json:"messages"`
 	Bytes    int64  `json:"bytes"`
+	// Held is true while the node waits for room in its share.
+	Held bool `json:"held,omitempty"`
 }

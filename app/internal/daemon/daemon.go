@@ -130,7 +130,7 @@ func (d *daemon[Tx]) assemble(ctx context.Context, addOwn func(*daemon[Tx]) erro
 			return err
 		}
 	}
-	for _, add := range []func() error{d.addRoutes, d.addMQTT, d.proc.addReloader, d.addHTTP, d.addSystemd} {
+	for _, add := range []func() error{d.addRoutes, d.addShares, d.addMQTT, d.proc.addReloader, d.addHTTP, d.addSystemd} {
 		if err := add(); err != nil {
 			return err
 		}

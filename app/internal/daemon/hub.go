@@ -34,8 +34,10 @@ func Layout(s *settings.Settings) joinfile.Layout {
 // addHubLink starts the hub's own server, or links to the operator's.
 func (u *uplink) addHubLink(registry *enrol.Registry) (err error) {
 	s := u.settings
+	u.shares = u.newShares()
 	opts := enrol.Options{
 		Layout: Layout(s), CertFile: string(s.NATSCert), KeyFile: string(s.NATSKey), AllowPlaintext: s.NATSNoTLS, Logger: u.proc.log,
+		Shares: u.shares,
 	}
 	for _, addr := range s.Advertise {
 		opts.URLs = append(opts.URLs, withScheme(addr, "tls"))
@@ -51,7 +53,7 @@ func (u *uplink) addHubLink(registry *enrol.Registry) (err error) {
 	}
 	u.proc.parts = append(u.proc.parts, func(ctx context.Context) error {
 		unpacking := opts.Unpacking()
-		unpacking.Replicas = s.StreamReplicas
+		unpacking.Replicas, unpacking.Admitter = s.StreamReplicas, u.shares
 		return link.Unpack(ctx, unpacking)
 	})
 	u.proc.warnFrom("packs", func(context.Context) []string { return unpackWarnings(link.UnpackStatus()) })

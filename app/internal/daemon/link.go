@@ -12,6 +12,7 @@ import (
 	"github.com/edgepost/edgepost/app/internal/enrol"
 	"github.com/edgepost/edgepost/app/internal/joinfile"
 	"github.com/edgepost/edgepost/app/internal/settings"
+	"github.com/edgepost/edgepost/app/internal/share"
 	"github.com/edgepost/edgepost/internal/streamctl"
 	"github.com/edgepost/edgepost/transport"
 	"github.com/edgepost/edgepost/transport/jetstream"
@@ -41,6 +42,8 @@ type uplink struct {
 	// join is set on an enrolled node, and hub on a hub.
 	join *joinfile.File
 	hub  *enrol.Hub
+	// shares is set on a hub.
+	shares *share.Shares
 	// setFloor tells the inbox where a new join file's commands start.
 	setFloor func(transport.Position) error
 	// note tells the user how far messages go, if that may surprise.

@@ -28,36 +28,33 @@ var errForbidden = errors.New("not allowed for a node")
 // maxInspected bounds headers and API requests, which the firewall reads whole.
 const maxInspected = 1 << 17
 
-// firewall copies a node's side of the protocol from r to w.
-func firewall(w *bufio.Writer, r *bufio.Reader, node string) error {
-	inbox := []byte(joinfile.InboxPrefix(node) + ".")
-	var held []byte
+// firewall copies a client's side of the protocol from r to w, through the meter.
+// A client that is not enrolled is only metered.
+func firewall(w *bufio.Writer, r *bufio.Reader, m *meter) error {
+	inbox := []byte(joinfile.InboxPrefix(m.node) + ".")
+	var line, held []byte
 	for {
-		line, err := r.ReadSlice('\n')
+		read, err := r.ReadSlice('\n')
 		if err != nil {
 			return err
 		}
-		p, err := parseLine(line, inbox)
-		if err != nil {
+		line = append(line[:0], read...) // The next read overwrites the original.
+		var p payload
+		if m.node == "" {
+			p = parseAnyLine(line)
+		} else if p, err = parseLine(line, inbox); err != nil {
 			return err
 		}
-		// The server acts on nothing until the payload is whole.
-		if _, err := w.Write(line); err != nil {
+		held = append(held[:0], make([]byte, p.inspect)...)
+		if _, err := io.ReadFull(r, held); err != nil {
 			return err
 		}
-		if p.inspect > 0 {
-			held = append(held[:0], make([]byte, p.inspect)...)
-			if _, err := io.ReadFull(r, held); err != nil {
-				return err
-			}
-			if err := errors.Join(checkHeaders(held[:p.headers]), checkRequest(held[p.headers:], node)); err != nil {
-				return err
-			}
-			if _, err := w.Write(held); err != nil {
+		if m.node != "" {
+			if err := errors.Join(checkHeaders(held[:p.headers]), checkRequest(held[p.headers:], m.node)); err != nil {
 				return err
 			}
 		}
-		if err := pass(w, r, p.rest); err != nil {
+		if err := m.forward(w, r, line, held, p); err != nil {
 			return err
 		}
 	}
@@ -81,7 +78,13 @@ func pass(w *bufio.Writer, r *bufio.Reader, n int) error {
 
 // payload says what follows a line: first inspect bytes, of which the first
 // are headers, and then the rest.
-type payload struct{ headers, inspect, rest int }
+type payload struct {
+	headers, inspect, rest int
+
+	// These are set for a publish. The total includes the headers.
+	subject, reply []byte
+	total          int
+}
 
 // parseLine takes only the plain spelling of each operation, so that the
 // server cannot read a line differently.
@@ -115,7 +118,7 @@ func parsePublish(args, inbox []byte, hasHeaders bool) (p payload, err error) {
 		p.headers = cutSize()
 	}
 	subject, reply, replies := bytes.Cut(args, []byte(" "))
-	p.inspect = p.headers
+	p.subject, p.reply, p.total, p.inspect = subject, reply, total, p.headers
 	if bytes.HasPrefix(subject, []byte("$")) {
 		p.inspect = total
 	}

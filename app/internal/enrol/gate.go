@@ -21,6 +21,7 @@ import (
 
 	"github.com/edgepost/edgepost/app/internal/api"
 	"github.com/edgepost/edgepost/app/internal/joinfile"
+	"github.com/edgepost/edgepost/app/internal/share"
 	"github.com/edgepost/edgepost/internal/backoff"
 	"github.com/edgepost/edgepost/internal/deflated"
 	"github.com/edgepost/edgepost/internal/wake"
@@ -48,6 +49,7 @@ type gate struct {
 	listener net.Listener
 	refusals *refusals
 	absences *absences
+	shares   *share.Shares // nil if nodes are not limited
 	tls      atomic.Pointer[tls.Config]
 	// open takes clients with no credentials, and plain those with no TLS.
 	open, plain bool
@@ -79,6 +81,8 @@ func (g *gate) Check(c server.ClientAuthentication) bool {
 		}
 		if ok = node.takes(opts.Password); ok {
 			user.Permissions = permissions(g.layout, opts.Username, node.Routes)
+			// The meter refuses a message by publishing on its reply subject.
+			user.Permissions.Publish.Allow = append(user.Permissions.Publish.Allow, joinfile.InboxPrefix(opts.Username)+".>")
 		}
 	}
 	if !ok {
@@ -150,7 +154,7 @@ func (g *gate) relay(ctx context.Context, socket net.Conn, srv *server.Server) e
 	if err != nil {
 		return err
 	}
-	user, err := userOf(login)
+	user, password, err := userOf(login)
 	if err != nil {
 		return err
 	}
@@ -169,12 +173,12 @@ func (g *gate) relay(ctx context.Context, socket net.Conn, srv *server.Server) e
 		socket.Close()
 		inner.Close()
 	})
-	if user == "" || user == OperatorUser {
+	if user == OperatorUser {
 		for err == nil {
 			err = pass(toServer, fromClient, bufferSize)
 		}
 	} else {
-		err = fmt.Errorf("user %.64q: %w", user, firewall(toServer, fromClient, user))
+		err = fmt.Errorf("user %.64q: %w", user, firewall(toServer, fromClient, g.meterFor(ctx, user, password)))
 	}
 	// A refusal may still be on its way out.
 	inner.Close()
@@ -211,13 +215,13 @@ func answer(client io.Writer, fromServer *bufio.Reader) {
 }
 
 // userOf reads a CONNECT line as the server will.
-func userOf(line []byte) (string, error) {
+func userOf(line []byte) (user, password string, err error) {
 	var opts server.ClientOpts
 	body, ok := bytes.CutPrefix(bytes.TrimSuffix(line, []byte("\r\n")), []byte("CONNECT "))
 	if !ok || bytes.ContainsAny(body, "\r\n") || json.Unmarshal(body, &opts) != nil {
-		return "", errors.New("the client did not log in first")
+		return "", "", errors.New("the client did not log in first")
 	}
-	return opts.Username, nil
+	return opts.Username, opts.Password, nil
 }
 
 func (g *gate) track(socket net.Conn, user string) (untrack func()) {

@@ -21,6 +21,7 @@ import (
 
 	"github.com/edgepost/edgepost/app/internal/api"
 	"github.com/edgepost/edgepost/app/internal/joinfile"
+	"github.com/edgepost/edgepost/app/internal/share"
 	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/store"
 	"github.com/edgepost/edgepost/transport"
@@ -39,7 +40,9 @@ type Options struct {
 	AllowPlaintext bool
 	// URLs are where nodes reach the server. By default those of a hub's own
 	// server follow from the listener.
-	URLs   []string
+	URLs []string
+	// Shares, if set, holds each node to its share of the up stream.
+	Shares *share.Shares
 	Logger *slog.Logger
 }
 
@@ -77,7 +80,7 @@ func NewHub(registry *Registry, opts Options) (*Hub, error) {
 	// An address to advertise means that something forwards to this one.
 	open := addr.IP.IsLoopback() && len(opts.URLs) == 0
 	h.gate = &gate{
-		registry: registry, layout: opts.Layout, log: h.log, listener: opts.Listener, refusals: newRefusals(h.log),
+		registry: registry, layout: opts.Layout, log: h.log, listener: opts.Listener, refusals: newRefusals(h.log), shares: opts.Shares,
 		open: open, plain: open || opts.AllowPlaintext, password: rand.Text(), users: map[net.Conn]string{}, absences: newAbsences(),
 	}
 	h.gate.present(cert)

@@ -99,6 +99,7 @@ func (s *Settings) Check(role string) error {
 	ownServer := role == "hub" && !set["nats"]
 	refuse(ownServer && set["stream-replicas"], "stream-replicas", "a hub's own server is one machine: for replicas, run beside a cluster with --nats")
 	refuse(ownServer && s.NATSListen == None, "nats-listen", "a hub needs a port for its nodes")
+	refuse(set["stream-size"] && s.NodeShare > s.StreamSize, "node-share", "it is larger than stream-size: a share is a part of that stream")
 	refuse(set["pack"] && !set["hub"] && !set["join"] && !set["nats-config"], "pack", "it needs a hub to unpack: add --hub or --join")
 	refuse(set["domain"] && s.Hub == "" && !set["nats"] && !set["nats-config"], "domain", "it needs a hub, or a nats-config that leads to the domain")
 	refuse(s.Given("hub") && s.Hub == "", "hub", "it is empty: give a URL or none, or leave it out for an embedded server")

@@ -52,6 +52,7 @@ type Settings struct {
 	UpStream       string         `group:"Streams" name:"up-stream" placeholder:"NAME" usual:"UP" rule:"name" help:"Stream for the up prefix, created if missing."`
 	DownStream     string         `group:"Streams" name:"down-stream" placeholder:"NAME" usual:"DOWN" rule:"name" help:"Stream for the down prefix, created if missing."`
 	StreamSize     units.Size     `group:"Streams" name:"stream-size" placeholder:"SIZE" help:"Limit of each stream that edgepost made (default: as it is; for a new one 1GiB on a node's server, 4GiB on a hub's, else the server's own)."`
+	NodeShare      units.Size     `group:"Streams" name:"node-share" role:"hub" placeholder:"SIZE" rule:"positive" help:"How much of the up stream one node may hold (default: four times what is free)."`
 	StreamAge      units.Duration `group:"Streams" name:"stream-age" placeholder:"DURATION" usual:"30d" help:"How long a new stream on a hub or a remote server keeps messages; 0 is for good."`
 	StreamReplicas int            `group:"Streams" name:"stream-replicas" placeholder:"N" usual:"1" rule:"1|2|3|4|5" help:"Copies of a new stream in a cluster."`
 

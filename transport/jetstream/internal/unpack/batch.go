@@ -21,6 +21,7 @@ const (
 type batch struct {
 	target target
 	jobs   []*job
+	admit  func(node string, messages []transport.Message) int
 
 	at, handed int           // the job in hand, and how many of its packs Send has
 	inFlight   []pendingPack // handed to Send and not acknowledged
@@ -31,6 +32,7 @@ type batch struct {
 type pendingPack struct {
 	job  *job
 	left int
+	cut  bool // it has further messages, which were held back
 }
 
 // run returns an error that concerns all jobs, and leaves the others in the jobs.
@@ -95,9 +97,17 @@ func (b *batch) Next(int) []transport.Message {
 		if b.handed == 0 {
 			messages = messages[min(j.run.Part, uint64(len(messages)-1)):]
 		}
+		n := b.admit(j.names.Node, messages)
+		if n == 0 {
+			continue
+		}
+		cut := n < len(messages)
+		b.inFlight = append(b.inFlight, pendingPack{j, n, cut})
 		b.handed++
-		b.inFlight = append(b.inFlight, pendingPack{j, len(messages)})
-		return messages
+		if cut {
+			b.at, b.handed = b.at+1, 0
+		}
+		return messages[:n]
 	}
 	return nil
 }
@@ -110,8 +120,10 @@ func (b *batch) Acked(n int) {
 		n, p.left, b.moved = n-taken, p.left-taken, true
 		j.counts.Messages += uint64(taken)
 		j.run.Part += uint64(taken)
-		if p.left == 0 {
+		if p.left == 0 && !p.cut {
 			j.done, j.run.Done, j.run.Part = j.done+1, j.run.Done+1, 0
+		}
+		if p.left == 0 {
 			b.inFlight = b.inFlight[1:]
 		}
 	}

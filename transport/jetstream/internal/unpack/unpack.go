@@ -25,6 +25,7 @@ import (
 	"github.com/edgepost/edgepost/internal/backoff"
 	"github.com/edgepost/edgepost/internal/pack"
 	"github.com/edgepost/edgepost/internal/wake"
+	"github.com/edgepost/edgepost/transport"
 )
 
 const (
@@ -46,6 +47,11 @@ type Unpacker struct {
 	Session Session
 	Count   func(Counts) // is told what each job has recorded
 	Stalled func(error)  // is told why packs wait, or with nil that they do not
+
+	// Admit returns how many of a node's next messages may be stored now. After it
+	// has held one back, the node is passed over for as long as Waits says.
+	Admit func(node string, messages []transport.Message) int
+	Waits func(node string) bool
 }
 
 // Run unpacks until ctx or the session ends, or until a scan fails.
@@ -65,7 +71,7 @@ func (u *Unpacker) Run(ctx context.Context) error {
 		})
 	}
 	for scanned, failures := time.Now(), 0; err == nil; {
-		nodes, left := waiting.take(batchNodes)
+		nodes, left := waiting.take(batchNodes, u.Waits)
 		pause, wake := time.Until(scanned.Add(ScanInterval)), waiting.added
 		if len(nodes) > 0 {
 			moved, trouble := u.serve(ctx, waiting, nodes)
@@ -105,7 +111,7 @@ func nodeOf(subj string) string { return subj[strings.LastIndexByte(subj, '.')+1
 // serve runs one batch, and queues its nodes again if they have more. It
 // reports whether any message was stored, and the first failure.
 func (u *Unpacker) serve(ctx context.Context, waiting *queue, nodes []string) (moved bool, trouble error) {
-	b := &batch{target: target{session: &u.Session}}
+	b := &batch{target: target{session: &u.Session}, admit: u.Admit}
 	for _, node := range nodes {
 		b.jobs = append(b.jobs, &job{session: &u.Session, target: &b.target, names: pack.NewNames(u.Names.Stream, u.Names.Word, node), prefix: u.Prefix + "." + node})
 	}
@@ -207,12 +213,12 @@ func (q *queue) add(node string) {
 	wake.Up(q.added)
 }
 
-// take returns the next nodes that have not just failed, and whether any are left.
-func (q *queue) take(most int) (nodes []string, left bool) {
+// take returns the next nodes that have not just failed and need not wait, and whether any are left.
+func (q *queue) take(most int, waits func(node string) bool) (nodes []string, left bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.nodes = slices.DeleteFunc(q.nodes, func(node string) bool {
-		if len(nodes) == most || time.Since(q.failed[node]) < retryDelay {
+		if len(nodes) == most || time.Since(q.failed[node]) < retryDelay || waits(node) {
 			return false
 		}
 		nodes = append(nodes, node)

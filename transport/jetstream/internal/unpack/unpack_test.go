@@ -15,7 +15,7 @@ func TestNodesAreQueuedOnceAndWaitAfterAFailure(t *testing.T) {
 		q := newQueue()
 		expect := func(most int, wantLeft bool, want ...string) {
 			t.Helper()
-			if got, left := q.take(most); !slices.Equal(got, want) || left != wantLeft {
+			if got, left := q.take(most, func(string) bool { return false }); !slices.Equal(got, want) || left != wantLeft {
 				t.Fatalf("took %v with left=%v, want %v with left=%v", got, left, want, wantLeft)
 			}
 		}
