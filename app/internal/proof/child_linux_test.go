@@ -27,6 +27,7 @@ import (
 	"github.com/edgepost/edgepost/app/internal/enrol"
 	"github.com/edgepost/edgepost/app/internal/joinfile"
 	"github.com/edgepost/edgepost/outbox"
+	"github.com/edgepost/edgepost/store"
 	"github.com/edgepost/edgepost/store/bolt"
 	"github.com/edgepost/edgepost/transport"
 	"github.com/edgepost/edgepost/transport/embedded"
@@ -87,6 +88,7 @@ type event struct {
 	Status           *app.Status            `json:",omitempty"`
 	Rows             tables                 `json:",omitzero"`
 	Packs            jetstream.UnpackStatus `json:",omitzero"`
+	DiskFull         bool                   `json:",omitempty"`
 	Heap, Goroutines int64                  `json:",omitempty"`
 }
 
@@ -182,6 +184,8 @@ func (c *child) serve(r request) {
 	case "status":
 		answer.Status = new(app.Status)
 		*answer.Status, err = c.program.Status(ctx)
+	case "disk":
+		answer.DiskFull = errors.Is(c.server.State().Err, store.ErrFull)
 	case "packs":
 		answer.Packs = c.server.UnpackStatus()
 	case "measure":
