@@ -30,7 +30,7 @@ api:
 
 # make bench PAYLOADS=readings.jsonl
 BENCH = go -C bench run . $(if $(PAYLOADS),-payloads $(abspath $(PAYLOADS)))
-LONG_ROWS := aged-inbox|backlog|hub-memory
+LONG_ROWS := aged-inbox|backlog|hub-memory|large-memory
 LINK_ROWS := trickle|disk|reconnect|cut|urgent|commands
 HOUR_ROWS := hour
 FAIR_ROWS := fair-
@@ -57,6 +57,7 @@ soak:
 	go test ./app/internal/proof -v -count 1 -timeout 2h -run KilledProcesses -kills 500
 	go test ./app/internal/proof -v -count 1 -timeout 2h -run PowerCutsKeep -cuts 50
 	go test ./app/internal/proof -v -count 1 -timeout 2h -run KeepsBreaking -breaks 300
+	go test ./app/internal/proof -v -count 1 -timeout 2h -run DiskFills -fills 40
 	go test ./app/internal/proof -v -count 1 -timeout 2h -run AFleet -nodes 2000
 	go test ./app/internal/proof -v -count 1 -timeout 2h -run LevelOff -rounds 200
 	go test ./app/internal/proof -v -count 1 -timeout 2h -run Restored -old-commands 2000

@@ -259,7 +259,7 @@ func binaryRows() []row {
 			onEach(released, func(engine string) func(*trial) { return measureHubMemory(engine, 2000, false) }),
 		),
 		targets: []target{{"anonymous memory against the release", ratio(peakMB, ours, released), atMost, 1.2}},
-	}, {
+	}, largeMemoryRow(), {
 		name: "idle", title: "The binary, idle and linked", once: true, binary: true, background: true,
 		columns:    []figure{cpuPercent, diskBytes, idleBytes, dailyMB, watchedSeconds},
 		contenders: []contender{{"edgepost-sqlite", measureIdle(onSQLite.name)}, {"edgepost-bolt", measureIdle(onBolt.name)}},

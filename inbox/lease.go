@@ -12,7 +12,7 @@ import (
 )
 
 // grantBytes is the payload after which a transaction grants no more leases.
-const grantBytes = 8 << 20
+const grantBytes = 2 << 20
 
 var errLeaseLost = fmt.Errorf("%w: the lease has ended, and the message is no longer yours", store.ErrConflict)
 

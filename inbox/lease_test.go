@@ -168,3 +168,21 @@ func TestMessageThatExpiredWhileTheNodeWasOffIsNotRun(t *testing.T) {
 		n.wrote("plain", "a2", "good", "stale too")
 	})
 }
+
+func TestAClaimIsBoundedInBytesWhateverItsMax(t *testing.T) {
+	onEngines(t, func(t *testing.T, n *node) {
+		n.ok(n.open().Register(route(local)))
+		for _, name := range []string{"a", "b", "c", "d", "e"} {
+			m := msg(name)
+			m.Data = []byte(strings.Repeat(name, 1<<20))
+			n.deliver(m)
+		}
+		for _, want := range []int{2, 2, 1} {
+			claimed, err := n.Claim(context.Background(), "r", inbox.ClaimOptions{Max: 1000, Lease: time.Hour})
+			n.ok(err)
+			if len(claimed) != want {
+				t.Fatalf("claimed %d messages of 1 MiB, want %d", len(claimed), want)
+			}
+		}
+	})
+}

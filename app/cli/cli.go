@@ -19,6 +19,7 @@ import (
 	"github.com/alecthomas/kong"
 
 	"github.com/edgepost/edgepost/app/internal/client"
+	"github.com/edgepost/edgepost/app/internal/heap"
 	"github.com/edgepost/edgepost/app/internal/settings"
 )
 
@@ -58,6 +59,7 @@ type commands struct {
 // Main runs the command that the process was started with, and exits. The
 // first SIGINT or SIGTERM asks the command to stop, and a second ends it.
 func Main() {
+	heap.Pace()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop)
 	os.Exit(Run(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr))

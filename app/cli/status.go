@@ -78,6 +78,8 @@ func (t *statusText) node(s api.Status) {
 		t.sentence(true, "Node %s is linked to its embedded server", s.Node)
 	case link.State == "up":
 		t.sentence(true, "Node %s is linked to %s", s.Node, link.Server)
+	case link.Server == "embedded":
+		t.sentence(true, "The server of %s is out of service: %s", s.Node, link.Error)
 	case link.Server == "":
 		t.sentence(true, "Node %s is offline: %s", s.Node, link.Error)
 	default:

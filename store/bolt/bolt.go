@@ -54,6 +54,8 @@ type DB struct {
 	shared   atomic.Bool           // the application has the handle
 	stuck    atomic.Bool           // bbolt panicked with its locks held
 
+	mapped *mappedPages // nil if the handle is the application's
+
 	identity      identity
 	pendingBefore atomic.Int64 // bytes that readers kept before the latest commit
 }
@@ -90,7 +92,7 @@ func open(name string, opts Options) (*DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	return adopt(&DB{bolt: handle, file: file, log: log}, name)
+	return adopt(&DB{bolt: handle, file: file, log: log, mapped: new(mappedPages)}, name)
 }
 
 // Wrap makes a store of a database that the application has opened, and must

@@ -19,6 +19,7 @@ func isCorrupt(err error) bool { return errors.Is(err, store.ErrCorrupt) }
 // buckets implements [engine.Raw] for one transaction.
 type buckets struct {
 	tx        *bbolt.Tx
+	mapped    *mappedPages
 	keys      *bbolt.Bucket
 	logs      []openLog
 	listeners engine.Listeners
@@ -119,6 +120,7 @@ func (b *buckets) scan(bucket *bbolt.Bucket, from []byte, yield func(key, stored
 		}
 		touch(key)
 		touch(stored)
+		b.mapped.note(b.tx, stored)
 		return nil
 	}
 	for {
@@ -143,6 +145,7 @@ func (b *buckets) GetRecord(log uint16, seq uint64) (stored []byte, found bool, 
 	err = b.read(func() error {
 		if bucket := b.log(log); bucket != nil {
 			stored = touch(bucket.Get(dbfile.SeqKey(seq)))
+			b.mapped.note(b.tx, stored)
 		}
 		return nil
 	})
@@ -156,6 +159,7 @@ func (b *buckets) PutRecord(log uint16, seq uint64, stored []byte) error {
 				return err
 			}
 		}
+		b.mapped.note(b.tx, stored)
 		return b.log(log).Put(dbfile.SeqKey(seq), stored)
 	})
 }

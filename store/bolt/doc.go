@@ -25,6 +25,7 @@
 //	health.go          noticing a lost file, and pages that readers hold
 //	backup.go          Backup, and the mark that it leaves in the copy
 //	maintenance.go     Check, Compact and Salvage
+//	mapped.go          letting go of the pages that were read
 //	internal/salvage   reading and copying a file page by page
 //	internal/dbfile    bucket names, and bbolt's errors and panics
 package bolt

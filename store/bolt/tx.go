@@ -109,7 +109,7 @@ func (db *DB) Data(tx *bbolt.Tx) (store.Data, error) {
 			db.identity.noteCommit(int(id))
 		})
 	}
-	return &engine.Data{Raw: &buckets{tx: tx}, Writable: tx.Writable()}, nil
+	return &engine.Data{Raw: &buckets{tx: tx, mapped: db.mapped}, Writable: tx.Writable()}, nil
 }
 
 // transact implements [engine.Transact].
@@ -126,7 +126,7 @@ func (db *DB) transact(ctx context.Context, body func(engine.Step[*bbolt.Tx]) er
 	var committing bool
 	err = dbfile.Guard(func() error {
 		return db.bolt.Update(func(tx *bbolt.Tx) error {
-			w.buckets.tx, w.id = tx, tx.ID()
+			w.buckets.tx, w.buckets.mapped, w.id = tx, db.mapped, tx.ID()
 			w.data = engine.Data{Raw: &w.buckets, Writable: true}
 			tx.OnCommit(end)
 			db.writing.Store(w)

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
@@ -78,6 +79,7 @@ func (s *Server) start(opts Options) error {
 	if err != nil {
 		return err
 	}
+	s.serving.beforeWrite = opts.BeforeWrite
 	s.serving.set(first)
 	s.pipes.server = &s.serving
 	s.recovery = recovery{dir: s.dir, logger: opts.logger(), serving: &s.serving, restart: s.restart, told: map[string]bool{}}
@@ -207,7 +209,7 @@ func (s *Server) Session(ctx context.Context) (transport.Session, error) { retur
 func (s *Server) State() transport.State {
 	state := s.link.State()
 	if err := s.recovery.err(); err != nil && !errors.Is(state.Err, transport.ErrClosed) {
-		state.Up, state.Err = false, err
+		state.Up, state.Err, state.Server = false, err, "embedded"
 	}
 	return state
 }
@@ -230,10 +232,14 @@ func (s *Server) UnpackStatus() jetstream.UnpackStatus { return s.link.UnpackSta
 // has yet to start.
 func (s *Server) URL() string { return *s.serving.url.Load() }
 
-// NATS returns the server of the moment, to watch its clients or to connect to it.
+// NATS returns the server of the moment, to watch its clients.
 // Ask for it each time, since a restart replaces it. Change its options with
 // Reload, or it cannot be restarted. Stop it with Close.
 func (s *Server) NATS() *server.Server { return s.serving.server() }
+
+// InProcessConn connects to the server of the moment with no socket. It makes s
+// fit for [nats.InProcessServer], with a client that outlasts a restart.
+func (s *Server) InProcessConn() (net.Conn, error) { return s.serving.InProcessConn() }
 
 // Close stops the server once its streams are on disk, and frees its folder.
 func (s *Server) Close() (err error) {

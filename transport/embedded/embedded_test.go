@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -276,4 +277,25 @@ func TestAConfigFileMakesItAMemberOfACluster(t *testing.T) {
 		t.Errorf("it went to %+v", stream)
 	}
 	wantRead(t, members[1], "up.>", nil, "up.a")
+}
+
+func TestBeforeWriteHearsOfAllThatEntersFromTheProcess(t *testing.T) {
+	t.Parallel()
+	var told atomic.Int64
+	s := start(t, t.TempDir(), embedded.Options{BeforeWrite: func(n int) {
+		told.Add(int64(n))
+		if n > 64<<10 {
+			t.Errorf("told of %d bytes at once", n)
+		}
+	}})
+	nc, err := nats.Connect("", nats.InProcessServer(s))
+	check(t, err)
+	defer nc.Close()
+	check(t, errors.Join(nc.Publish("x", make([]byte, 500_000)), nc.Flush()))
+	byClient := told.Load()
+	_, err = put(within(t), s, "a.b")
+	check(t, err)
+	if byLink := told.Load() - byClient; byClient < 500_000 || byLink < 1000 {
+		t.Errorf("told of %d bytes from a client, and %d from the link", byClient, byLink)
+	}
 }

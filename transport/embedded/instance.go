@@ -93,8 +93,9 @@ func (in *instance) hasPeers() bool {
 // serving is the instance that connections within the process lead to. A new one
 // takes the place of the last only once it is ready.
 type serving struct {
-	instance atomic.Pointer[instance]
-	url      atomic.Pointer[string]
+	instance    atomic.Pointer[instance]
+	url         atomic.Pointer[string]
+	beforeWrite func(int) // may be nil
 }
 
 func (s *serving) set(in *instance) {
@@ -108,4 +109,10 @@ func (s *serving) set(in *instance) {
 
 func (s *serving) server() *server.Server { return s.instance.Load().server }
 
-func (s *serving) InProcessConn() (net.Conn, error) { return s.server().InProcessConn() }
+func (s *serving) InProcessConn() (net.Conn, error) {
+	conn, err := s.server().InProcessConn()
+	if err != nil || s.beforeWrite == nil {
+		return conn, err
+	}
+	return &pacedConn{conn, s.beforeWrite}, nil
+}

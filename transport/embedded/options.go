@@ -42,6 +42,11 @@ type Options struct {
 	// SyncAlways syncs each message before it is acknowledged.
 	SyncAlways bool
 
+	// BeforeWrite may block, to slow what enters the server from the link and from
+	// [Server.InProcessConn]. It is told of at most 64 KiB at a time, by many
+	// goroutines at once. A reload does not change it.
+	BeforeWrite func(bytes int)
+
 	// Logger gets the server's warnings and errors, and the rest as debug.
 	Logger *slog.Logger
 	// Link sets up this process's own link: its credentials, if the server

@@ -84,3 +84,22 @@ func (c aheadConn) Close() error {
 	c.ahead.Close()
 	return c.Conn.Close()
 }
+
+// pacedConn writes in pieces, and calls before ahead of each.
+// It is used by pointer, since nats.go compares connections.
+type pacedConn struct {
+	net.Conn
+	before func(int)
+}
+
+func (c *pacedConn) Write(p []byte) (written int, err error) {
+	for piece := range slices.Chunk(p, 64<<10) {
+		c.before(len(piece))
+		n, err := c.Conn.Write(piece)
+		written += n
+		if err != nil {
+			return written, err
+		}
+	}
+	return written, nil
+}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"crypto/tls"
 	"fmt"
-	"path/filepath"
 
 	"github.com/nats-io/nats-server/v2/server"
 
@@ -44,7 +43,7 @@ func (u *uplink) addEmbedded() error {
 	if config.JetStreamMaxStore <= 0 && config.Cluster.Port == 0 {
 		opts.MaxDisk = anyDisk
 	}
-	srv, err := embedded.Start(filepath.Join(string(s.Data), "nats"), opts)
+	srv, err := u.startServer(opts)
 	if err != nil {
 		return err
 	}

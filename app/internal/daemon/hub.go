@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"net"
-	"path/filepath"
 	"strings"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -101,7 +100,7 @@ func (u *uplink) addHubServer(registry *enrol.Registry, opts enrol.Options) (unp
 	own := embedded.Options{Streams: Streams(s, hubStreamSize), MaxDisk: anyDisk, SyncAlways: s.NATSSync, Logger: u.proc.log, Link: u.linkOptions()}
 	own.Adjust = func(o *server.Options) { fitMessages(o, s) }
 	u.hub.Secure(&own)
-	srv, err := embedded.Start(filepath.Join(string(s.Data), "nats"), own)
+	srv, err := u.startServer(own)
 	if err != nil {
 		return nil, err
 	}

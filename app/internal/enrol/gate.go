@@ -119,7 +119,7 @@ func (g *gate) serve(ctx context.Context, srv *embedded.Server) {
 		failures = 0
 		clients.Go(func() {
 			defer conn.Close()
-			if err := g.relay(ctx, conn, srv.NATS()); errors.Is(err, errForbidden) || isDamage(err) {
+			if err := g.relay(ctx, conn, srv); errors.Is(err, errForbidden) || isDamage(err) {
 				g.log.Warn("a connection was ended", "from", conn.RemoteAddr().String(), "error", err)
 			}
 		})
@@ -132,7 +132,7 @@ func isDamage(err error) bool {
 	return errors.Is(err, deflated.ErrDamaged) || errors.As(err, &op) && op.Op == "local error"
 }
 
-func (g *gate) relay(ctx context.Context, socket net.Conn, srv *server.Server) error {
+func (g *gate) relay(ctx context.Context, socket net.Conn, srv *embedded.Server) error {
 	inner, err := srv.InProcessConn()
 	if err != nil {
 		return err
