@@ -93,7 +93,7 @@ func streamsOf(list []streams.Stream) (all []Stream) {
 }
 
 // streamOwner is a link to a server in this process.
-type streamOwner interface{ OwnsStreams() bool }
+type streamOwner interface{ StreamDir() string }
 
 // addStreams returns the link that the inbox is to read.
 func (n *Node[Tx]) addStreams() (_ transport.Link, err error) {
@@ -101,11 +101,13 @@ func (n *Node[Tx]) addStreams() (_ transport.Link, err error) {
 	if cfg.Size < 0 {
 		return nil, fmt.Errorf("%w Streams.Size %d: it cannot be negative", store.ErrInvalid, cfg.Size)
 	}
-	owner, embedded := n.link.(streamOwner)
-	if manages := cfg.Manage || embedded && owner.OwnsStreams(); n.link == nil || !manages {
+	opts := streams.Options{Link: n.link, Size: cfg.Size, Enrolled: cfg.Enrolled, Logger: n.cfg.Logger}
+	if owner, ok := n.link.(streamOwner); ok {
+		opts.Dir = owner.StreamDir()
+	}
+	if n.link == nil || !cfg.Manage && opts.Dir == "" {
 		return n.link, nil
 	}
-	opts := streams.Options{Link: n.link, Size: cfg.Size, Enrolled: cfg.Enrolled, Logger: n.cfg.Logger}
 	opts.Positions = func(ctx context.Context) ([]inbox.Position, error) { return n.inbox.Positions(ctx) }
 	if n.cfg.Role != "" {
 		opts.Fleet = n.cfg.fleet()

@@ -10,6 +10,7 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/edgepost/edgepost/app"
+	"github.com/edgepost/edgepost/internal/testkit/disktest"
 	"github.com/edgepost/edgepost/internal/testkit/wait"
 	"github.com/edgepost/edgepost/outbox"
 	"github.com/edgepost/edgepost/store"
@@ -43,6 +44,27 @@ func TestAProgramOnAnEmbeddedServerSendsItselfTenTimesTheStreamsSize(t *testing.
 	if streams[0].Limit != 2*smallStream {
 		t.Errorf("after a start with no size: %+v", streams)
 	}
+}
+
+func TestAStreamThatIsLargerThanItsDiskIsFreedInTime(t *testing.T) {
+	t.Parallel()
+	disk := disktest.Small(t, 64<<20)
+	p := &program{t: t, cfg: app.Config{Name: "till"}, path: filepath.Join(t.TempDir(), "db"), routes: map[string]string{"all": "a.>"}}
+	p.link = func() (transport.Link, io.Closer) {
+		srv, err := embedded.Start(disk, embedded.Options{})
+		must(t, err)
+		return srv, srv
+	}
+	p.start()
+	for i := range 106 {
+		_, err := p.node.Publish(t.Context(), outbox.Message{Subject: "a.b", Data: make([]byte, 500_000)})
+		must(t, err)
+		p.wantDone("all", i+1)
+	}
+	wait.Until(t, "the stream is freed", func() bool {
+		streams, err := p.node.Streams(t.Context())
+		return err == nil && streams[0].Messages < 90
+	})
 }
 
 func TestANarrowRouteHoldsNothingUpAndMissesNothing(t *testing.T) {

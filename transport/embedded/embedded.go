@@ -214,10 +214,13 @@ func (s *Server) State() transport.State {
 	return state
 }
 
-// OwnsStreams reports whether the link's streams are on this server, and on no
-// other member of a cluster. A node on such a link frees them as they fill.
-func (s *Server) OwnsStreams() bool {
-	return s.local && s.serving.instance.Load().first.Cluster.Port == 0
+// StreamDir returns the folder of the link's streams, or nothing if they are on
+// another server or in a cluster. With a folder, a node frees them as they fill.
+func (s *Server) StreamDir() string {
+	if !s.local || s.serving.instance.Load().first.Cluster.Port != 0 {
+		return ""
+	}
+	return s.dir
 }
 
 // Unpack is [jetstream.Link.Unpack] on this server.

@@ -158,11 +158,14 @@ func (c control) Scan(ctx context.Context, stream, filter string, from uint64, v
 			if !visit(streamctl.Message{Seq: m.Seq, Subject: m.Subject, Time: m.Time, Size: storedSize(m.Message)}) {
 				return errScanned
 			}
+			from = m.Seq + 1
 		}
-		if r.cursor.pending == 0 {
+		// The consumer's own count of what is left can be wrong, as on server 2.9 after deletions.
+		next, err := c.Next(ctx, stream, filter, from)
+		if err == nil && next.Seq == 0 {
 			return errScanned
 		}
-		return nil
+		return err
 	})
 	if errors.Is(err, errScanned) {
 		return nil

@@ -24,7 +24,8 @@
 //
 // # Files
 //
-//	keeper.go   the loop, and when a stream is nearly full
+//	keeper.go   the loop
+//	room.go     when a stream is nearly full
 //	readers.go  who reads a stream, and how far they are
 //	free.go     cuts
 //	sweep.go    sweeps

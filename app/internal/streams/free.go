@@ -66,18 +66,12 @@ func (j *job) cut(ctx context.Context, before uint64) (bool, error) {
 
 // frontAfterCut returns the first message that must stay, given that no reader
 // has anything left to take before a sequence.
-func (j *job) frontAfterCut(ctx context.Context, before uint64) (uint64, error) {
+func (j *job) frontAfterCut(ctx context.Context, before uint64) (_ uint64, err error) {
 	if before <= j.info.First {
 		return j.info.First, nil
 	}
 	if !j.readers.selectAll(j.info.Subjects) {
-		err := j.ctl.Scan(ctx, j.info.Name, "", j.info.First, func(m streamctl.Message) bool {
-			if taken, _ := j.readers.judge(m); !taken {
-				before = min(before, m.Seq)
-			}
-			return m.Seq < before
-		})
-		if err != nil {
+		if before, err = j.firstUnselected(ctx, before); err != nil {
 			return 0, err
 		}
 	}
@@ -86,4 +80,20 @@ func (j *job) frontAfterCut(ctx context.Context, before uint64) (uint64, error) 
 	}
 	next, err := j.ctl.Next(ctx, j.info.Name, "", before)
 	return cmp.Or(next.Seq, j.info.Last+1), err
+}
+
+// firstUnselected returns the first message before a sequence that no reader selects, or else that sequence.
+func (j *job) firstUnselected(ctx context.Context, before uint64) (uint64, error) {
+	// A stream may stay stuck at its first message for weeks, and a scan costs more than a get.
+	first, err := j.ctl.Next(ctx, j.info.Name, "", j.info.First)
+	if taken, _ := j.readers.judge(first); err != nil || !taken {
+		return j.info.First, err
+	}
+	err = j.ctl.Scan(ctx, j.info.Name, "", j.info.First, func(m streamctl.Message) bool {
+		if taken, _ := j.readers.judge(m); !taken {
+			before = min(before, m.Seq)
+		}
+		return m.Seq < before
+	})
+	return before, err
 }

@@ -20,7 +20,6 @@ const (
 	// The time between two looks at the streams lies between these. It is what
 	// the fastest senders would need to fill the room that is left.
 	minInterval, maxInterval = 5 * time.Millisecond, 5 * time.Second
-	fastestFill              = 200e6 // bytes a second
 	// fullInterval is the longest that a nearly full stream waits for a look,
 	// since nothing tells of a durable consumer's progress.
 	fullInterval = time.Second
@@ -29,6 +28,8 @@ const (
 // Options set a [Keeper] up.
 type Options struct {
 	Link transport.Link
+	// Dir holds the streams, if they are on this machine.
+	Dir string
 	// Fleet lays subjects out. It is zero on a node with no role.
 	Fleet wire.Fleet
 	// Size, unless it is zero, is given to each managed stream at the start.
@@ -57,10 +58,13 @@ type Keeper struct {
 type state struct {
 	created time.Time
 	last    uint64    // the stream's last sequence at the previous look
-	sized   bool      // Options.Size has been dealt with
 	holesAt time.Time // when the stream last had holes
 	sweep   sweep
 	trouble trouble
+
+	sized     bool // Options.Size has been dealt with
+	sizeTried time.Time
+	sizeErr   error // of that try
 }
 
 // New loads the record of earlier cuts from db.
@@ -151,9 +155,8 @@ func (k *Keeper) look(ctx context.Context, ctl streamctl.Control) (pace, error) 
 		p.moved = p.moved || busy || j.state.last != j.info.Last
 		j.state.last = j.info.Last
 		shown = append(shown, describe(j.info, j.state.trouble.text()))
-		if j.frees() && j.info.Limit > 0 {
-			room := float64(freeAt(j.info) - j.info.Bytes)
-			p.soonest = min(p.soonest, max(time.Duration(min(room/fastestFill, maxInterval.Seconds())*float64(time.Second)), minInterval))
+		if j.frees() {
+			p.soonest = min(p.soonest, j.timeToFill())
 		}
 		if j.nearlyFull() {
 			p.latest = fullInterval
@@ -164,17 +167,12 @@ func (k *Keeper) look(ctx context.Context, ctl streamctl.Control) (pace, error) 
 	return p, nil
 }
 
-// freeAt returns the size at which a stream is freed: three quarters of its
-// limit, or down to half if the largest message would not fit in otherwise.
-func freeAt(info streamctl.Info) int64 {
-	return max(info.Limit/2, min(info.Limit/4*3, info.Limit-info.MaxMessage))
-}
-
 // job is one turn's work on one stream.
 type job struct {
 	keeper  *Keeper
 	ctl     streamctl.Control
 	info    streamctl.Info // as of the job's last change
+	disk    int64          // the most that its disk lets the stream hold
 	state   *state
 	readers readers // set by findReaders
 }
@@ -185,15 +183,11 @@ func (k *Keeper) newJob(ctl streamctl.Control, info streamctl.Info) *job {
 		s = &state{created: info.Created}
 		k.states[info.Name] = s
 	}
-	return &job{keeper: k, ctl: ctl, info: info, state: s}
+	return &job{keeper: k, ctl: ctl, info: info, disk: diskRoom(k.opts.Dir, info.Bytes), state: s}
 }
 
 // sameTime allows for each replica of a stream having a creation time of its own.
 func sameTime(a, b time.Time) bool { return a.Sub(b).Abs() < 2*time.Second }
-
-func (j *job) nearlyFull() bool {
-	return j.info.Fills && j.info.Limit > 0 && j.info.Bytes >= j.info.Limit/4*3
-}
 
 // frees reports whether any of the stream's messages could ever be freed.
 func (j *job) frees() bool { return j.info.Managed && j.info.Fills && !j.isForNodes() }
@@ -202,8 +196,8 @@ func (j *job) frees() bool { return j.info.Managed && j.info.Fills && !j.isForNo
 func (j *job) tend(ctx context.Context) (busy bool) {
 	sizeErr := j.applySize(ctx)
 	var err error
-	if j.frees() && j.info.Limit > 0 && j.info.Bytes >= freeAt(j.info) {
-		busy, err = j.free(ctx, freeAt(j.info)/3*2)
+	if j.frees() && j.info.Bytes >= j.freeAt() {
+		busy, err = j.free(ctx, j.freeAt()/3*2)
 	}
 	if err == nil {
 		err = j.withdrawNotice(ctx)

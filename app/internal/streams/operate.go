@@ -131,9 +131,12 @@ func (j *job) applySize(ctx context.Context) error {
 	case j.state.sized || size == 0 || size == j.info.Limit:
 	case !j.info.Managed:
 		j.keeper.opts.Logger.Warn("the size that is set has no effect", "error", errUnmanaged(j.info.Name))
+	case time.Since(j.state.sizeTried) < fullInterval:
+		return j.state.sizeErr
 	default:
-		if err := j.resize(ctx, size); err != nil {
-			return err
+		j.state.sizeTried, j.state.sizeErr = time.Now(), j.resize(ctx, size)
+		if j.state.sizeErr != nil {
+			return j.state.sizeErr
 		}
 	}
 	j.state.sized = true
@@ -145,7 +148,7 @@ func (j *job) resize(ctx context.Context, size int64) error {
 	if size == old {
 		return nil
 	}
-	if j.info.Fills && (old == 0 || size < old) {
+	if old == 0 || size < old {
 		if err := j.makeFit(ctx, size); err != nil {
 			return err
 		}

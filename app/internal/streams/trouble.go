@@ -48,9 +48,13 @@ func (j *job) report(ctx context.Context, busy bool, freeErr, sizeErr error) {
 	case time.Since(t.stuckSince) >= patience:
 		cause := j.cause(ctx, freeErr)
 		if t.full == "" {
-			log.Warn("a stream is nearly full, and senders wait once it is full", "bytes", j.info.Bytes, "limit", j.info.Limit, "cause", cause)
+			log.Warn("a stream is nearly full, and senders wait once it is full", "bytes", j.info.Bytes, "room", j.capacity(), "cause", cause)
 		}
-		t.full = fmt.Sprintf("is %d%% full, and %s", (j.info.Bytes*100+j.info.Limit/2)/j.info.Limit, cause)
+		format := "is %.0f%% full, and %s"
+		if j.capacity() != j.info.Limit {
+			format = "has %.0f%% of the room that its disk leaves it, and %s"
+		}
+		t.full = fmt.Sprintf(format, float64(j.info.Bytes)/float64(j.capacity())*100, cause)
 	}
 }
 
