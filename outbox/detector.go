@@ -209,15 +209,20 @@ func (d *lossDetector) findLoss(ctx context.Context, stream string, list anchorL
 		}
 	}
 	l := &loss{stream: stream, ranges: list[kept:].covered(), kept: list[:kept]}
-	d.findSurvivor(ctx, l, ws)
+	// An anchor that was stored with no check may cover what was sent after a loss.
+	checked := kept + 1
+	for checked < len(list) && !list[checked].fromAck() {
+		checked++
+	}
+	d.findSurvivor(ctx, l, list[kept:checked].covered(), ws)
 	return l, nil
 }
 
 // findSurvivor anchors the message that the stream now ends in, if that is among
-// those lost. Its lane is almost surely whole up to there, which is enough to
+// the candidates. Its lane is almost surely whole up to there, which is enough to
 // keep a report exact. It is not enough to skip a resend: after an earlier loss,
 // a message can lie in the stream behind a later one.
-func (d *lossDetector) findSurvivor(ctx context.Context, l *loss, ws windows) {
+func (d *lossDetector) findSurvivor(ctx context.Context, l *loss, candidates laneRanges, ws windows) {
 	end, err := d.session.Anchor(ctx, l.stream, 0)
 	id, _ := ids.Parse(end.ID)
 	// A copy, or what was sent since the last checkpoint, may have come after
@@ -226,7 +231,7 @@ func (d *lossDetector) findSurvivor(ctx context.Context, l *loss, ws windows) {
 		return
 	}
 	for _, w := range ws {
-		r, sent := l.ranges[w.lane.number]
+		r, sent := candidates[w.lane.number]
 		if held, _, ok := r.split(id); sent && ok && !w.lane.holdsCopies() && held.last <= w.stored {
 			l.survived = laneRanges{w.lane.number: held}
 			l.kept = l.kept.with(anchor{point: end, at: d.clock.now(), covers: l.survived})

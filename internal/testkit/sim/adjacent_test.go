@@ -237,3 +237,17 @@ func TestProgressThatIsSavedAgainAfterACommitInDoubtCountsOnce(t *testing.T) {
 		}
 	})
 }
+
+func TestAMessageThatWasSentAfterALossDoesNotHideItFromTheReport(t *testing.T) {
+	t.Parallel()
+	playAdjacent(t, func(s scene) {
+		s.trickle(2, time.Second)
+		s.world.pass(5 * time.Hour) // History no longer has them.
+		s.world.lose(s.stream, 0, true)
+		s.world.pass(time.Minute)
+		s.world.broker.storeForeign(s.stream, 5)
+		s.send(plain(), plain(), plain())
+		s.goOffline()
+		s.world.lose(s.stream, 7, false)
+	})
+}
