@@ -32,15 +32,16 @@ func accept(in *intake, holds *holds, pos transport.Position, b transport.Batch,
 			continue
 		}
 		a := in.prepare(it)
-		if b.Kept && in.overShare(a) != nil && canHold(t.route, it) {
+		if b.Kept && (a.value != nil && crowdsOut(t, it) || in.overShare(a) != nil) && canHold(t.route, it) {
 			holds.passOver(it, pos, roomFor(a.value))
 			continue
 		}
-		if err := in.store(a, maxBacklog(t, b)); errors.Is(err, errSpent) {
+		if err := in.store(a, readerLimit(t, b)); errors.Is(err, errSpent) {
 			return n, nil
 		} else if err != nil {
 			return n, err
 		}
+		holds.noteTaken(it)
 	}
 	return len(items), nil
 }
@@ -51,14 +52,4 @@ func startOf(b transport.Batch, items []*item) transport.Position {
 		return b.Position
 	}
 	return transport.Position{Stream: b.Position.Stream, Created: b.Position.Created, Seq: items[0].streamSeq - 1}
-}
-
-// maxBacklog returns the backlog at which a reader stops. While some senders have
-// filled the route's own limit and can be held back, the others get as much again.
-func maxBacklog(t *txn, b transport.Batch) uint64 {
-	limit := uint64(t.route.cfg.MaxBacklog)
-	if b.Kept && t.route.bySender() && (t.counts.holds > 0 || t.log.turns.crowded()) {
-		return 2 * limit
-	}
-	return limit
 }

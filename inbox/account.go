@@ -14,34 +14,35 @@ type account struct {
 	// turn is the last that the sender was given, and inLine has the Seqs of its
 	// latest messages that were given none.
 	turn   uint64
-	inLine latest
+	inLine marks
 }
 
 func (a *account) numbers() [7]*uint64 {
 	return [...]*uint64{&a.messages, &a.backlog, &a.bytes, &a.turn, &a.inLine.any, &a.inLine.urgent, &a.inLine.keyed}
 }
 
-// latest holds where a sender's latest waiting message of each kind is, to tell
-// whether a new one may pass them.
-type latest struct{ any, urgent, keyed uint64 }
+// marks hold where a sender's latest waiting message of each kind is, to tell
+// whether a new one may pass them. An account has Seqs there, and a hold has
+// stream sequences.
+type marks struct{ any, urgent, keyed uint64 }
 
-func (l *latest) note(it *item, at uint64) {
-	l.any = max(l.any, at)
+func (m *marks) note(it *item, at uint64) {
+	m.any = max(m.any, at)
 	if it.urgent() {
-		l.urgent = max(l.urgent, at)
+		m.urgent = max(m.urgent, at)
 	}
 	if it.msg.Key != "" {
-		l.keyed = max(l.keyed, at)
+		m.keyed = max(m.keyed, at)
 	}
 }
 
 // lets reports whether an item may pass the messages that lie at from or later.
 // Only an urgent one passes any, and none that may be of its lane or have its key.
-func (l *latest) lets(it *item, from uint64) bool {
+func (m *marks) lets(it *item, from uint64) bool {
 	if !it.urgent() {
-		return l.any < from
+		return m.any < from
 	}
-	return l.urgent < from && (it.msg.Key == "" || l.keyed < from)
+	return m.urgent < from && (it.msg.Key == "" || m.keyed < from)
 }
 
 // accountCounters is the accounts' part of the stored counters.
@@ -52,8 +53,27 @@ type accountCounters struct {
 	// bySender is false if lone stands for all senders, which saves a record.
 	bySender bool
 	lone     account
-	// bytes is the sum of all accounts.
-	bytes uint64
+	// bytes is the sum of all accounts, and expired that of expired dead letters.
+	bytes, expired uint64
+}
+
+// payer says what a stored message's bytes are counted under.
+type payer uint8
+
+const (
+	paidByNobody payer = iota
+	paidBySender
+	paidAsExpired
+)
+
+func payerOf(it *item) payer {
+	switch {
+	case it.damaged:
+		return paidByNobody
+	case it.expired:
+		return paidAsExpired
+	}
+	return paidBySender
 }
 
 // accounts owns a route's accounts. It holds those that it has changed until
@@ -106,8 +126,12 @@ func (as *accounts) open(sender string) *account {
 
 // charge adds an item that was just stored to its sender's account.
 func (as *accounts) charge(it *item) {
-	it.charged = it.chargeable()
-	if !it.charged || it.msg.Seq < as.counts.from {
+	it.payer = payerOf(it)
+	if it.payer == paidByNobody || it.msg.Seq < as.counts.from {
+		return
+	}
+	if it.payer == paidAsExpired {
+		as.counts.expired += it.cost
 		return
 	}
 	a := as.open(it.msg.Sender)
@@ -121,7 +145,11 @@ func (as *accounts) charge(it *item) {
 
 // refund undoes charge.
 func (as *accounts) refund(it *item) {
-	if !it.charged || it.msg.Seq < as.counts.from {
+	if it.payer == paidByNobody || it.msg.Seq < as.counts.from {
+		return
+	}
+	if it.payer == paidAsExpired {
+		subtract(&as.counts.expired, it.cost)
 		return
 	}
 	a := as.open(it.msg.Sender)

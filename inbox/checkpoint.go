@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/edgepost/edgepost/internal/record"
+	"github.com/edgepost/edgepost/internal/wake"
 	"github.com/edgepost/edgepost/transport"
 )
 
@@ -89,6 +90,11 @@ type subscription struct {
 func newSubscription(index int, prefix string) *subscription {
 	signal := func() chan struct{} { return make(chan struct{}, 1) }
 	return &subscription{index: index, prefix: prefix, room: signal(), heldRoom: signal(), held: signal()}
+}
+
+func (sub *subscription) wakeBackfill() {
+	wake.Up(sub.held)
+	wake.Up(sub.heldRoom)
 }
 
 func (sub *subscription) readerName(r *route) string {

@@ -56,7 +56,8 @@ func (c *counters) numbers() [16 + phases]*uint64 {
 // shareNumbers lists the numbers that share a route among senders, in their stored order.
 func (c *counters) shareNumbers() []*uint64 {
 	lone := c.accounts.lone.numbers()
-	return append(lone[:], &c.accounts.from, &c.accounts.bytes, &c.turns.past, &c.turns.next, &c.turns.crowdEnd, &c.holds)
+	as, ts := &c.accounts, &c.turns
+	return append(lone[:], &as.from, &as.bytes, &as.expired, &ts.past, &ts.used, &ts.next, &ts.crowdEnd, &c.holds)
 }
 
 func (c *counters) encode() []byte {

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/edgepost/edgepost/internal/ids"
 	"github.com/edgepost/edgepost/internal/record"
 	"github.com/edgepost/edgepost/internal/subject"
 	"github.com/edgepost/edgepost/store"
@@ -21,8 +20,18 @@ type hold struct {
 	pos  transport.Position
 	need uint64
 	// passed has the stream sequences of the latest that were passed over.
-	passed latest
+	passed marks
+	// early is the stream sequence of the latest urgent message that the reader has
+	// taken all the same. It has taken all urgent ones between pos and there.
+	early uint64
 }
+
+// cutAt makes the hold cover nothing beyond a sequence.
+func (h *hold) cutAt(seq uint64) {
+	h.passed, h.early = marks{min(h.passed.any, seq), min(h.passed.urgent, seq), min(h.passed.keyed, seq)}, min(h.early, seq)
+}
+
+func (h *hold) end() { h.cutAt(0) }
 
 // stopBefore sets the hold at a message that has no room, and that follows pos.
 func (h *hold) stopBefore(pos transport.Position, next *item, need uint64) {
@@ -51,16 +60,6 @@ func senderFilter(filter, sender string) string {
 // canHold reports whether the backfill would find an item again.
 func canHold(r *route, it *item) bool {
 	return subject.CheckName(it.msg.Sender) == nil && subject.Match(senderFilter(r.cfg.Subject, it.msg.Sender), it.msg.Subject)
-}
-
-// mayComeEarly reports whether an item can be taken while its sender is held
-// back. The backfill then knows it by its number, which a route does not forget.
-func mayComeEarly(it *item) bool {
-	if !it.urgent() {
-		return false
-	}
-	_, numbered := ids.Parse(it.msg.MessageID)
-	return numbered
 }
 
 // holds owns the holds under one prefix of a route. It keeps those that it has
@@ -110,11 +109,11 @@ func (hs *holds) decode(e store.Entry) *hold {
 	h, r := &hold{sender: string(e.Key[len(hs.key("")):])}, record.Read(e.Value)
 	h.pos.Stream, h.pos.Created, h.pos.Seq, h.pos.Time = r.Text(), instant(r.Int()), r.Uint(), instant(r.Int())
 	h.pos.Scanned, h.pos.ScannedAt, h.need = r.Uint(), instant(r.Int()), r.Uint()
-	h.passed = latest{r.Uint(), r.Uint(), r.Uint()}
+	h.passed, h.early = marks{r.Uint(), r.Uint(), r.Uint()}, r.Uint()
 	if e.Damaged || r.Err() != nil {
 		// Nothing is skipped, and the guards drop the repeats.
 		c, _ := loadCheckpoint(&hs.t.keys, hs.sub.prefix)
-		return &hold{sender: h.sender, passed: latest{c.pos.Seq, c.pos.Seq, c.pos.Seq}}
+		return &hold{sender: h.sender, passed: marks{c.pos.Seq, c.pos.Seq, c.pos.Seq}}
 	}
 	return h
 }
@@ -133,7 +132,7 @@ func (hs *holds) save(h *hold) {
 	w.Int(nanos(h.pos.Time))
 	w.Uint(h.pos.Scanned)
 	w.Int(nanos(h.pos.ScannedAt))
-	for _, n := range []uint64{h.need, h.passed.any, h.passed.urgent, h.passed.keyed} {
+	for _, n := range []uint64{h.need, h.passed.any, h.passed.urgent, h.passed.keyed, h.early} {
 		w.Uint(n)
 	}
 	hs.t.keys.put(hs.key(h.sender), w)
@@ -145,7 +144,14 @@ func (hs *holds) covers(it *item) bool {
 	if h == nil || !canHold(hs.t.route, it) {
 		return false
 	}
-	return !mayComeEarly(it) || !h.passed.lets(it, h.pos.Seq+1)
+	return !it.urgent() || !h.passed.lets(it, h.pos.Seq+1)
+}
+
+// noteTaken keeps the backfill from fetching an item that the reader has taken.
+func (hs *holds) noteTaken(it *item) {
+	if h := hs.of(it.msg.Sender); h != nil && it.urgent() && h.passed.urgent <= h.pos.Seq {
+		h.early, hs.changed[h.sender] = max(h.early, it.streamSeq), h
+	}
 }
 
 // passOver leaves an item, which follows pos, to the backfill.
@@ -167,7 +173,7 @@ func (hs *holds) extend(more hold) {
 		hs.t.data.Notify(hs.sub.heldRoom)
 	}
 	was, now := h.passed, more.passed
-	h.passed = latest{max(was.any, now.any), max(was.urgent, now.urgent), max(was.keyed, now.keyed)}
+	h.passed = marks{max(was.any, now.any), max(was.urgent, now.urgent), max(was.keyed, now.keyed)}
 	hs.changed[h.sender] = h
 }
 
@@ -179,9 +185,9 @@ func (hs *holds) resetTo(pos transport.Position) {
 	defer clear(hs.known)
 	for _, h := range hs.list("", -1) {
 		if h.pos.Stream != "" && !sameStream(h.pos, pos) {
-			h.passed = latest{}
+			h.end()
 		}
-		h.passed = latest{min(h.passed.any, pos.Seq), min(h.passed.urgent, pos.Seq), min(h.passed.keyed, pos.Seq)}
+		h.cutAt(pos.Seq)
 		hs.save(h)
 	}
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 
 	"github.com/edgepost/edgepost/internal/wire"
-	"github.com/edgepost/edgepost/store"
 	"github.com/edgepost/edgepost/transport"
 )
 
@@ -51,20 +50,21 @@ func (in *intake) prepare(it *item) arrival {
 	return a
 }
 
-// overShare returns why an arrival's sender has no room for it, or nil.
+// overShare returns an error if an arrival would take its sender past its share of the quota.
 func (in *intake) overShare(a arrival) error {
-	t := in.t
-	if a.value == nil || !t.route.bySender() {
+	t, sender := in.t, a.it.msg.Sender
+	fits := func() bool {
+		return fitsShare(t, &in.quota, t.log.accounts.of(sender), roomFor(a.value), a.it.urgent())
+	}
+	if a.value == nil || !t.route.bySender() || fits() {
 		return nil
 	}
-	over := overShare(t, &in.quota, a.it, roomFor(a.value))
-	if errors.Is(over, store.ErrFull) {
-		t.queue.next() // Messages that nobody takes must expire too, to give way.
-		over = overShare(t, &in.quota, a.it, roomFor(a.value))
+	t.queue.next() // Messages that nobody takes must expire too, to give way.
+	if fits() {
+		return nil
 	}
-	if errors.Is(over, store.ErrFull) {
-		t.route.warnHeld.Do(func() { t.route.warn("a sender's messages wait in the stream, and other senders go on", "error", over) })
-	}
+	over := shareError(t, sender, t.log.accounts.of(sender))
+	t.route.warnHeld.Do(func() { t.route.warn("a sender's messages wait in the stream, and other senders go on", "error", over) })
 	return over
 }
 

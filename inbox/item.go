@@ -63,17 +63,15 @@ type item struct {
 	damaged, stray bool
 
 	// index and cost are its index key and its part of the quota, as last stored,
-	// and charged says whether its sender's account was to have it then.
-	index   []byte
-	cost    uint64
-	charged bool
+	// and payer is what that cost was counted under.
+	index []byte
+	cost  uint64
+	payer payer
 	// turn is the key of the turn by which it came up, if it did.
 	turn []byte
 }
 
 func (it *item) urgent() bool { return it.msg.Headers[wire.Urgent] != "" }
-
-func (it *item) chargeable() bool { return !it.expired && !it.damaged }
 
 // attempts is the history of a message's attempts.
 type attempts struct {
@@ -190,7 +188,7 @@ func decodeItem(seq uint64, value []byte) (*item, error) {
 	if r.More() {
 		it.addresseeSum = r.Uint()
 	}
-	it.charged = it.chargeable()
+	it.payer = payerOf(it)
 	return it, r.Err()
 }
 

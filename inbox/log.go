@@ -258,7 +258,7 @@ func (l *messageLog) remove(it *item) {
 		return
 	}
 	l.counts.bytes = 0 // Damage may have left the sums too high.
-	if l.accounts.counts.bytes > 0 {
+	if l.accounts.counts.bytes+l.accounts.counts.expired > 0 {
 		l.accounts.flush()
 		l.accounts.restart(l.counts.end, l.accounts.counts.bySender)
 	}

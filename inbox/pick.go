@@ -6,24 +6,26 @@ import (
 	"github.com/edgepost/edgepost/store"
 )
 
-// candidate returns the next message that waits for nothing, or nil. A suspect on
-// trial comes first, and then those whose turn it is. The line comes last, since
-// all other messages arrived before it.
+// candidate returns the next message that waits for nothing, or nil. Those that
+// were only interrupted come first, since a later one of their lane must not pass
+// them. The line comes last, since all other messages arrived before it.
 func (l *messageLog) candidate(now time.Duration, broker *brokerClock) *item {
 	e, isDue := l.firstDue(now)
-	if onTrial := isDue && fromEnd(e.Key, 2) == 0; onTrial {
-		return l.at(due, e)
-	}
-	if it := l.nextByTurn(); it != nil || l.spent() {
-		return it
-	}
-	if isDue && !l.givesWay(e) {
+	if atOnce := isDue && l.ends(e) == 0; atOnce {
 		return l.at(due, e)
 	}
 	if l.counts.in[untimed] > 0 && broker.known() {
 		if e, ok := l.first(untimed, ""); ok {
 			return l.at(untimed, e)
 		}
+	}
+	if it := l.nextByTurn(); it != nil || l.spent() {
+		return it
+	}
+	// Where senders share a route, the line goes first in every other round, or one
+	// sender's retries and long queues would stop it.
+	if lineFirst := l.accounts.counts.bySender && l.turns.counts.round()%2 == 0; isDue && !lineFirst {
+		return l.at(due, e)
 	}
 	if it := l.nextInLine(); it != nil || !isDue {
 		return it
@@ -42,13 +44,6 @@ func (l *messageLog) firstDue(now time.Duration) (e store.Entry, ok bool) {
 		l.nextDue = l.ends(e)
 	}
 	return e, l.nextDue <= now
-}
-
-// givesWay reports whether a due message lets the line go first. Where senders
-// share a route, one that had to wait does so in every other round, or a sender's
-// retries and long queues would stop the line.
-func (l *messageLog) givesWay(e store.Entry) bool {
-	return l.accounts.counts.bySender && fromEnd(e.Key, 1) > 0 && l.turns.counts.round()%2 == 0
 }
 
 // nextByTurn returns the fresh message whose turn it is, or nil. It deletes the

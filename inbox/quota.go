@@ -85,7 +85,7 @@ func (q *quota) makeRoom(value []byte) error {
 		case mem.ranges*recordCost(kindRange) > q.share/4 && t.memory.prune(kindRange, now, 16):
 		default:
 			return fmt.Errorf("the inbox is %w: route %s holds %d bytes, needs %d more and may have %d of the quota of %d; %s",
-				store.ErrFull, t.route.cfg.Name, t.counts.bytes(), need, q.share, t.route.env.cfg.Quota, remedy(&t.counts.log))
+				store.ErrFull, t.route.cfg.Name, t.counts.bytes(), need, q.share, t.route.env.cfg.Quota, remedy(&t.counts))
 		}
 	}
 	return nil
@@ -99,8 +99,10 @@ func (q *quota) onlyEventsInTheWay(need uint64) bool {
 	return q.large(need) && c.log.stored() == 0 && q.atBest < total && total <= q.share+c.memory.eventBytes
 }
 
-func remedy(log *logCounters) string {
-	switch {
+func remedy(c *counters) string {
+	switch log, mem := &c.log, &c.memory; {
+	case mem.bytes-min(mem.eventBytes, mem.bytes) > c.bytes()/2:
+		return "most of that is what it remembers of keys, so give it a key retention, or raise the quota"
 	case log.in[dead] > 0:
 		return fmt.Sprintf("retry or drop its %d dead letters, or raise the quota", log.in[dead])
 	case log.stored() > 0:

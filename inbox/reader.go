@@ -74,6 +74,7 @@ func (rd *reader[Tx]) read(ctx context.Context, link transport.Link) error {
 	readCtx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	rd.sub.interrupt.Store(&cancel)
+	rd.sub.wakeBackfill() // A commit that seemed to fail may have begun a hold.
 	rd.busy, rd.fail = make(chan struct{}, 1), cancel
 
 	var found bool
@@ -238,7 +239,7 @@ func (rd *reader[Tx]) step(t *txn, b transport.Batch, items []*item, blocked boo
 	case t.counts.memory.forgetting:
 		t.memory.wipeSome()
 		return p, nil
-	case blocked && !backlogHasEased(t, maxBacklog(t, b)):
+	case blocked && !backlogHasEased(t, readerLimit(t, b)):
 		return progress{limit: backlogError(rd.route)}, nil
 	}
 	p = rd.accept(t, b, items)

@@ -9,15 +9,18 @@ import (
 // the line. One that is urgent, or that would stand behind another sender's long
 // backlog, also gets a turn: a round in which it runs ahead of the line. A round
 // lasts until one message has run that had no turn, and a sender has one turn in
-// each. So a flood pays nothing for fairness, and never stands still.
+// each. So a flood pays nothing for fairness.
 //
 // A message keeps its place in the line, and runs at whichever comes first.
 
+// maxRoundTurns keeps the line moving while ever new senders come.
+const maxRoundTurns = 32
+
 // turnCounters is the turns' part of the stored counters.
 type turnCounters struct {
-	// past counts the rounds that are over. No turn is earlier than next, which
-	// is 0 if there is none.
-	past, next uint64
+	// past counts the rounds that are over, and used the turns of this one. No
+	// turn is earlier than next, which is 0 if there is none.
+	past, used, next uint64
 	// crowdEnd is the Seq of the latest message that joined a long backlog of its sender.
 	crowdEnd uint64
 }
@@ -38,13 +41,11 @@ func (ts *turns) crowded() bool { return ts.counts.crowdEnd >= ts.log.cursor }
 
 // deserves reports whether a new item is to get a turn, given its sender's account.
 func (ts *turns) deserves(it *item, a account) bool {
-	switch {
-	case ts.route.cfg.Ordered, !it.urgent() && !(ts.accounts.counts.bySender && ts.crowded()):
-		return false
-	case ts.log.cursor < ts.accounts.counts.from:
-		return false // Nothing is known of those messages, which may be the same sender's.
-	}
-	return a.turn < ts.counts.past+ts.route.longBacklog() && a.inLine.lets(it, ts.log.cursor)
+	needsOne := it.urgent() || ts.accounts.counts.bySender && ts.crowded()
+	hasFew := a.turn < ts.counts.past+ts.route.longBacklog()
+	// Messages from before the accounts may be the same sender's.
+	mayPass := !ts.route.cfg.Ordered && ts.log.cursor >= ts.accounts.counts.from && a.inLine.lets(it, ts.log.cursor)
+	return needsOne && hasFew && mayPass
 }
 
 // join gives an item that was just added a turn, or else notes it as in the line.
@@ -65,7 +66,7 @@ func (ts *turns) join(it *item) {
 // first returns the earliest turn, if its round has come: its key, and the
 // stream sequence of its message. The message may have run in the line since.
 func (ts *turns) first() (key []byte, streamSeq uint64) {
-	if ts.counts.next == 0 || ts.counts.next > ts.counts.round() {
+	if ts.counts.next == 0 || ts.counts.next > ts.counts.round() || ts.counts.used >= maxRoundTurns {
 		return nil, 0
 	}
 	e, ok := ts.keys.first(ts.keys.key(tagTurn, ""))
@@ -80,9 +81,10 @@ func (ts *turns) first() (key []byte, streamSeq uint64) {
 // leave uses up the turn of an item that leaves the backlog, or else ends the round.
 func (ts *turns) leave(it *item) {
 	if it.turn == nil {
-		ts.counts.past++
+		ts.counts.past, ts.counts.used = ts.counts.past+1, 0
 		return
 	}
+	ts.counts.used++
 	ts.keys.delete(it.turn)
 	it.turn = nil
 }

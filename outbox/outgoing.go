@@ -24,11 +24,11 @@ func (s *sender) outgoing(it *item, now time.Duration) transport.Message {
 			m.Headers[wire.Dropped], headers = dropped, with
 		}
 	}
-	if at := s.commitTime(it, headers); !at.IsZero() {
-		m.Headers[wire.Time], headers = wire.FormatTime(at), headers+timeLineSize
-	}
 	if it.window.lane.cfg.Urgent && s.fits(it, headers+urgentLineSize) {
-		m.Headers[wire.Urgent] = "1"
+		m.Headers[wire.Urgent], headers = "1", headers+urgentLineSize
+	}
+	if at := s.commitTime(it, headers); !at.IsZero() {
+		m.Headers[wire.Time] = wire.FormatTime(at)
 	}
 	return m
 }
