@@ -46,9 +46,9 @@ func (s *site) createStream(name, description string) {
 	}})
 }
 
-func (s *site) info(stream string) *natsjs.StreamInfo {
+func (s *site) up() *natsjs.StreamInfo {
 	s.t.Helper()
-	found, err := s.server.JetStream().Stream(s.t.Context(), stream)
+	found, err := s.server.JetStream().Stream(s.t.Context(), "UP")
 	must(s.t, err)
 	return found.CachedInfo()
 }

@@ -153,7 +153,7 @@ func TestADurableConsumerAloneFreesWhatItHasAcknowledged(t *testing.T) {
 	}
 	hub := s.hub(nil, nil)
 	hub.wantStalled("UP", "archive")
-	if state := s.info("UP").State; state.FirstSeq != 31 || state.Msgs != brim-30 {
+	if state := s.up().State; state.FirstSeq != 31 || state.Msgs != brim-30 {
 		t.Errorf("left: %+v", state)
 	}
 }
@@ -223,12 +223,12 @@ func TestNeitherFreeingNorPurgingCausesAResend(t *testing.T) {
 					t.Fatalf("%d of the node's messages are left", left)
 				}
 				// Nodes of the first release go by this setting.
-				if announced := s.info("UP").Config.MaxMsgsPerSubject > 0; announced != (kind == "open" && s.count("up.stuck.>") == 1) {
+				if announced := s.up().Config.MaxMsgsPerSubject > 0; announced != (kind == "open" && s.count("up.stuck.>") == 1) {
 					t.Errorf("holes announced: %v", announced)
 				}
-				before := s.info("UP").State.LastSeq
+				before := s.up().State.LastSeq
 				n1.start().send("a", 40)
-				wait.Until(t, "the later messages are stored", func() bool { return s.info("UP").State.LastSeq >= before+40 })
+				wait.Until(t, "the later messages are stored", func() bool { return s.up().State.LastSeq >= before+40 })
 				n1.wantLogged(resent, 0)
 				hub.wantDone("all", int(before)+40)
 			})
@@ -242,7 +242,7 @@ func TestAnEnrolledNodeNoticesARollbackOfAStreamWithHoles(t *testing.T) {
 	s.durable("slow", "up.stuck.>")
 	s.put("up.stuck.a", 1)
 	s.put("up.open.a", brim)
-	wait.Until(t, "the stream has holes", func() bool { return s.info("UP").State.NumDeleted > 20 })
+	wait.Until(t, "the stream has holes", func() bool { return s.up().State.NumDeleted > 20 })
 	hub.stop()
 	snapshot := s.server.Snapshot()
 	n1 := s.program(app.Config{Name: "n1", Role: app.RoleNode}, confined("n1"), nil).start()
@@ -301,7 +301,7 @@ func TestAStreamThatEdgepostDidNotMakeIsNeverChanged(t *testing.T) {
 	s.server.DeleteStream("UP")
 	s.createStream("UP", "ours")
 	s.put("up.n1.a", brim)
-	describe := func() (natsjs.StreamConfig, uint64) { return s.info("UP").Config, s.info("UP").State.Msgs }
+	describe := func() (natsjs.StreamConfig, uint64) { return s.up().Config, s.up().State.Msgs }
 	before, _ := describe()
 	hub := s.hub(everything, nil)
 	hub.stop()
