@@ -75,7 +75,7 @@ func (s *Shares) Warnings(context.Context) (warnings []string) {
 		switch {
 		case n.Held:
 			warnings = append(warnings, fmt.Sprintf("Node %s has used up its share of stream %s, where it holds %s, and waits. It goes on once its messages are taken or purged, or with a larger %s.",
-				n.Name, s.opts.Stream, size(n.Bytes), s.setting()))
+				n.Name, s.opts.Stream, size(n.Bytes), s.setting(n.Name)))
 		case s.overfull[n.Name]:
 			warnings = append(warnings, fmt.Sprintf("Node %s holds %s of stream %s, which is more than its share. Beside your NATS server, the hub can hold back only its packs.",
 				n.Name, size(n.Bytes), s.opts.Stream))

@@ -184,12 +184,12 @@ func (s *Shares) refusal(m Message) *Refusal {
 	}
 	return &Refusal{Notice: noticeOf(m.Node), Reason: fmt.Sprintf(
 		"node %s has used up its share of stream %s, where it holds %s: it goes on once the hub's readers take its messages, or the hub gets a larger %s",
-		m.Node, s.opts.Stream, size(s.tally.of(m.Node).holds().Bytes), s.setting())}
+		m.Node, s.opts.Stream, size(s.tally.of(m.Node).holds().Bytes), s.setting(m.Node))}
 }
 
-// setting names the one that limits nodes at present. It needs the lock.
-func (s *Shares) setting() string {
-	if s.rule().share() == s.opts.Fixed {
+// setting names the one that limits a node at present. It needs the lock.
+func (s *Shares) setting(node string) string {
+	if fixed := s.opts.Fixed; fixed > 0 && (s.rule().share() == fixed || s.tally.of(node).holds().Bytes >= fixed) {
 		return "--node-share"
 	}
 	return "--stream-size"

@@ -23,6 +23,8 @@ const (
 	watchPause = 5 * time.Second
 	// callTime limits a survey's calls.
 	callTime = 10 * time.Second
+	// weighRate, in bytes a second, leaves the disk to the nodes while the stream is read.
+	weighRate = 200 << 20
 	// freedPerSurvey bounds the work while many nodes are held.
 	freedPerSurvey = 8
 	// forgetAfter ends the shortage of a node that has stopped asking. One that
@@ -240,13 +242,17 @@ func (s *Shares) weigh(ctx context.Context, link transport.Link) (map[string]*si
 	if err != nil {
 		return nil, err
 	}
-	weighed := map[string]*sizes{}
+	weighed, due := map[string]*sizes{}, time.Now()
 	return weighed, control.Scan(ctx, s.opts.Stream, "", 0, func(m streamctl.Message) bool {
 		node, _ := s.Sender(m.Subject)
 		if weighed[node] == nil {
 			weighed[strings.Clone(node)] = &sizes{}
 		}
 		weighed[node].add(span{1, m.Size})
+		due = due.Add(time.Duration(m.Size) * time.Second / weighRate)
+		if ahead := time.Until(due); ahead > minPause {
+			backoff.Sleep(ctx, ahead)
+		}
 		return m.Seq < stream.Last
 	})
 }
@@ -288,7 +294,7 @@ func (s *Shares) logHeld(node string, sh *shortage, a *account) {
 	}
 	sh.logged, a.logged = true, time.Now()
 	s.opts.Logger.Warn("a node has used up its share of the stream, and is held until it has room",
-		"node", node, "stream", s.opts.Stream, "holds", size(a.holds().Bytes), "limited_by", s.setting())
+		"node", node, "stream", s.opts.Stream, "holds", size(a.holds().Bytes), "limited_by", s.setting(node))
 }
 
 // notify tells a node that it has room. If that fails, the node's next try finds out.

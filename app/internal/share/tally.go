@@ -23,8 +23,8 @@ type account struct {
 	packed int64 // the size of packs that were admitted, and are not unpacked yet
 	// packedAt is when packed last changed.
 	packedAt time.Time
-	urgent   int64 // the bytes that were admitted beyond the share
-	logged   time.Time
+	urgent   int64     // the bytes that were admitted beyond the share
+	logged   time.Time // when the log last said that the node is held
 }
 
 // holds counts the waiting packs as two messages, so that their node is not taken for empty.
@@ -99,7 +99,7 @@ func (t *tally) correct(counts map[string]int64) (settled bool) {
 			a.stored.add(span{unknown, span{int64(t.stream.Messages), t.stream.Bytes}.part(unknown)})
 			t.guessed += a.stored.total.Bytes
 		}
-		if a.holds().Messages == 0 && a.recent.count() == 0 {
+		if a.holds().Messages == 0 && a.recent.count() == 0 && time.Since(a.logged) > logPause {
 			delete(t.accounts, node)
 		}
 	}
