@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"sync"
 	"time"
 )
@@ -16,7 +15,7 @@ func largeMemoryRow() row {
 	return row{
 		name: "large-memory", title: "A hub whose two routes read 300 messages of 1 MB from four nodes", binary: true, once: true,
 		columns:    []figure{residentMB, peakMB, restingMB},
-		contenders: slices.Concat(onEach(ours, measureLargeMemory), onEach(released, measureLargeMemory)),
+		contenders: onEach(ours, measureLargeMemory),
 		targets:    []target{{"MB resident at most", value(ours, residentMB), under, 200}},
 	}
 }
