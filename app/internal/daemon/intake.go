@@ -6,11 +6,14 @@ import (
 	"fmt"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/edgepost/edgepost/app/internal/api"
 	"github.com/edgepost/edgepost/app/internal/httpapi"
 	"github.com/edgepost/edgepost/app/internal/sqltables"
 	"github.com/edgepost/edgepost/app/internal/storefile"
+	"github.com/edgepost/edgepost/internal/backoff"
+	"github.com/edgepost/edgepost/internal/diskspace"
 	"github.com/edgepost/edgepost/store/sqlite"
 )
 
@@ -60,7 +63,10 @@ func (d *daemon[Tx]) addHTTP() error {
 	return nil
 }
 
-// announce may fail, as on a full disk, without stopping the node.
+// announceRetry is how often the address is written while the disk is full.
+const announceRetry = 2 * time.Second
+
+// announce may fail without stopping the node. On a full disk it keeps trying.
 func (d *daemon[Tx]) announce(addr string) {
 	if socket, ok := strings.CutPrefix(addr, "unix:"); ok {
 		if socket, err := filepath.Abs(socket); err == nil {
@@ -69,8 +75,19 @@ func (d *daemon[Tx]) announce(addr string) {
 	}
 	withdraw, err := storefile.Announce(d.file.Path, addr)
 	if err != nil {
-		d.log.Warn("commands will need --addr, since the address could not be saved", "error", err)
-		return
+		d.log.Warn("commands will need --addr until the address can be saved", "error", err)
 	}
-	d.proc.closers = append(d.proc.closers, func() error { withdraw(); return nil })
+	d.proc.parts = append(d.proc.parts, func(ctx context.Context) error {
+		for diskspace.IsFull(err) && backoff.Sleep(ctx, announceRetry) {
+			withdraw, err = storefile.Announce(d.file.Path, addr)
+		}
+		<-ctx.Done()
+		return nil
+	})
+	d.proc.closers = append(d.proc.closers, func() error {
+		if err == nil {
+			withdraw()
+		}
+		return nil
+	})
 }
