@@ -13,8 +13,8 @@ import (
 // restoredTime is how long the status tells of a restore, unless the node stops first.
 const restoredTime = 24 * time.Hour
 
-// addRestoreNotice tells of a store that is a backup, in the log and the status. It
-// must come before the outbox is opened, which removes the backup's mark.
+// addRestoreNotice tells of a store that is a backup, in the log and the status.
+// The outbox removes the backup's mark once it runs.
 func (n *Node[Tx]) addRestoreNotice() error {
 	var mark *backup.Mark
 	err := n.db.View(context.Background(), intx.Keys(n.db, func(keys store.Keys) (err error) {
@@ -43,7 +43,7 @@ func restoreNotice(mark backup.Mark, role Role) string {
 	case mark.Taken.IsZero():
 		date = "an unknown date"
 	case mark.Guessed:
-		date += " or before (an earlier release made it, so this is its file's date)"
+		date += " or before (it holds no date, so this is its file's)"
 	}
 	meaning := "What was committed since is gone from the store, and commands that ran since can run again."
 	if role == RoleHub {

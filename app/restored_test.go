@@ -1,6 +1,7 @@
 package app_test
 
 import (
+	"context"
 	"log/slog"
 	"path/filepath"
 	"strings"
@@ -9,32 +10,58 @@ import (
 
 	"github.com/edgepost/edgepost/app"
 	"github.com/edgepost/edgepost/inbox"
+	"github.com/edgepost/edgepost/internal/backup"
 	"github.com/edgepost/edgepost/internal/testkit/testdb"
+	"github.com/edgepost/edgepost/internal/testkit/wait"
 	"github.com/edgepost/edgepost/outbox"
 	"github.com/edgepost/edgepost/store"
 	"github.com/edgepost/edgepost/store/bolt"
 	"github.com/edgepost/edgepost/store/sqlite"
 )
 
+// runUntilUnmarked runs the node until its store is not marked as a backup.
+func runUntilUnmarked(t *testing.T, db testdb.DB, n *app.Node[store.Data]) {
+	ctx, stop := context.WithCancel(t.Context())
+	ended := make(chan error)
+	go func() { ended <- n.Run(ctx) }()
+	wait.Until(t, "the mark is gone", func() bool {
+		var mark *backup.Mark
+		must(t, db.View(ctx, func(data store.Data) (err error) {
+			mark, err = backup.Read(data.Keys())
+			return err
+		}))
+		return mark == nil
+	})
+	stop()
+	must(t, <-ended)
+}
+
 func TestOnlyTheFirstRunOnABackupSaysThatItWasRestored(t *testing.T) {
 	testdb.Each(t, func(t *testing.T, engine string) {
 		dir := t.TempDir()
-		run := func(name, backupTo string) string {
+		start := func(name string, then func(testdb.DB, *app.Node[store.Data])) string {
 			db, err := testdb.Open(engine, filepath.Join(dir, name))
 			must(t, err)
 			defer db.Close()
 			n, err := app.New[store.Data](db, nil, app.Config{Name: "n1", Logger: slog.New(slog.DiscardHandler)})
 			must(t, err)
-			if backupTo != "" {
-				must(t, db.Backup(t.Context(), filepath.Join(dir, backupTo)))
-			}
+			then(db, n)
 			s, err := n.Status(t.Context())
 			must(t, err)
 			return s.Restored
 		}
+		run := func(name, backupTo string) string {
+			return start(name, func(db testdb.DB, n *app.Node[store.Data]) {
+				runUntilUnmarked(t, db, n)
+				if backupTo != "" {
+					must(t, db.Backup(t.Context(), filepath.Join(dir, backupTo)))
+				}
+			})
+		}
 		if said := run("store", "backup") + run("store", ""); said != "" {
 			t.Errorf("the store that was backed up says %q", said)
 		}
+		start("backup", func(testdb.DB, *app.Node[store.Data]) {}) // It fails before it runs, as when its port is taken.
 		if said := run("backup", ""); !strings.Contains(said, "UTC. What was committed since is gone") {
 			t.Errorf("the backup says %q", said)
 		}

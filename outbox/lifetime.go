@@ -8,7 +8,6 @@ import (
 	"github.com/edgepost/edgepost/internal/backup"
 	"github.com/edgepost/edgepost/internal/clock"
 	"github.com/edgepost/edgepost/internal/record"
-	"github.com/edgepost/edgepost/store"
 )
 
 // lifetimes keeps a message's life from growing. A TTL counts running time, which
@@ -23,10 +22,11 @@ type lifetimes struct {
 	opened   time.Duration // messages up to this running time are from earlier runs
 	restored time.Duration // messages before this running time came with a backup
 	taken    int64         // when that backup was made, in Unix milliseconds, or 0 if that is not known
+	// marked means that the store had a backup's mark when it was opened.
+	marked bool
 }
 
-// open starts a run. In a backup, it replaces the mark with what later runs need
-// to know. On a full disk the mark stays, and the next run tries again.
+// open finds out whether the store is a backup, or once was one.
 func (l *lifetimes) open(ctx context.Context, s *storage) error {
 	var mark *backup.Mark
 	err := s.view(ctx, func(t *txn) error {
@@ -42,20 +42,25 @@ func (l *lifetimes) open(ctx context.Context, s *storage) error {
 	if err != nil || mark == nil {
 		return err
 	}
-	l.restored, l.taken = l.opened+1, 0
+	l.marked, l.restored, l.taken = true, l.opened+1, 0
 	if !mark.Guessed && !mark.Taken.IsZero() {
 		l.taken = mark.Taken.UnixMilli()
+	}
+	return nil
+}
+
+// unmark replaces a backup's mark with what later runs need to know. It waits for
+// Run, so that after a start that failed the next one still tells of the restore.
+func (l *lifetimes) unmark(ctx context.Context, s *storage) error {
+	if !l.marked {
+		return nil
 	}
 	var w record.Writer
 	w.Int(int64(l.restored))
 	w.Int(l.taken)
-	err = s.update(ctx, func(t *txn) error {
+	return s.update(ctx, func(t *txn) error {
 		return errors.Join(t.keys.Put(restoredKey(), w), t.keys.Delete(backup.Key))
 	})
-	if errors.Is(err, store.ErrFull) {
-		return nil
-	}
-	return err
 }
 
 // birth is what the sender needs to find a message's true age.

@@ -72,7 +72,8 @@ func TestAMessageFromAnotherBootLivesByItsDateOnlyAfterARestoreOrWhenAsked(t *te
 			r.committedAt(anotherBoot(c.ago))
 			if c.restored {
 				r.restore()
-				r.open(cfg) // What a restore means outlasts the first run.
+				r.open(cfg)
+				r.must(r.storage.lives.unmark(t.Context(), r.storage)) // What a restore means outlasts the first run.
 			}
 			r.run(cfg)
 			r.wantLeft(c.want)

@@ -101,6 +101,8 @@ func (o *Outbox[Tx]) Run(ctx context.Context) error {
 		return fmt.Errorf("%w: the outbox is running already", store.ErrConflict)
 	}
 	defer o.running.Store(false)
+	// If this fails, as on a full disk, the next start counts as the restore.
+	_ = o.storage.lives.unmark(ctx, o.storage)
 
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

@@ -1,6 +1,6 @@
 // Package backup owns the mark by which a store that was restored from a backup
 // knows that it was. An engine puts the mark into each copy that it makes, and
-// never into the store itself. The outbox removes it at the first start on the copy.
+// never into the store itself. The outbox removes it when it first runs on the copy.
 package backup
 
 import (
@@ -23,7 +23,7 @@ var (
 type Mark struct {
 	// Taken is by the clock of the machine that made the backup.
 	Taken time.Time
-	// Guessed means that an earlier release made the backup, and left no mark.
+	// Guessed means that an earlier release or another program made the copy, and left no mark.
 	// Taken is then the date of the file, which a copy may have moved on.
 	Guessed bool
 }

@@ -47,9 +47,12 @@ func markCopy(ctx context.Context, tmp string, mark backup.Mark) error {
 
 // unmarkedBackup returns the mark that the file needs if an earlier release made it
 // as a backup, or else nil. It must be asked before the file is put in WAL mode.
+//
+// VACUUM INTO writes its copy in one commit. A store that another program has only
+// taken out of WAL mode has had more.
 func (db *DB) unmarkedBackup() *backup.Mark {
-	mode, _, err := db.identity.main.Header()
-	if err != nil || mode == dbfile.WALMode {
+	mode, commits, err := db.identity.main.Header()
+	if err != nil || mode == dbfile.WALMode || commits > 1 {
 		return nil
 	}
 	info, err := db.identity.main.File.Stat()

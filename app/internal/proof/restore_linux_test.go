@@ -228,7 +228,7 @@ func TestABackupOfAnEarlierReleaseIsRestoredAsSafely(t *testing.T) {
 		e := newEstate(t, engine)
 		e.putBack(archived("db"))
 		e.start()
-		if notice := e.hub.status().Restored; !strings.Contains(notice, "an earlier release made it") {
+		if notice := e.hub.status().Restored; !strings.Contains(notice, "it holds no date") {
 			t.Errorf("the status says %q", notice)
 		}
 		e.awaitSent()
