@@ -87,7 +87,7 @@ func (s *screen) measure(words [][]byte) (headers, rest int) {
 	}
 	total, _ := strconv.Atoi(string(words[len(words)-1])) // The hub's own server wrote it.
 	for _, prefix := range s.prefixes {
-		if string(words[0]) == "HMSG" && bytes.HasPrefix(words[1], prefix) {
+		if rest, addressed := bytes.CutPrefix(words[1], prefix); addressed && string(words[0]) == "HMSG" && !isOwn(string(rest)) {
 			headers, _ = strconv.Atoi(string(words[len(words)-2]))
 		}
 	}

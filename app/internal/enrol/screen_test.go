@@ -20,7 +20,7 @@ func TestTheScreenChangesOnlyTheSubjectsOfOldCommandsHoweverTheTextIsCut(t *test
 	}
 	old := delivery("down.p.valve", 7, 600, "")
 	unchanged := "PING\r\n" + delivery("down.p.valve", 8, 600, old) + delivery("down.p.valve", 7, 400, "") + delivery("up.p.level", 7, 600, "x") +
-		fmt.Sprintf("MSG down.p.valve 1 %d\r\n%s\r\n", len(old), old)
+		delivery("down.p._edgepost.receipt", 6, 600, "{}") + fmt.Sprintf("MSG down.p.valve 1 %d\r\n%s\r\n", len(old), old)
 	text := unchanged + old + delivery("down.all.price", 1, 600, "\r\n") + unchanged
 	want := unchanged + delivery("_edgepost.__", 7, 600, "") + delivery("_edgepost.____", 1, 600, "\r\n") + unchanged
 

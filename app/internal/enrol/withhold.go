@@ -25,7 +25,7 @@ type withheld struct {
 func (h *Hub) Readdress(messageID, subject string) string {
 	id, _ := ids.Parse(messageID) // The outbox made it.
 	to, rest, _ := strings.Cut(subject, ".")
-	if strings.HasPrefix(rest, wire.Own+".") || !h.registry.enrolledSince(to, id) {
+	if isOwn(rest) || !h.registry.enrolledSince(to, id) {
 		return subject
 	}
 	w := &h.withheld
