@@ -2,14 +2,11 @@ package app
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"time"
 
 	"github.com/edgepost/edgepost/app/internal/receipts"
 	"github.com/edgepost/edgepost/inbox"
-	"github.com/edgepost/edgepost/internal/subject"
-	"github.com/edgepost/edgepost/store"
 )
 
 // Receipt says how a message ended in one route of one node.
@@ -52,16 +49,6 @@ func (n *Node[Tx]) Unanswered(ctx context.Context, id string, enrolled map[strin
 		}
 	}
 	return n.receipts.Unanswered(ctx, id, fleet)
-}
-
-// PassOver records in tx that a node will not read a hub's command any more, as a
-// dead receipt in that node's name. It reports false if the command has a receipt
-// from the node already. One that the node sends later takes its place.
-func (n *Node[Tx]) PassOver(tx Tx, id, node, reason string) (bool, error) {
-	if err := subject.CheckName(node); err != nil {
-		return false, fmt.Errorf("%w node: %w", store.ErrInvalid, err)
-	}
-	return n.receipts.PassOver(tx, id, node, reason)
 }
 
 func (n *Node[Tx]) addReceipts(lane string) {

@@ -43,8 +43,6 @@ type Options struct {
 	Warnings func(context.Context) []string
 	// Enrolled adds to a hub's fleet the nodes that it expects, and since when.
 	Enrolled func() map[string]time.Time
-	// EnrolledOnly means that no other node can connect, so no other owes a receipt.
-	EnrolledOnly bool
 }
 
 // New returns the handler. To mount it under a path, use [http.StripPrefix].

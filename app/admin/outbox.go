@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/edgepost/edgepost/app"
@@ -48,11 +47,7 @@ func (h handler[Tx]) unanswered(ctx context.Context, id string) ([]string, error
 	if h.opts.Enrolled != nil {
 		enrolled = h.opts.Enrolled()
 	}
-	names, err := h.node.Unanswered(ctx, id, enrolled)
-	return slices.DeleteFunc(names, func(name string) bool {
-		_, ok := enrolled[name]
-		return h.opts.EnrolledOnly && !ok
-	}), err
+	return h.node.Unanswered(ctx, id, enrolled)
 }
 
 func (h handler[Tx]) listOutbox(r *web.Request) (any, error) {

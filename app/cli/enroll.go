@@ -109,8 +109,7 @@ func (cmd *enrollCmd) report(c *call, e enrolled) error {
 			count(total, "command"), number(p.ToNode), e.Node, number(p.ToAll)))
 	}
 	if p.MayHaveRun > 0 {
-		err = errors.Join(err, c.say("Not run: %s. Perhaps run, since the hub cannot tell whether the node had read them: %s. Check those before you publish again.",
-			number(total-p.MayHaveRun), number(p.MayHaveRun)))
+		err = errors.Join(err, c.say("The node may have read and run %s of them: check before you publish those again.", number(p.MayHaveRun)))
 	} else if total > 0 {
 		err = errors.Join(err, c.say("The node has run none of them: publish again what it still needs."))
 	}

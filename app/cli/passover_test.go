@@ -2,8 +2,6 @@ package cli
 
 import (
 	"encoding/json"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -50,34 +48,22 @@ func TestEnrollingAgainEndsAWaitAndSaysWhatItPassesOver(t *testing.T) {
 	})
 }
 
-func TestOnlyACleanRestartKeepsAHubSureThatANodeWasAway(t *testing.T) {
+func TestAHubIsSureOnlyOfWhatHappenedSinceItsStart(t *testing.T) {
 	onBothEngines(t, func(t *testing.T, hub *node) {
 		flags := []string{"--nats-listen", testprog.Address(t)}
 		hub.startHub(flags...)
-		backup := filepath.Join(hub.dir, "backup.db")
-		for _, c := range []struct {
-			end        func()
-			mayHaveRun int
-		}{
-			{func() { hub.stop() }, 0},
-			{func() { hub.kill() }, 1},
-			{func() {
-				hub.stop()
-				hub.says("", "backup", backup)
-				if err := os.Rename(backup, filepath.Join(hub.data, "edgepost.db")); err != nil {
-					t.Fatal(err)
-				}
-			}, 1},
-		} {
+		// A start after a clean stop looks just like one on a copy of the folder, which
+		// may be from before the node came back and ran the command.
+		for _, end := range []func(){func() { hub.stop() }, func() { hub.kill() }} {
 			hub.sendUntilCertain()
 			hub.says("", "publish", "p.open")
 			hub.says("", "flush")
-			c.end()
+			end()
 			hub.startHub(flags...)
 			_, said := hub.enrollSaying("p", "--json")
 			var got enrolled
-			if err := json.Unmarshal([]byte(said), &got); err != nil || got.PassedOver != (api.PassedOver{ToNode: 1, MayHaveRun: c.mayHaveRun}) {
-				t.Fatalf("want %d that may have run: %v: %s", c.mayHaveRun, err, said)
+			if err := json.Unmarshal([]byte(said), &got); err != nil || got.PassedOver != (api.PassedOver{ToNode: 1, MayHaveRun: 1}) {
+				t.Fatalf("want one that may have run: %v: %s", err, said)
 			}
 		}
 	})

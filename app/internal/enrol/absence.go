@@ -2,18 +2,12 @@ package enrol
 
 import (
 	"context"
-	"encoding/json"
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/edgepost/edgepost/internal/backoff"
 	"github.com/edgepost/edgepost/internal/ids"
-	"github.com/edgepost/edgepost/internal/intx"
-	"github.com/edgepost/edgepost/internal/layout"
 	"github.com/edgepost/edgepost/internal/wake"
-	"github.com/edgepost/edgepost/store"
 	"github.com/edgepost/edgepost/transport"
 )
 
@@ -22,31 +16,27 @@ import (
 // nothing, since it may have gone into a dead link, and a node asks for more before
 // it has stored what it got. So the gate notes when each node left.
 //
-// That is kept in memory, and is in the store only between a clean stop and the
-// next start. So a login waits for no write, and a hub that crashed or was restored
-// takes every node to have been there until its start.
-
-// absencesKey holds what a hub knew when it stopped.
-var absencesKey = []byte{layout.Fleet, 'a'}
+// That is kept in memory only, so each node counts as there until the hub's start. A
+// stored absence would prove nothing: the folder may be a copy from before a login.
 
 // anonymous is the user of a client that an open hub takes, which may be any node.
 const anonymous = ""
 
 // absence says which commands existed when a user was last connected.
 type absence struct {
-	// Since is zero until the others have been looked up.
-	Since time.Time `json:"since"`
-	// Seq was the end of the down stream, which was created at Stream.
-	Seq    uint64    `json:"seq"`
-	Stream time.Time `json:"stream"`
-	// Committed also covers what has been sent, or sent again, behind Seq.
-	Committed lastNumbers `json:"committed,omitempty"`
+	// since is zero until the others have been looked up.
+	since time.Time
+	// seq was the end of the down stream, which was created at stream.
+	seq    uint64
+	stream time.Time
+	// committed also covers what has been sent, or sent again, behind seq.
+	committed lastNumbers
 }
 
 // precedes reports whether the absence began before the command existed.
 func (a absence) precedes(c command) bool {
 	id, ours := ids.Parse(c.id)
-	return !a.Since.IsZero() && (c.seq == 0 || c.seq > a.Seq) && (!ours || !a.Committed.covers(id))
+	return !a.since.IsZero() && (c.seq == 0 || c.seq > a.seq) && (!ours || !a.committed.covers(id))
 }
 
 // absences is what the gate knows of who has been away, and since when.
@@ -58,7 +48,6 @@ type absences struct {
 	// an absence. The entry of hubUser stands for all who have none of their own.
 	byUser map[string]*absence
 	barred map[string]int
-	closed bool
 }
 
 func newAbsences() *absences {
@@ -73,7 +62,7 @@ func (a *absences) admit(user string) bool {
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.closed || a.barred[user] > 0 {
+	if a.barred[user] > 0 {
 		return false
 	}
 	a.byUser[user] = nil
@@ -104,7 +93,7 @@ func (a *absences) of(user string, stream time.Time) absence {
 	if !own {
 		found = a.byUser[hubUser]
 	}
-	if found == nil || !found.Stream.Equal(stream) {
+	if found == nil || !found.stream.Equal(stream) {
 		return absence{}
 	}
 	return *found
@@ -130,42 +119,6 @@ func (a *absences) fill(begun *absence, with absence) {
 	*begun = with
 }
 
-// forgetOutside has the absences begin anew that began with another down stream
-// than that created at stream. The store may be an old copy.
-func (a *absences) forgetOutside(stream time.Time) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	for user, known := range a.byUser {
-		if known != nil && !known.Stream.Equal(stream) {
-			a.byUser[user] = nil
-		}
-	}
-}
-
-// close admits nobody from now on, and returns the form that is stored.
-func (a *absences) close() ([]byte, error) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.closed = true
-	return json.Marshal(a.byUser)
-}
-
-// restore undoes close. What cannot be read is left unknown.
-func (a *absences) restore(stored []byte) {
-	var byUser map[string]*absence
-	if json.Unmarshal(stored, &byUser) != nil {
-		return
-	}
-	for user, known := range byUser {
-		if known != nil && known.Since.IsZero() {
-			byUser[user] = nil
-		}
-	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	maps.Copy(a.byUser, byUser)
-}
-
 // connected returns the users who have a connection.
 func (g *gate) connected() map[string]bool {
 	g.mu.Lock()
@@ -177,34 +130,10 @@ func (g *gate) connected() map[string]bool {
 	return users
 }
 
-// takeAbsences returns those of the last run, and deletes them from the store,
-// where the first login would make them untrue.
-func (h *Hub) takeAbsences(ctx context.Context) (stored []byte, err error) {
-	err = h.registry.update(ctx, func(keys store.Keys) error {
-		value, err := intx.Optional(keys, absencesKey)
-		if value == nil {
-			return err
-		}
-		stored = slices.Clone(value)
-		return keys.Delete(absencesKey)
-	})
-	if err != nil {
-		return nil, err
-	}
-	return stored, nil
-}
-
 // WatchAbsences notes when nodes leave, until ctx ends. The hub must own its server.
 func (h *Hub) WatchAbsences(ctx context.Context, link transport.Link) {
 	const rest = 50 * time.Millisecond // lets those who leave together share a look
 	absences := h.gate.absences
-	for tries := 1; h.staleAbsences && backoff.Sleep(ctx, backoff.Delay(tries, time.Second, 10*time.Second)); tries++ {
-		_, err := h.takeAbsences(ctx)
-		h.staleAbsences = err != nil
-	}
-	if now := h.absenceOfNow(ctx, link); !now.Since.IsZero() {
-		absences.forgetOutside(now.Stream)
-	}
 	wake.Up(absences.left)
 	for ctx.Err() == nil {
 		select {
@@ -216,15 +145,6 @@ func (h *Hub) WatchAbsences(ctx context.Context, link transport.Link) {
 		case <-ctx.Done():
 		}
 	}
-	stopping, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
-	defer cancel()
-	stored, err := absences.close()
-	if err == nil {
-		err = h.registry.update(stopping, func(keys store.Keys) error { return keys.Put(absencesKey, stored) })
-	}
-	if err != nil {
-		h.log.Debug("the nodes' absences were not stored", "error", err)
-	}
 }
 
 // absenceOfNow tries until ctx ends. A later answer only proves less.
@@ -233,7 +153,7 @@ func (h *Hub) absenceOfNow(ctx context.Context, link transport.Link) absence {
 		before, err := h.pastOfNow(ctx)
 		floor, unfound := h.floor(ctx, link)
 		if err == nil && unfound == nil {
-			return absence{Since: time.Now(), Seq: floor.Seq, Stream: floor.Created, Committed: before.Committed}
+			return absence{since: time.Now(), seq: floor.Seq, stream: floor.Created, committed: before.Committed}
 		}
 		backoff.Sleep(ctx, backoff.Delay(tries, 100*time.Millisecond, time.Minute))
 	}

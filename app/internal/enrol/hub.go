@@ -54,10 +54,7 @@ type Hub struct {
 	log      *slog.Logger
 	outbox   Outbox
 	withheld withheld
-
-	commander *commander // nil without UseNode
-	// staleAbsences means that those of the last run could not be deleted from the store.
-	staleAbsences bool
+	reports  Reports // nil without UseReports
 }
 
 // NewHub does not take connections until Serve.

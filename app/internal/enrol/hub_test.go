@@ -80,7 +80,7 @@ func startHub(t *testing.T, change ...func(*Options)) *rig {
 	r.node, err = app.New[store.Data](db, r.server, app.Config{Name: "hub", Role: app.RoleHub, Logger: quiet})
 	must(t, err)
 	must(t, r.UseOutbox(t.Context(), r.node.Outbox()))
-	UseNode[store.Data](t.Context(), r.Hub, db, r.node)
+	r.UseReports(r.node)
 	wait.Run(t, func(ctx context.Context) error { r.WatchAbsences(ctx, r.server); return nil })
 	wait.Run(t, r.node.Run)
 	return r

@@ -8,6 +8,7 @@ import (
 
 	"github.com/edgepost/edgepost/app"
 	"github.com/edgepost/edgepost/app/internal/api"
+	"github.com/edgepost/edgepost/app/internal/receipts"
 	"github.com/edgepost/edgepost/inbox"
 	"github.com/edgepost/edgepost/internal/intx"
 	"github.com/edgepost/edgepost/internal/layout"
@@ -37,54 +38,29 @@ type revokedNode struct {
 
 func revokedKey(name string) []byte { return append([]byte{layout.Fleet, 'x'}, name...) }
 
-// passOverFunc gives a command a receipt in the node's name, unless it has one.
-type passOverFunc func(id, node, reason string) (given bool, err error)
-
-// commander is the node that sends a hub's commands, less its type of transaction.
-type commander struct {
-	fleet  func() []app.Member
-	taken  func(ctx context.Context, name string) []inbox.Position
-	view   func(context.Context, func(store.Keys) error) error
-	update func(context.Context, func(store.Keys, passOverFunc) error) error
+// Reports is what a hub needs to know of its nodes' reports. [app.Node] has it.
+type Reports interface {
+	Fleet() []app.Member
+	Taken(ctx context.Context, name string) []inbox.Position
 }
 
-// UseNode has a hub tell of the commands that an enrolment passes over. The node
-// must live in db, as the registry does. The call comes before Serve and Enroll.
-func UseNode[Tx any](ctx context.Context, h *Hub, db store.DB[Tx], node *app.Node[Tx]) {
-	h.commander = &commander{
-		fleet: node.Fleet, taken: node.Taken,
-		view: func(ctx context.Context, fn func(store.Keys) error) error { return db.View(ctx, intx.Keys(db, fn)) },
-		update: func(ctx context.Context, fn func(store.Keys, passOverFunc) error) error {
-			return db.Update(ctx, func(tx Tx) error {
-				passOver := func(id, name, reason string) (bool, error) { return node.PassOver(tx, id, name, reason) }
-				return intx.Keys(db, func(keys store.Keys) error { return fn(keys, passOver) })(tx)
-			})
-		},
-	}
-	if h.gate == nil {
-		return
-	}
-	stored, err := h.takeAbsences(ctx)
-	h.staleAbsences = err != nil
-	// Since a backup was made, any node may have been back.
-	if status, err := node.Status(ctx); err == nil && status.Restored == "" {
-		h.gate.absences.restore(stored)
-	}
-}
+// UseReports has a hub tell of the commands that an enrolment passes over. Their
+// receipts go into the registry's store. The call comes before Serve and Enroll.
+func (h *Hub) UseReports(reports Reports) { h.reports = reports }
 
 // admit stores an enrolment in one commit with the receipts for what it passes
 // over, and ends the connections of the one before.
 func (h *Hub) admit(ctx context.Context, link transport.Link, name string, next enrolment) (password string, passed api.PassedOver, err error) {
 	update := h.registry.update
-	if h.commander != nil {
+	if h.reports != nil {
 		unread, err := h.findUnread(ctx, link, name, next)
 		if err != nil {
 			return "", passed, err
 		}
 		update = func(ctx context.Context, enrol func(store.Keys) error) error {
 			neverRead := h.proofOfAbsence(name, next.Floor.Created)
-			return h.commander.update(ctx, func(keys store.Keys, passOver passOverFunc) (err error) {
-				if passed, err = unread.settle(name, neverRead, passOver); err != nil {
+			return h.registry.update(ctx, func(keys store.Keys) (err error) {
+				if passed, err = unread.giveReceipts(keys, name, neverRead); err != nil {
 					return err
 				}
 				if err := keys.Delete(revokedKey(name)); err != nil {
@@ -112,12 +88,12 @@ func (h *Hub) admit(ctx context.Context, link transport.Link, name string, next 
 }
 
 func (h *Hub) findUnread(ctx context.Context, link transport.Link, name string, next enrolment) (*search, error) {
-	s := &search{hub: h, link: link, next: next, taken: h.commander.taken(ctx, name)}
+	s := &search{hub: h, link: link, next: next, taken: h.reports.Taken(ctx, name)}
 	var known bool
 	s.old, known = h.registry.node(name)
 	if !known {
 		var last revokedNode
-		err := h.commander.view(ctx, func(keys store.Keys) error {
+		err := h.registry.view(ctx, func(keys store.Keys) error {
 			stored, err := intx.Optional(keys, revokedKey(name))
 			known = json.Unmarshal(stored, &last) == nil
 			return err
@@ -141,7 +117,7 @@ func (h *Hub) findUnread(ctx context.Context, link transport.Link, name string, 
 }
 
 func (h *Hub) member(name string) (app.Member, bool) {
-	members := h.commander.fleet()
+	members := h.reports.Fleet()
 	i := slices.IndexFunc(members, func(m app.Member) bool { return m.Name == name })
 	if i < 0 {
 		return app.Member{}, false
@@ -157,14 +133,14 @@ func (h *Hub) proofOfAbsence(name string, stream time.Time) func(command) bool {
 	if h.gate != nil {
 		named, unnamed = h.gate.absences.of(name, stream), h.gate.absences.of(anonymous, stream)
 	}
-	// The node may have come in where this gate could not see it, as under an earlier release.
+	// The node may have come in where this gate could not see it, as with the operator's login.
 	m, _ := h.member(name)
-	unseen := m.LastContact.After(named.Since.Add(delay)) && m.LastContact.After(unnamed.Since.Add(delay))
+	unseen := m.LastContact.After(named.since.Add(delay)) && m.LastContact.After(unnamed.since.Add(delay))
 	return func(c command) bool { return !unseen && named.precedes(c) && unnamed.precedes(c) }
 }
 
-// settle gives each command that was found a receipt, and counts those that had none.
-func (s *search) settle(name string, neverRead func(command) bool, passOver passOverFunc) (api.PassedOver, error) {
+// giveReceipts gives each command that was found a receipt, and counts those that had none.
+func (s *search) giveReceipts(keys store.Keys, name string, neverRead func(command) bool) (api.PassedOver, error) {
 	// The stream may have a command more than once, and any copy may have been read.
 	mayHaveRun := map[string]bool{}
 	for _, c := range s.found {
@@ -179,7 +155,7 @@ func (s *search) settle(name string, neverRead func(command) bool, passOver pass
 			if doubtful {
 				reason = maybeRun
 			}
-			given, err := passOver(c.id, name, reason)
+			given, err := receipts.PassOver(keys, c.id, name, reason)
 			if err != nil {
 				return passed, err
 			} else if !given {
@@ -202,13 +178,13 @@ func (s *search) settle(name string, neverRead func(command) bool, passOver pass
 // enrolment passes over the same commands, but tells only of those to the name.
 func (h *Hub) rememberRevoked(ctx context.Context, name string) {
 	node, enrolled := h.registry.node(name)
-	if h.commander == nil || !enrolled {
+	if h.reports == nil || !enrolled {
 		return
 	}
 	asking, cancel := context.WithTimeout(ctx, lastWords)
 	defer cancel()
 	node.Hash = nil
-	if err := h.registry.put(ctx, revokedKey(name), revokedNode{node, h.commander.taken(asking, name)}); err != nil {
+	if err := h.registry.put(ctx, revokedKey(name), revokedNode{node, h.reports.Taken(asking, name)}); err != nil {
 		h.log.Warn("how far a revoked node had read was not stored", "node", name, "error", err)
 	}
 }

@@ -21,7 +21,7 @@ func (r *rig) awaitAbsence(user string) {
 	r.t.Helper()
 	floor, err := r.floor(r.t.Context(), r.server)
 	must(r.t, err)
-	wait.Until(r.t, "the hub has seen the user leave", func() bool { return !r.gate.absences.of(user, floor.Created).Since.IsZero() })
+	wait.Until(r.t, "the hub has seen the user leave", func() bool { return !r.gate.absences.of(user, floor.Created).since.IsZero() })
 }
 
 // unasked sends a command that asks for no receipt.

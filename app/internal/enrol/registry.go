@@ -42,6 +42,7 @@ type updateFunc func(context.Context, func(store.Keys) error) error
 // that a backup of that holds them.
 type Registry struct {
 	update updateFunc
+	view   func(context.Context, func(store.Keys) error) error
 
 	changing sync.Mutex // orders changes, which wait for the disk
 
@@ -55,8 +56,9 @@ func OpenRegistry[Tx any](ctx context.Context, db store.DB[Tx]) (*Registry, erro
 	r := &Registry{
 		nodes:  map[string]enrolment{},
 		update: func(ctx context.Context, fn func(store.Keys) error) error { return db.Update(ctx, intx.Keys(db, fn)) },
+		view:   func(ctx context.Context, fn func(store.Keys) error) error { return db.View(ctx, intx.Keys(db, fn)) },
 	}
-	err := db.View(ctx, intx.Keys(db, r.load))
+	err := r.view(ctx, r.load)
 	if errors.Is(err, store.ErrNotFound) {
 		if r.identity, err = newIdentity(); err == nil {
 			err = r.put(ctx, identityKey, r.identity)

@@ -54,7 +54,7 @@ func newMux[Tx any](s *Server, node *app.Node[Tx], db store.DB[Tx], opts Options
 		return slices.Concat(warnings, s.crowding.warnings())
 	}
 	if opts.Hub != nil {
-		operator.Enrolled, operator.EnrolledOnly = opts.Hub.Enrolled, h.addressees.enrolledOnly()
+		operator.Enrolled = opts.Hub.Enrolled
 	}
 	const get, post = http.MethodGet, http.MethodPost
 	return &web.Mux{

@@ -15,20 +15,16 @@ const passedOverRoute = "_enrolment"
 
 // PassOver gives a message a dead receipt in a node's name. It reports false,
 // and gives none, if the message has a receipt from that node already.
-func (s *Service[Tx]) PassOver(tx Tx, id, node, reason string) (given bool, err error) {
+func PassOver(keys store.Keys, id, node, reason string) (given bool, err error) {
 	parsed, err := parseID(id)
 	if err != nil {
 		return false, err
 	}
-	err = intx.Keys(s.db, func(keys store.Keys) error {
-		_, answered, err := intx.First(intx.Under(keys, nodePrefix(parsed, node)))
-		if answered || err != nil {
-			return err
-		}
-		given = true
-		return put(keys, parsed, Receipt{Node: node, Route: passedOverRoute, State: inbox.Dead, Error: wire.OneLine(reason)})
-	})(tx)
-	return given, err
+	_, answered, err := intx.First(intx.Under(keys, nodePrefix(parsed, node)))
+	if answered || err != nil {
+		return false, err
+	}
+	return true, put(keys, parsed, Receipt{Node: node, Route: passedOverRoute, State: inbox.Dead, Error: wire.OneLine(reason)})
 }
 
 // nodePrefix starts the keys of one node's receipts for a message.
