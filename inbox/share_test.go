@@ -42,7 +42,7 @@ func TestOtherSendersPassAFloodThatWaitsInTheStream(t *testing.T) {
 }
 
 func TestAFloodThatEndsWhileItIsPassedOverIsFetchedToItsEnd(t *testing.T) {
-	onEngines(t, func(t *testing.T, n *node) {
+	onEngines(t, func(_ *testing.T, n *node) {
 		flood := from("a", 1, 3000) // The stream gives that in three batches.
 		n.asHub().script().publish(flood...)
 		n.open().ok(n.Register(shared(400)))
@@ -106,7 +106,7 @@ func TestASenderStuckOnADeadKeyLeavesRoomForOthers(t *testing.T) {
 }
 
 func TestSendersThatGetStuckOneAfterAnotherLeaveRoomForAnAlarm(t *testing.T) {
-	onEngines(t, func(t *testing.T, n *node) {
+	onEngines(t, func(_ *testing.T, n *node) {
 		n.cfg.Quota = 400_000
 		stream := n.asHub().script()
 		n.open().ok(n.Register(shared(0)))
