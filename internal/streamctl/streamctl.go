@@ -20,6 +20,13 @@ const CatchAll = "EDGEPOST"
 // MaxCounted is the most subjects that a server lists in one answer.
 const MaxCounted = 100_000
 
+// A stream has the duplicate window UsualWindow unless it is given another. No
+// operator is likely to choose FloodWindow, so it shows that edgepost has set it.
+const (
+	UsualWindow = 2 * time.Minute
+	FloodWindow = 5*time.Second + time.Millisecond
+)
+
 // A Provider is a session that can change streams.
 type Provider interface{ Control() Control }
 
@@ -46,6 +53,8 @@ type Control interface {
 	Delete(ctx context.Context, stream string, seqs []uint64) error
 	// Resize sets the limit. The server deletes the oldest messages to get under it.
 	Resize(ctx context.Context, stream string, limit int64) error
+	// SetWindow sets [Info.Window].
+	SetWindow(ctx context.Context, stream string, window time.Duration) error
 	// AnnounceHoles sets [Info.AnnouncesHoles].
 	AnnounceHoles(ctx context.Context, stream string, announce bool) error
 }
@@ -62,6 +71,9 @@ type Info struct {
 	// AnnouncesHoles is true if senders of every release take an anchor that is
 	// missing in the middle of the stream for removed, and not for lost.
 	AnnouncesHoles bool
+
+	// Window is how long the stream knows a repeat by its ID.
+	Window time.Duration
 
 	// Limit is zero if there is none. MaxMessage is the most that the server takes at once.
 	Bytes, Limit, MaxMessage int64

@@ -74,7 +74,7 @@ func (c control) describe(ctx context.Context, stream, counted string) (streamct
 		Fills: cfg.Retention == natsjs.LimitsPolicy && cfg.Discard == natsjs.DiscardNew, AnnouncesHoles: cfg.MaxMsgsPerSubject > 0,
 		Bytes: int64(state.Bytes), Limit: max(cfg.MaxBytes, 0), MaxMessage: int64(c.s.conn.MaxPayload()),
 		Messages: state.Msgs, First: max(state.FirstSeq, 1), Last: state.LastSeq, Holes: uint64(state.NumDeleted),
-		Distinct: state.NumSubjects,
+		Distinct: state.NumSubjects, Window: cfg.Duplicates,
 	}, state.Subjects, nil
 }
 
@@ -215,6 +215,10 @@ func (c control) delete(ctx context.Context, stream string, seq uint64) error {
 
 func (c control) Resize(ctx context.Context, stream string, limit int64) error {
 	return c.update(ctx, stream, "max_bytes", func(int64) int64 { return limit })
+}
+
+func (c control) SetWindow(ctx context.Context, stream string, window time.Duration) error {
+	return c.update(ctx, stream, "duplicate_window", func(int64) int64 { return int64(window) })
 }
 
 func (c control) AnnounceHoles(ctx context.Context, stream string, announce bool) error {

@@ -30,6 +30,7 @@
 //	free.go     cuts
 //	sweep.go    sweeps
 //	cuts.go     the record of cuts, and the link through which routes learn of them
+//	window.go   the duplicate window during a flood
 //	operate.go  listing, resizing and purging
 //	trouble.go  what the status and the log say
 package streams

@@ -60,6 +60,7 @@ type state struct {
 	last    uint64    // the stream's last sequence at the previous look
 	holesAt time.Time // when the stream last had holes
 	sweep   sweep
+	inflow  inflow
 	trouble trouble
 
 	sized     bool // Options.Size has been dealt with
@@ -200,7 +201,7 @@ func (j *job) tend(ctx context.Context) (busy bool) {
 		busy, err = j.free(ctx, j.freeAt()/3*2)
 	}
 	if err == nil {
-		err = j.withdrawNotice(ctx)
+		err = errors.Join(j.withdrawNotice(ctx), j.fitWindow(ctx))
 	}
 	if ctx.Err() == nil {
 		j.report(ctx, busy, err, sizeErr)
