@@ -24,7 +24,7 @@ const MaxCounted = 100_000
 // operator is likely to choose FloodWindow, so it shows that edgepost has set it.
 const (
 	UsualWindow = 2 * time.Minute
-	FloodWindow = 5*time.Second + time.Millisecond
+	FloodWindow = 2*time.Second + time.Millisecond
 )
 
 // A Provider is a session that can change streams.

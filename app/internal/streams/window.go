@@ -11,7 +11,7 @@ import (
 // A server keeps the ID of each message in memory for the stream's duplicate
 // window, at some 300 bytes each. So the window is shortened when it holds
 // floodIDs, until it would hold fewer than calmIDs.
-const floodIDs, calmIDs = 150_000, 30_000
+const floodIDs, calmIDs = 100_000, 20_000
 
 // inflow estimates how many messages a stream took within the usual window.
 type inflow struct {
