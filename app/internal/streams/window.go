@@ -36,8 +36,12 @@ func (j *job) fitWindow(ctx context.Context) error {
 	}
 	flow := &j.state.inflow
 	flow.note(j.info.Last, time.Now())
-	switch window := j.info.Window; {
+	switch window := j.info.Window.Truncate(time.Millisecond); {
 	case window == streamctl.UsualWindow && flow.recent >= floodIDs:
+		// At a change the server sets its timer, at times still by the window before.
+		if err := j.ctl.SetWindow(ctx, j.info.Name, streamctl.FloodWindow+time.Nanosecond); err != nil {
+			return err
+		}
 		return j.ctl.SetWindow(ctx, j.info.Name, streamctl.FloodWindow)
 	case window == streamctl.FloodWindow && flow.recent < calmIDs:
 		return j.ctl.SetWindow(ctx, j.info.Name, streamctl.UsualWindow)
