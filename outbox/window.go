@@ -18,6 +18,8 @@ const (
 	// maxAnnouncedDelay takes its place if the link will announce when to try
 	// again, so that a long wait costs a metered link next to nothing.
 	maxAnnouncedDelay = 5 * time.Minute
+	// announcedLogPause keeps a lane that often waits for an announcement from filling the log.
+	announcedLogPause = 10 * time.Minute
 )
 
 // item is a message that was read from its lane and is ready to be sent.
@@ -49,6 +51,9 @@ type window struct {
 	failures  int             // in a row
 	retryAt   time.Duration   // the lane sends nothing before this
 	over      <-chan struct{} // or before this is closed, if the link announces the failure's end
+
+	logged     bool          // the log has told of this stall
+	quietUntil time.Duration // it tells of no announced one before this
 }
 
 // reset empties the window at a stored position.
@@ -117,7 +122,9 @@ func (w *window) block(it *item, subject string, cause error, now time.Duration)
 	}
 	w.retryAt, w.over = now+backoff.Delay(w.failures, 100*time.Millisecond, longest), until.Over
 	why := fmt.Sprintf("message %v on %s: %v", it.id, subject, cause)
-	if w.lane.blocked.Swap(&why) == nil {
+	w.lane.blocked.Store(&why)
+	if !w.logged && (!announced || now >= w.quietUntil) {
+		w.logged, w.quietUntil = true, now+announcedLogPause
 		w.log.Warn("a lane is stalled, and keeps trying", "lane", w.lane.cfg.Name, "id", it.id.String(), "subject", subject, "error", cause)
 	}
 }
@@ -127,7 +134,9 @@ func (w *window) backsOff(now time.Duration) bool { return w.retryAt > now && !s
 
 func (w *window) unblock() {
 	w.failures, w.retryAt, w.over = 0, 0, nil
-	if w.lane.blocked.Swap(nil) != nil {
+	w.lane.blocked.Store(nil)
+	if w.logged {
+		w.logged = false
 		w.log.Info("a lane is no longer stalled", "lane", w.lane.cfg.Name)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 	"testing"
 	"time"
 
@@ -27,5 +28,22 @@ func TestALaneWhoseFailureWillBeAnnouncedRetriesRarelyAndThenAtOnce(t *testing.T
 	close(over)
 	if announced.backsOff(0) {
 		t.Error("the lane waits on after the announcement")
+	}
+}
+
+func TestALaneThatIsHeldAgainAndAgainLogsThatRarely(t *testing.T) {
+	var log strings.Builder
+	w := &window{lane: &lane{}, log: slog.New(slog.NewTextHandler(&log, nil))}
+	held := backoff.Until{Err: errors.New("no room"), Over: make(chan struct{})}
+	for minute := range time.Duration(15) {
+		w.block(&item{}, "s.a", held, minute*time.Minute)
+		w.unblock()
+	}
+	w.block(&item{}, "s.a", held, 15*time.Minute)
+	w.block(&item{}, "s.a", errors.New("no stream"), 15*time.Minute)
+	for words, want := range map[string]int{"no room": 2, "no longer stalled": 2, "no stream": 1} {
+		if got := strings.Count(log.String(), words); got != want {
+			t.Errorf("the log has %q %d times, want %d", words, got, want)
+		}
 	}
 }
