@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
@@ -144,4 +145,22 @@ func TestBesideAnothersServerTheStatusNamesWhoFillsTheStream(t *testing.T) {
 		w := s.Warnings(t.Context())
 		return len(w) == 1 && strings.HasPrefix(w[0], "Node loud holds 1.9 MB of stream UP")
 	})
+}
+
+func TestANodeThatIsHeldGoesOnOnceItsMessagesHaveExpired(t *testing.T) {
+	f := newFixture(t)
+	f.opts.Fixed = 80_000
+	old := Node{Name: "n1", Messages: 9, Bytes: f.store("up.n1.reading", 9, 10_000)}
+	s, _ := f.run()
+	f.untilTally(s, old)
+	m := Message{Node: "n1", Size: 100}
+	if s.Await(t.Context(), m) == nil {
+		t.Fatal("the node is not held")
+	}
+	cfg := f.up.CachedInfo().Config
+	cfg.MaxAge, cfg.Duplicates = time.Second, time.Second
+	_, err := f.js.UpdateStream(t.Context(), cfg)
+	must(t, err)
+	wait.Until(t, "the node goes on", func() bool { return s.Try(m) && len(s.Warnings(t.Context())) == 0 })
+	f.untilTally(s)
 }
