@@ -76,6 +76,15 @@ func (n *Node[Tx]) PurgeStream(ctx context.Context, name, node string) (Purged, 
 	return Purged(purged), err
 }
 
+// ReleaseStream has a managed stream keep no more messages for a route that is in
+// the store, but was removed or renamed. That holds until the route reads again.
+func (n *Node[Tx]) ReleaseStream(ctx context.Context, name, route string) error {
+	if n.streams == nil {
+		return errNoStreams
+	}
+	return n.streams.Release(ctx, name, route)
+}
+
 // FreeStreams frees the messages from a node that all readers have taken,
 // however much room there is. Older taken messages of other nodes may go too.
 func (n *Node[Tx]) FreeStreams(ctx context.Context, node string) error {

@@ -1,10 +1,12 @@
 package app_test
 
 import (
+	"context"
 	"errors"
 	"io"
 	"path/filepath"
 	"reflect"
+	"sync/atomic"
 	"testing"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
@@ -158,7 +160,7 @@ func TestADurableConsumerAloneFreesWhatItHasAcknowledged(t *testing.T) {
 	}
 }
 
-func TestARouteThatIsAddedAfterTheStartIsWaitedFor(t *testing.T) {
+func TestARouteThatIsNotInUseIsWaitedForUnlessReleased(t *testing.T) {
 	s := newSite(t)
 	hub := s.hub(map[string]string{"all": ">", "late": ">"}, nil)
 	s.put("up.n1.a", 1)
@@ -166,11 +168,18 @@ func TestARouteThatIsAddedAfterTheStartIsWaitedFor(t *testing.T) {
 	hub.stop()
 	s.put("up.n1.a", brim)
 	hub.routes = everything
-	hub.start().wantStalled("UP", "route late has yet to be added")
+	hub.start().wantStalled("UP", "route late, which is not in use")
 	hub.stop()
 	hub.routes = map[string]string{"all": ">", "late": ">"}
 	hub.start().wantDone("late", brim+1)
 	wait.Until(t, "the stream has room", func() bool { return s.server.Count("UP") < brim/2 })
+	hub.stop()
+
+	hub.routes = everything
+	must(t, hub.start().node.ReleaseStream(t.Context(), "UP", "late"))
+	hub.stop()
+	hub.start()
+	s.put("up.n1.a", 2*brim)
 }
 
 // senders are the kinds of node, by how they check their anchors.
@@ -318,4 +327,46 @@ func TestAStreamThatEdgepostDidNotMakeIsNeverChanged(t *testing.T) {
 		t.Errorf("it has %d messages, and %+v", messages, after)
 	}
 	hub.wantLogged("the size that is set has no effect", 1)
+}
+
+func TestAReaderInAnotherProcessIsWaitedForAndMissesNothing(t *testing.T) {
+	s := newSite(t)
+	hub := s.hub(everything, nil)
+	link, err := jetstream.Dial(s.server.URL(), jetstream.Options{})
+	must(t, err)
+	defer link.Close()
+	session, err := link.Session(wait.Context(t))
+	must(t, err)
+	// read stops in its first batch until resume is closed.
+	read := func(name string, resume chan struct{}) *atomic.Int64 {
+		var got atomic.Int64
+		opened := make(chan bool, 1)
+		wait.Run(t, func(ctx context.Context) error {
+			_ = session.Read(ctx, transport.Query{Name: name, Filter: "up.>"}, func(b transport.Batch) error {
+				select {
+				case opened <- b.Kept:
+				default:
+				}
+				select {
+				case <-resume:
+				case <-ctx.Done():
+				}
+				got.Add(int64(len(b.Messages)))
+				return nil
+			}) // It ends with the test.
+			return nil
+		})
+		if <-opened {
+			t.Error("the reader is told that it may pass over messages, and come back for them")
+		}
+		return &got
+	}
+	resume := make(chan struct{})
+	got := read("other~all~0", resume)
+	read("", nil) // It only looks, as tail does, and holds nothing up.
+	s.put("up.n1.a", brim)
+	hub.wantStalled("UP", "a reader in another process")
+	close(resume)
+	s.put("up.n1.a", 2*brim)
+	wait.Until(t, "the reader has all", func() bool { return got.Load() == 3*brim })
 }

@@ -637,6 +637,18 @@ paths:
         "200": {$ref: "#/components/responses/OK"}
         default: {$ref: "#/components/responses/Problem"}
 
+  /v1/streams/{name}/release:
+    post:
+      operationId: releaseStream
+      tags: [streams]
+      summary: Keep no more messages for a route that is not in use
+      parameters:
+        - {name: name, in: path, required: true, schema: {type: string}}
+        - {name: route, in: query, required: true, schema: {type: string}}
+      responses:
+        "200": {$ref: "#/components/responses/OK"}
+        default: {$ref: "#/components/responses/Problem"}
+
   /v1/streams/{name}/purge:
     post:
       operationId: purgeStream

@@ -17,9 +17,10 @@ import (
 const largestShown = 3
 
 type streamCmd struct {
-	Ls     streamLsCmd     `cmd:"" help:"Show how full each stream is, and who fills it."`
-	Resize streamResizeCmd `cmd:"" help:"Give a stream a new limit."`
-	Purge  streamPurgeCmd  `cmd:"" help:"Remove a stream's messages for good, read or not."`
+	Ls      streamLsCmd      `cmd:"" help:"Show how full each stream is, and who fills it."`
+	Resize  streamResizeCmd  `cmd:"" help:"Give a stream a new limit."`
+	Purge   streamPurgeCmd   `cmd:"" help:"Remove a stream's messages for good, read or not."`
+	Release streamReleaseCmd `cmd:"" help:"Keep no more messages for a route that was removed or renamed."`
 }
 
 // connectOwner prefers a hub that runs in its default folder to a node, unless
@@ -130,4 +131,19 @@ func (cmd *streamPurgeCmd) Run(ctx context.Context, c *call) error {
 		kept = " The last one from " + only + " stays, so that it does not send them again."
 	}
 	return c.say("Removed %s from stream %s, %s of them unread as far as is known here.%s", count(purged.Messages, "message"), cmd.Name, number(purged.Unread), kept)
+}
+
+type streamReleaseCmd struct {
+	Name  string    `arg:"" help:"The stream's name."`
+	Route string    `arg:"" help:"The route that is no longer in use."`
+	Node  nodeFlags `embed:""`
+}
+
+func (cmd *streamReleaseCmd) Run(ctx context.Context, c *call) error {
+	node, err := cmd.Node.connectOwner(c)
+	if err != nil {
+		return err
+	}
+	err = node.ReleaseStream(ctx, cmd.Name, cmd.Route)
+	return c.confirm(err, "Stream %s keeps no more messages for route %s.", cmd.Name, cmd.Route)
 }

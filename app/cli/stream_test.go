@@ -38,6 +38,7 @@ func TestAnOperatorMakesRoomInANodesOwnStream(t *testing.T) {
 	n.start(flags...)
 	n.awaitLimit(500e9)
 	expect(t, 2, "--node is empty", "stream", "purge", "UP", "--node", "", "--data", n.data)
+	n.fails(`route "old" was not found`, "stream", "release", "UP", "old")
 	n.says("Removed 0 messages", "stream", "purge", "UP", "--node", "n2")
 	n.says("Removed 150 messages from stream UP, 150 of them unread", "stream", "purge", "UP")
 }

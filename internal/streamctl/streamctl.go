@@ -31,13 +31,15 @@ const (
 type Provider interface{ Control() Control }
 
 // Control acts on the streams of one session. An empty filter selects all messages.
+// Two controls are equal if their sessions are.
 type Control interface {
 	// List describes those of the link's own streams that exist.
 	List(ctx context.Context) ([]Info, error)
 	Describe(ctx context.Context, stream string) (Info, error)
 	// Count is Describe, with the number of messages on each of up to [MaxCounted] subjects.
 	Count(ctx context.Context, stream string) (Info, map[string]uint64, error)
-	Durables(ctx context.Context, stream string) ([]Durable, error)
+	// Consumers leaves out the ephemeral ones that only look, or take only headers.
+	Consumers(ctx context.Context, stream string) ([]Consumer, error)
 
 	// Next returns the first message on filter at or after from, and Last the
 	// last one. Their Seq is zero if there is none.
@@ -83,9 +85,11 @@ type Info struct {
 	Distinct uint64
 }
 
-// Durable is a consumer that has taken all on its filters through a sequence.
-type Durable struct {
+// Consumer has taken all on its filters through a sequence. If it asks for no
+// acknowledgements, it has taken what it was sent.
+type Consumer struct {
 	Name    string
+	Durable bool
 	Filters []string
 	Taken   uint64
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/edgepost/edgepost/internal/backoff"
+	"github.com/edgepost/edgepost/internal/streamctl"
 	"github.com/edgepost/edgepost/internal/subject"
 	"github.com/edgepost/edgepost/transport"
 	"github.com/edgepost/edgepost/transport/jetstream/internal/conn"
@@ -26,6 +27,7 @@ import (
 type consumerConfig struct {
 	Name          string        `json:"name"`
 	Durable       string        `json:"durable_name,omitempty"`
+	Description   string        `json:"description,omitempty"`
 	Filter        string        `json:"filter_subject,omitempty"`
 	Deliver       string        `json:"deliver_policy"`
 	StartSeq      uint64        `json:"opt_start_seq,omitempty"`
@@ -56,6 +58,9 @@ const sizeHeader = "Nats-Msg-Size"
 // consumerExpiry is how long the server keeps a consumer that nobody pulls from.
 const consumerExpiry = 2 * time.Minute
 
+// discardWait is enough to send a request, though a slow link may not bring the answer.
+const discardWait = 250 * time.Millisecond
+
 // consumers creates, asks and deletes the consumers for one filter on one stream.
 type consumers struct {
 	api     *jsapi.Client
@@ -66,6 +71,9 @@ type consumers struct {
 	vacant  bool   // the consumer of that name has just been deleted
 	// headersOnly leaves the data out of all that its ephemeral consumers bring.
 	headersOnly bool
+	description string // of its ephemeral consumers
+	// discarded is closed once the latest discard has ended.
+	discarded chan struct{}
 }
 
 // ephemeral describes a consumer that takes nothing from others, starts after
@@ -73,7 +81,7 @@ type consumers struct {
 func (c *consumers) ephemeral(seq uint64) consumerConfig {
 	cfg := consumerConfig{
 		Name: c.granted, Filter: c.filter, Deliver: "by_start_sequence", StartSeq: seq + 1,
-		Ack: "none", Inactive: consumerExpiry, InMemory: true, HeadersOnly: c.headersOnly,
+		Ack: "none", Inactive: consumerExpiry, InMemory: true, HeadersOnly: c.headersOnly, Description: c.description,
 	}
 	if limit := c.stream.Config.ConsumerLimits.Inactive; limit > 0 {
 		cfg.Inactive = min(consumerExpiry, limit)
@@ -152,8 +160,26 @@ func removeConsumer(ctx context.Context, api *jsapi.Client, stream, name string)
 // discard deletes an ephemeral consumer in the background. One with a granted
 // name is left to expire, since a late delete could hit its successor.
 func (c *consumers) discard(cfg consumerConfig) {
-	if cfg.Durable == "" && c.granted == "" {
-		go func() { _ = c.remove(c.api.Conn.Ctx, cfg.Name) }() // else it expires
+	if cfg.Durable != "" || c.granted != "" {
+		return
+	}
+	done := make(chan struct{})
+	c.discarded = done
+	go func() {
+		defer close(done)
+		_ = c.remove(c.api.Conn.Ctx, cfg.Name) // else it expires
+	}()
+}
+
+// awaitDiscard gives the last discard a moment, before the link may be closed. A
+// managed stream would wait for a consumer that is left, until that expires.
+func (c *consumers) awaitDiscard() {
+	if c.discarded == nil || c.stream.Config.Description != streamctl.Mark {
+		return
+	}
+	select {
+	case <-c.discarded:
+	case <-time.After(discardWait):
 	}
 }
 

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
-	"strings"
 	"time"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
@@ -34,15 +33,19 @@ var _ streamctl.Provider = (*session)(nil)
 
 func (s *session) Control() streamctl.Control { return control{s} }
 
-func (c control) List(ctx context.Context) (all []streamctl.Info, err error) {
-	var names []string
-	for _, cfg := range c.s.opts.Streams {
+// ownStreams names the streams that the link creates if they are missing.
+func (s *session) ownStreams() (names []string) {
+	for _, cfg := range s.opts.Streams {
 		names = append(names, cfg.Name)
 	}
-	if c.s.opts.Provide != nil {
+	if s.opts.Provide != nil {
 		names = append(names, streamctl.CatchAll)
 	}
-	for _, name := range names {
+	return names
+}
+
+func (c control) List(ctx context.Context) (all []streamctl.Info, err error) {
+	for _, name := range c.s.ownStreams() {
 		switch info, err := c.Describe(ctx, name); {
 		case err == nil:
 			all = append(all, info)
@@ -76,43 +79,6 @@ func (c control) describe(ctx context.Context, stream, counted string) (streamct
 		Messages: state.Msgs, First: max(state.FirstSeq, 1), Last: state.LastSeq, Holes: uint64(state.NumDeleted),
 		Distinct: state.NumSubjects, Window: cfg.Duplicates,
 	}, state.Subjects, nil
-}
-
-func (c control) Durables(ctx context.Context, stream string) (all []streamctl.Durable, err error) {
-	for seen := 0; ; {
-		var page struct {
-			Total     int
-			Consumers []natsjs.ConsumerInfo
-			Missing   []string
-		}
-		if err := c.s.api.Call(ctx, "CONSUMER.LIST."+stream, map[string]int{"offset": seen}, &page); err != nil {
-			return nil, fmt.Errorf("list the consumers: %w", err)
-		}
-		if len(page.Missing) > 0 {
-			return nil, fmt.Errorf("the consumers %s do not answer", strings.Join(page.Missing, ", "))
-		}
-		for _, info := range page.Consumers {
-			if info.Config.Durable != "" {
-				all = append(all, durableOf(info))
-			}
-		}
-		seen += len(page.Consumers)
-		if seen >= page.Total || len(page.Consumers) == 0 {
-			return all, nil
-		}
-	}
-}
-
-func durableOf(info natsjs.ConsumerInfo) streamctl.Durable {
-	d := streamctl.Durable{Name: info.Name, Filters: info.Config.FilterSubjects, Taken: info.AckFloor.Stream}
-	if len(d.Filters) == 0 {
-		d.Filters = []string{cmp.Or(info.Config.FilterSubject, ">")}
-	}
-	if info.NumAckPending == 0 {
-		// The floor of a consumer that started late stays at zero until its first acknowledgement.
-		d.Taken = info.Delivered.Stream
-	}
-	return d
 }
 
 func (c control) Next(ctx context.Context, stream, filter string, from uint64) (streamctl.Message, error) {
@@ -177,6 +143,16 @@ func (c control) Purge(ctx context.Context, stream, filter string, before uint64
 	if before <= 1 {
 		return 0, nil // The server would take zero for all, and older ones also take one for that.
 	}
+	if filter != "" {
+		info, err := c.s.streams.Fetch(ctx, stream)
+		if err != nil {
+			return 0, err
+		}
+		// Server 2.9, which tells no time, would move consumers past the other subjects' messages.
+		if info.Now.IsZero() {
+			return c.deleteOn(ctx, stream, filter, before)
+		}
+	}
 	request := struct {
 		Filter string `json:"filter,omitempty"`
 		Before uint64 `json:"seq"`
@@ -186,6 +162,21 @@ func (c control) Purge(ctx context.Context, stream, filter string, before uint64
 		return 0, fmt.Errorf("remove the messages before %d: %w", before, err)
 	}
 	return answer.Purged, nil
+}
+
+// deleteOn is Purge, one message at a time.
+func (c control) deleteOn(ctx context.Context, stream, filter string, before uint64) (uint64, error) {
+	var seqs []uint64
+	err := c.Scan(ctx, stream, filter, 1, func(m streamctl.Message) bool {
+		if m.Seq < before {
+			seqs = append(seqs, m.Seq)
+		}
+		return m.Seq < before
+	})
+	if err != nil {
+		return 0, err
+	}
+	return uint64(len(seqs)), c.Delete(ctx, stream, seqs)
 }
 
 func (c control) Delete(ctx context.Context, stream string, seqs []uint64) error {

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/edgepost/edgepost/internal/ids"
@@ -65,5 +66,28 @@ func TestAPackingNodeTellsAFreedAnchorFromALostOne(t *testing.T) {
 		if got := holds(t, connect(t, srv.URL(), opts), a); got != step.holds {
 			t.Errorf("without message %d, the anchor holds: %v", step.gone, got)
 		}
+	}
+}
+
+func TestAPurgeByFilterOnAnOldServerMovesNoConsumerPastOtherSubjects(t *testing.T) {
+	t.Parallel()
+	url := natstest.StartInstalled(t)
+	s := connect(t, url, jetstream.Options{Streams: []jetstream.StreamConfig{managedUp}})
+	send(t, s, numbered("up.n2.a", 1, 3))
+	send(t, s, numbered("up.n1.a", 4, 6))
+	nc, err := nats.Connect(url)
+	check(t, err)
+	defer nc.Close()
+	js, err := natsjs.New(nc)
+	check(t, err)
+	archive, err := js.CreateConsumer(within(t), "UP", natsjs.ConsumerConfig{Durable: "archive"})
+	check(t, err)
+
+	purged, err := s.(streamctl.Provider).Control().Purge(within(t), "UP", "up.n1.>", 6)
+	check(t, err)
+	next, err := archive.Next()
+	check(t, err)
+	if meta, _ := next.Metadata(); purged != 2 || meta.Sequence.Stream != 1 {
+		t.Errorf("%d were purged, and the consumer goes on at %d", purged, meta.Sequence.Stream)
 	}
 }

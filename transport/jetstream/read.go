@@ -20,18 +20,24 @@ type readCall struct {
 	consumers *consumers
 	cursor    *cursor
 	puller    *puller
+	kept      bool // as in [transport.Batch]
 	// vouched is true once the consumer is known to be on the stream that was looked at.
 	vouched bool
 }
 
 func (r *readCall) run(ctx context.Context, accept func(transport.Batch) error) error {
-	defer r.puller.stop()
+	defer func() {
+		r.puller.stop()
+		if ctx.Err() != nil {
+			r.consumers.awaitDiscard()
+		}
+	}()
 	batch, err := r.open(ctx)
 	for err == nil {
 		if len(batch.Messages) > 0 {
 			r.conn.Moved.Store(true)
 		}
-		batch.Kept = r.cursor.byLimits && r.consumers.granted == ""
+		batch.Kept = r.kept
 		if err := accept(batch); err != nil {
 			return err
 		}

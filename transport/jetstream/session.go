@@ -3,12 +3,14 @@ package jetstream
 import (
 	"context"
 	"crypto/tls"
+	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/nats-io/nats.go"
 
 	"github.com/edgepost/edgepost/internal/clock"
+	"github.com/edgepost/edgepost/internal/streamctl"
 	"github.com/edgepost/edgepost/transport"
 	"github.com/edgepost/edgepost/transport/jetstream/internal/conn"
 	"github.com/edgepost/edgepost/transport/jetstream/internal/jsapi"
@@ -154,11 +156,17 @@ func (s *session) Read(ctx context.Context, q transport.Query, accept func(trans
 	}
 	c := &consumers{api: s.api, leaf: s.leaf, stream: stream, filter: q.Filter, granted: granted}
 	c.vacant = cleared && stream.Config.Name == q.After.Stream
+	if q.Name == "" {
+		c.description = onlyLooks
+	}
 	return s.newRead(q, c).run(ctx, accept)
 }
 
 func (s *session) newRead(q transport.Query, c *consumers) *readCall {
 	r := &readCall{query: q, stream: c.stream, conn: s.conn, streams: s.streams, consumers: c, cursor: newCursor(c.stream, q.Filter)}
+	cfg := &c.stream.Config
+	freedByAnother := cfg.Description == streamctl.Mark && !slices.Contains(s.ownStreams(), cfg.Name)
+	r.kept = r.cursor.byLimits && c.granted == "" && !freedByAnother
 	r.puller = &puller{conn: s.conn, consumers: c, cursor: r.cursor, readers: &s.readers, lately: s.inbound}
 	return r
 }

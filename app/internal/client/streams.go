@@ -22,3 +22,8 @@ func (c *Client) ResizeStream(ctx context.Context, name string, size int64) erro
 func (c *Client) PurgeStream(ctx context.Context, name, node string) (app.Purged, error) {
 	return post[app.Purged](ctx, c, "/v1/streams/"+segment(name)+"/purge"+query{}.text("node", node).String(), nil)
 }
+
+// ReleaseStream has a stream keep no more messages for a route that is not in use.
+func (c *Client) ReleaseStream(ctx context.Context, name, route string) error {
+	return c.postOK(ctx, "/v1/streams/"+segment(name)+"/release"+query{}.text("route", route).String(), nil)
+}

@@ -91,6 +91,7 @@ func TestEveryRouteAnswersAsDescribed(t *testing.T) {
 			step{call: "POST /v1/streams/EDGEPOST/resize?size=20", status: 400, has: "at least"},
 			step{call: "POST /v1/streams/%3E/resize?size=2MB", status: 404, has: "not found"},
 			step{call: "GET /v1/streams", status: 200, has: `"limit":2000000,"managed":true`},
+			step{call: "POST /v1/streams/EDGEPOST/release?route=old", status: 404, has: "among its readers"},
 			step{call: "POST /v1/streams/EDGEPOST/purge?node=", status: 400, has: "leave it out"},
 			step{call: "POST /v1/streams/EDGEPOST/purge?node=*", status: 400, has: "node name"},
 			step{call: "POST /v1/streams/EDGEPOST/purge", status: 200, has: `"unread":`},

@@ -80,6 +80,7 @@ func newMux[Tx any](s *Server, node *app.Node[Tx], db store.DB[Tx], opts Options
 			{Method: get, Path: "/v1/streams", Handle: h.listStreams},
 			{Method: post, Path: "/v1/streams/{name}/resize", Params: []string{"size"}, Handle: h.resizeStream},
 			{Method: post, Path: "/v1/streams/{name}/purge", Params: []string{"node"}, Handle: h.purgeStream},
+			{Method: post, Path: "/v1/streams/{name}/release", Params: []string{"route"}, Handle: h.releaseStream},
 
 			{Method: post, Path: "/v1/fleet/{node}/enroll", Params: []string{"routes"}, Handle: h.onHub(h.enroll)},
 			{Method: post, Path: "/v1/fleet/{node}/revoke", Handle: h.onHub(h.revoke)},

@@ -42,3 +42,11 @@ func (h *handler[Tx]) purgeStream(r *web.Request) (any, error) {
 	}
 	return h.node.PurgeStream(r.Context(), r.PathValue("name"), node)
 }
+
+func (h *handler[Tx]) releaseStream(r *web.Request) (any, error) {
+	route := r.Params.Text("route")
+	if err := r.Params.Err(); err != nil {
+		return nil, err
+	}
+	return web.OK(h.node.ReleaseStream(r.Context(), r.PathValue("name"), route))
+}

@@ -3,8 +3,9 @@
 // nearly full, and resizes and purges for an operator. It knows no broker and no
 // other part.
 //
-// A stream's readers are the node's routes and the stream's durable consumers.
-// A message is taken once some reader selects it, and all that select it have it.
+// A stream's readers are the node's routes and the stream's consumers. A message
+// is taken once all that select it have it, and one of them is a route in use or
+// a durable consumer.
 //
 // # Two ways to free
 //
@@ -29,8 +30,12 @@
 //	readers.go  who reads a stream, and how far they are
 //	free.go     cuts
 //	sweep.go    sweeps
-//	cuts.go     the record of cuts, and the link through which routes learn of them
 //	window.go   the duplicate window during a flood
-//	operate.go  listing, resizing and purging
+//	absent.go   routes that only the store knows
+//	cuts.go     what the store keeps: the latest cuts, and released routes
+//	link.go     the link through which routes learn of cuts
+//	operate.go  listing, and what all of an operator's calls share
+//	resize.go   limits
+//	purge.go    purges
 //	trouble.go  what the status and the log say
 package streams

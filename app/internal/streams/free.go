@@ -6,12 +6,13 @@ import (
 	"math"
 
 	"github.com/edgepost/edgepost/internal/streamctl"
+	"github.com/edgepost/edgepost/internal/subject"
 )
 
 // free frees the oldest taken messages until the stream holds about so many
 // bytes, or until it has done one sweep's work. It reports whether it got anywhere.
 func (j *job) free(ctx context.Context, goal int64) (busy bool, err error) {
-	if err := j.findReaders(ctx); err != nil || len(j.readers.list) == 0 {
+	if err := j.findReaders(ctx); err != nil || !j.readers.anyTakes() {
 		return false, err
 	}
 	for j.info.Bytes > goal {
@@ -49,14 +50,14 @@ func (j *job) cutAll(ctx context.Context) error {
 // cut removes the taken messages at the stream's front that lie before a
 // sequence, and reports whether there were any.
 func (j *job) cut(ctx context.Context, before uint64) (bool, error) {
-	if len(j.readers.list) == 0 {
+	if !j.readers.anyTakes() {
 		return false, nil
 	}
 	front, err := j.frontAfterCut(ctx, min(before, j.readers.slowest()))
 	if err != nil || front <= j.info.First {
 		return false, err
 	}
-	j.noteGone(j.keeper.cuts.record(ctx, j.info, front, &j.readers))
+	j.keeper.cuts.record(ctx, j.info, front, &j.readers)
 	n, err := j.ctl.Purge(ctx, j.info.Name, "", front)
 	if err != nil {
 		return false, err
@@ -96,4 +97,33 @@ func (j *job) firstUnselected(ctx context.Context, before uint64) (uint64, error
 		return m.Seq < before
 	})
 	return before, err
+}
+
+// FreeNode frees the taken messages of a node, however much room there is.
+func (k *Keeper) FreeNode(ctx context.Context, node string) error {
+	filter, err := k.filterOf(k.opts.Fleet.From, node)
+	if err != nil {
+		return err
+	}
+	return k.inTurn(ctx, func(ctl streamctl.Control) error {
+		infos, err := ctl.List(ctx)
+		for _, info := range infos {
+			if j := k.newJob(ctl, info); err == nil && j.frees() && subject.Overlaps(info.Subjects, filter) {
+				err = j.freeOn(ctx, filter)
+			}
+		}
+		return err
+	})
+}
+
+func (j *job) freeOn(ctx context.Context, filter string) error {
+	err := j.cutAll(ctx)
+	s := &sweep{filter: filter}
+	for err == nil && s.next < j.readers.horizon([]string{filter}) {
+		var moved bool
+		if moved, err = j.sweepOn(ctx, s, math.MaxUint64); !moved {
+			break
+		}
+	}
+	return err
 }

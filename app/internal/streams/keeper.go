@@ -46,8 +46,8 @@ type Options struct {
 type Keeper struct {
 	opts  Options
 	cuts  *cuts
-	began atomic.Pointer[time.Time] // when Run did
-	shown atomic.Pointer[[]Stream]  // as of the last look
+	began time.Time
+	shown atomic.Pointer[[]Stream] // as of the last look
 
 	// turn is held by whoever changes a stream, and guards states.
 	turn   chan struct{}
@@ -59,9 +59,14 @@ type state struct {
 	created time.Time
 	last    uint64    // the stream's last sequence at the previous look
 	holesAt time.Time // when the stream last had holes
-	sweep   sweep
 	inflow  inflow
 	trouble trouble
+	// The sweep was made through sweptBy. By the next session the stream may have
+	// been rolled back, and its sequences used again.
+	sweep   sweep
+	sweptBy streamctl.Control
+	// absenceNoted is true once the log has named the routes that are not in use.
+	absenceNoted bool
 
 	sized     bool // Options.Size has been dealt with
 	sizeTried time.Time
@@ -74,13 +79,12 @@ func New[Tx any](db store.DB[Tx], opts Options) (*Keeper, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read what was freed of the streams: %w", err)
 	}
-	return &Keeper{opts: opts, cuts: cuts, turn: make(chan struct{}, 1), states: map[string]*state{}}, nil
+	return &Keeper{opts: opts, cuts: cuts, began: time.Now(), turn: make(chan struct{}, 1), states: map[string]*state{}}, nil
 }
 
 // Run looks at the streams until ctx ends. It looks less often while they stand
 // still, and soon after a route has read.
 func (k *Keeper) Run(ctx context.Context) error {
-	k.began.Store(new(time.Now()))
 	for quiet := time.Duration(0); ; {
 		var p pace
 		err := k.inTurn(ctx, func(ctl streamctl.Control) (err error) {
@@ -184,6 +188,9 @@ func (k *Keeper) newJob(ctl streamctl.Control, info streamctl.Info) *job {
 		s = &state{created: info.Created}
 		k.states[info.Name] = s
 	}
+	if s.sweptBy != ctl {
+		s.sweep, s.sweptBy = sweep{}, ctl
+	}
 	return &job{keeper: k, ctl: ctl, info: info, disk: diskRoom(k.opts.Dir, info.Bytes), state: s}
 }
 
@@ -205,6 +212,7 @@ func (j *job) tend(ctx context.Context) (busy bool) {
 	}
 	if ctx.Err() == nil {
 		j.report(ctx, busy, err, sizeErr)
+		j.noteAbsence(ctx)
 	}
 	return busy
 }

@@ -7,7 +7,6 @@ import (
 	"math"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/edgepost/edgepost/inbox"
 	"github.com/edgepost/edgepost/internal/streamctl"
@@ -15,27 +14,38 @@ import (
 	"github.com/edgepost/edgepost/transport"
 )
 
-// absenceGrace is how long after the start a stream keeps messages for a route
-// that only the store knows. After that the route counts as removed.
-const absenceGrace = 30 * time.Second
-
-// reader is a route or a durable consumer, under one filter.
+// reader is a route or a consumer, under one filter.
 type reader struct {
 	name, filter string
 	key          string // tells it from the stream's other readers
 	sender       string // whom the route holds back, if the filter is for that
-	durable      bool
-	absent       bool // the route is yet to be added, so it may select less than filter
+	kind         kind
 	// next is a sequence before which the reader has taken all that it selects.
 	next uint64
 }
+
+type kind int
+
+const (
+	route kind = iota
+	durable
+	// absentRoute is known only from the store, and may select less than its filter.
+	absentRoute
+	// ephemeral is a consumer that lasts only while it is read. Those of the node's
+	// own routes are among them, and are never behind their routes.
+	ephemeral
+)
+
+// takes reports whether a message that only this reader has counts as taken. The
+// other kinds are merely waited for.
+func (r *reader) takes() bool { return r.kind == route || r.kind == durable }
 
 // readers are all that read one stream.
 type readers struct {
 	list []reader
 	// spared is the filter of what is sent to nodes, or empty.
 	spared string
-	// gone names the routes that are not waited for any more.
+	// gone names the routes that an operator has released the stream from.
 	gone []string
 	// stored has the lowest position of each other route.
 	stored map[string]uint64
@@ -44,11 +54,11 @@ type readers struct {
 // findReaders learns how far each reader is. Its first message that is not
 // taken counts, since a narrow filter's position lags while nothing matches.
 func (j *job) findReaders(ctx context.Context) error {
-	positions, err := j.keeper.opts.Positions(ctx)
+	positions, err := j.routePositions(ctx)
 	if err != nil {
-		return fmt.Errorf("read the routes' positions: %w", err)
+		return err
 	}
-	durables, err := j.ctl.Durables(ctx, j.info.Name)
+	consumers, err := j.ctl.Consumers(ctx, j.info.Name)
 	if err != nil {
 		return err
 	}
@@ -58,21 +68,33 @@ func (j *job) findReaders(ctx context.Context) error {
 			return err
 		}
 	}
-	for _, d := range durables {
-		for _, filter := range d.Filters {
-			if err := j.addReader(ctx, reader{name: d.Name, filter: filter, durable: true}, d.Taken); err != nil {
-				return err
-			}
+	for _, c := range consumers {
+		if err := j.addConsumer(ctx, c); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (j *job) addConsumer(ctx context.Context, c streamctl.Consumer) error {
+	r := reader{name: c.Name, kind: ephemeral}
+	if c.Durable {
+		r.kind = durable
+	}
+	for _, filter := range c.Filters {
+		if j.keeper.spares(filter) {
+			continue // A stream that also holds commands has two for each node.
+		}
+		r.filter = filter
+		if err := j.addReader(ctx, r, c.Taken); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
 func (j *job) addRoute(ctx context.Context, p inbox.Position) error {
-	if !subject.Overlaps(j.info.Subjects, p.Filter) {
-		return nil
-	}
-	if began := j.keeper.began.Load(); p.Absent && began != nil && time.Since(*began) > absenceGrace {
+	if j.keeper.cuts.isReleased(j.info.Name, p) {
 		j.readers.gone = append(j.readers.gone, p.Route)
 		return nil
 	}
@@ -83,7 +105,11 @@ func (j *job) addRoute(ctx context.Context, p inbox.Position) error {
 	if other, known := j.readers.stored[p.Route]; !known || taken < other {
 		j.readers.stored[p.Route] = taken
 	}
-	return j.addReader(ctx, reader{name: p.Route, filter: p.Filter, sender: p.Sender, absent: p.Absent}, taken)
+	r := reader{name: p.Route, filter: p.Filter, sender: p.Sender, kind: route}
+	if p.Absent {
+		r.kind = absentRoute
+	}
+	return j.addReader(ctx, r, taken)
 }
 
 // takenAt returns a position's sequence, or zero if the stream has since been
@@ -107,7 +133,7 @@ func (j *job) takenAt(ctx context.Context, p transport.Position) (uint64, error)
 }
 
 func (j *job) addReader(ctx context.Context, r reader, taken uint64) error {
-	r.key, r.next = fmt.Sprintln(r.name, r.filter, r.durable, r.absent), j.info.Last+1
+	r.key, r.next = fmt.Sprintln(r.name, r.filter, r.kind), j.info.Last+1
 	if taken < j.info.Last {
 		m, err := j.ctl.Next(ctx, j.info.Name, r.filter, taken+1)
 		if err != nil {
@@ -127,6 +153,11 @@ func (k *Keeper) forNodes() string {
 	return k.opts.Fleet.Down + ".>"
 }
 
+// spares reports whether all on a filter is sent to nodes.
+func (k *Keeper) spares(filter string) bool {
+	return k.forNodes() != "" && subject.Match(k.forNodes(), filter)
+}
+
 // isForNodes reports whether the stream stores only what is sent to nodes.
 func (j *job) isForNodes() bool {
 	filter := j.keeper.forNodes()
@@ -137,10 +168,18 @@ func coversAll(filter string, subjects []string) bool {
 	return !slices.ContainsFunc(subjects, func(s string) bool { return !subject.Match(filter, s) })
 }
 
+// spares reports whether a subject is sent to nodes.
+func (rs *readers) spares(s string) bool { return rs.spared != "" && subject.Match(rs.spared, s) }
+
+// anyTakes is false if no message can be taken.
+func (rs *readers) anyTakes() bool {
+	return slices.ContainsFunc(rs.list, func(r reader) bool { return r.takes() })
+}
+
 // judge reports whether m is taken. If it is not, behind is a reader that has
 // yet to take it, or nil if none selects it.
 func (rs *readers) judge(m streamctl.Message) (taken bool, behind *reader) {
-	if rs.spared != "" && subject.Match(rs.spared, m.Subject) {
+	if rs.spares(m.Subject) {
 		return false, nil
 	}
 	for i := range rs.list {
@@ -149,7 +188,7 @@ func (rs *readers) judge(m streamctl.Message) (taken bool, behind *reader) {
 		case !subject.Match(r.filter, m.Subject):
 		case r.next <= m.Seq:
 			return false, r
-		case !r.absent:
+		case r.takes():
 			taken = true
 		}
 	}
@@ -159,7 +198,7 @@ func (rs *readers) judge(m streamctl.Message) (taken bool, behind *reader) {
 // selectAll reports whether each message on the subjects is sure to have a reader.
 func (rs *readers) selectAll(subjects []string) bool {
 	unselected := func(s string) bool {
-		return !slices.ContainsFunc(rs.list, func(r reader) bool { return !r.absent && subject.Match(r.filter, s) })
+		return !slices.ContainsFunc(rs.list, func(r reader) bool { return r.takes() && subject.Match(r.filter, s) })
 	}
 	return !slices.ContainsFunc(subjects, unselected) && (rs.spared == "" || !subject.Overlaps(subjects, rs.spared))
 }
@@ -190,7 +229,7 @@ func (rs *readers) horizon(subjects []string) (seq uint64) {
 func (rs *readers) selection() string {
 	var keys []string
 	for _, r := range rs.list {
-		if r.sender == "" {
+		if r.takes() && r.sender == "" {
 			keys = append(keys, r.key)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 	"github.com/edgepost/edgepost/internal/streamctl"
 	"github.com/edgepost/edgepost/internal/testkit/natstest"
 	"github.com/edgepost/edgepost/internal/testkit/testdb"
+	"github.com/edgepost/edgepost/internal/testkit/wait"
 	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/store"
 	"github.com/edgepost/edgepost/transport"
@@ -131,13 +133,28 @@ func TestAPositionFromBeforeARollbackFreesNothing(t *testing.T) {
 	}
 }
 
-func TestARouteThatStaysAwayIsPassedOverAndCountsWhatItMissed(t *testing.T) {
+func TestARouteThatStaysAwayIsWaitedForUntilReleasedAndThenCountsWhatItMissed(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, "a", "a", "a")
 	start := r.at(1)
 	r.positions = []inbox.Position{{Route: "r", Filter: "up.>", Stored: r.at(3)}, {Route: "away", Filter: "up.>", Stored: start, Absent: true}}
+	var log strings.Builder
+	r.keeper.opts.Logger, r.keeper.began = slog.New(slog.NewTextHandler(&log, nil)), time.Now().Add(-time.Hour)
 	r.wantLeft(2, 3)
-	r.keeper.began.Store(new(time.Now().Add(-absenceGrace - time.Second)))
+	for range 2 {
+		must(t, r.keeper.Resize(t.Context(), "UP", 1e9)) // It ends with a look at the stream.
+	}
+	if n := strings.Count(log.String(), "stream release UP away"); n != 1 {
+		t.Errorf("the log gives the remedy %d times", n)
+	}
+	for route, want := range map[string]error{"r": store.ErrConflict, "other": store.ErrNotFound, "away": nil} {
+		if err := r.keeper.Release(t.Context(), "UP", route); !errors.Is(err, want) {
+			t.Errorf("release from %s: %v", route, err)
+		}
+	}
+	r.positions[1].Stored = r.at(2) // It came back, read on, and is away again.
+	r.wantLeft(3)
+	r.positions[1].Stored = start
 	r.wantLeft()
 
 	session, err := r.keeper.RoutesLink().Session(t.Context())
@@ -154,4 +171,42 @@ func TestARouteThatStaysAwayIsPassedOverAndCountsWhatItMissed(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
+}
+
+func TestASweepSparesAnEarlierFindForARouteThatWasRewoundSince(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, "unread", "a", "b")
+	a, b := inbox.Position{Route: "a", Filter: "up.a.>", Stored: r.at(3)}, inbox.Position{Route: "b", Filter: "up.b.>", Stored: r.at(3)}
+	r.positions = []inbox.Position{a, b}
+	r.wantLeft(1, 2, 3)
+
+	r.server.Publish(transport.Message{Subject: "up.a.x"})
+	r.server.Publish(transport.Message{Subject: "up.b.x"})
+	a.Stored, b.Stored = transport.Position{}, r.at(5)
+	r.positions = []inbox.Position{a, b}
+	r.wantLeft(1, 2, 4, 5)
+	a.Stored = r.at(5)
+	r.positions = []inbox.Position{a, b}
+	r.wantLeft(1, 4, 5)
+}
+
+func TestASweepForgetsWhatItFoundBeforeARollback(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, "unread")
+	snapshot := r.server.Snapshot()
+	r.server.Publish(transport.Message{Subject: "up.a.x"})
+	r.positions = []inbox.Position{{Route: "a", Filter: "up.a.>", Stored: r.at(2)}}
+	r.wantLeft(1, 2)
+
+	lost, err := r.keeper.opts.Link.Session(t.Context())
+	must(t, err)
+	r.server.Restore(snapshot)
+	wait.Until(t, "the link is back", func() bool {
+		s, err := r.keeper.opts.Link.Session(t.Context())
+		return err == nil && s != lost
+	})
+	r.server.Publish(transport.Message{Subject: "up.unread.x"})
+	r.server.Publish(transport.Message{Subject: "up.a.x"})
+	r.positions[0].Stored = r.at(3)
+	r.wantLeft(1, 2, 3)
 }

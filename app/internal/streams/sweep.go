@@ -1,6 +1,7 @@
 package streams
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -27,7 +28,7 @@ type sweep struct {
 	filter string // empty for the whole stream
 	next   uint64 // the first sequence that it has not looked at
 	// lastOf has, by node, a taken message that stays until a later one is seen.
-	lastOf map[string]uint64
+	lastOf map[string]streamctl.Message
 	// waits has, by reader, the first message that stayed for it.
 	waits     map[string]uint64
 	selection string // of the readers that it went by
@@ -64,7 +65,7 @@ func (j *job) sweepOn(ctx context.Context, s *sweep, most uint64) (moved bool, e
 		subjects = []string{s.filter}
 	}
 	if s.lastOf == nil {
-		*s = sweep{filter: s.filter, lastOf: map[string]uint64{}, waits: map[string]uint64{}, selection: j.readers.selection()}
+		*s = sweep{filter: s.filter, lastOf: map[string]streamctl.Message{}, waits: map[string]uint64{}, selection: j.readers.selection()}
 	}
 	end := j.readers.horizon(subjects)
 	if s.next >= end {
@@ -82,7 +83,7 @@ func (j *job) sweepOn(ctx context.Context, s *sweep, most uint64) (moved bool, e
 			return false
 		}
 		seen++
-		j.sort(s, m, &step)
+		j.consider(s, m, &step)
 		return true
 	})
 	if err == nil {
@@ -104,8 +105,8 @@ type sweepResult struct {
 	next      uint64
 }
 
-// sort adds to step each taken message that m shows not to be its node's last.
-func (j *job) sort(s *sweep, m streamctl.Message, step *sweepResult) {
+// consider adds to step each taken message that m shows not to be its node's last.
+func (j *job) consider(s *sweep, m streamctl.Message, step *sweepResult) {
 	node := j.keeper.senderOf(m.Subject)
 	spend := func(seq uint64) {
 		// The stream's first message is left to a cut, which records that the front moves.
@@ -114,19 +115,29 @@ func (j *job) sort(s *sweep, m streamctl.Message, step *sweepResult) {
 			step.strangers = step.strangers || !j.keeper.isEnrolled(node)
 		}
 	}
-	if earlier := s.lastOf[node]; earlier < m.Seq {
+	if earlier, found := s.lastOf[node]; found && earlier.Seq < m.Seq {
 		delete(s.lastOf, node)
-		spend(earlier)
+		// A reader may have been added or rewound since it was found.
+		if s.isTaken(earlier, &j.readers) {
+			spend(earlier.Seq)
+		}
 	}
-	taken, behind := j.readers.judge(m)
 	switch {
-	case taken && s.lastOf[node] > m.Seq: // The sweep has gone back.
+	case !s.isTaken(m, &j.readers):
+	case s.lastOf[node].Seq > m.Seq: // The sweep has gone back.
 		spend(m.Seq)
-	case taken:
-		s.lastOf[node] = m.Seq
-	case behind != nil && s.waits[behind.key] == 0:
-		s.waits[behind.key] = m.Seq
+	default:
+		s.lastOf[node] = m
 	}
+}
+
+// isTaken also notes for which reader a message stays.
+func (s *sweep) isTaken(m streamctl.Message, rs *readers) bool {
+	taken, behind := rs.judge(m)
+	if behind != nil {
+		s.waits[behind.key] = min(cmp.Or(s.waits[behind.key], m.Seq), m.Seq)
+	}
+	return taken
 }
 
 func (j *job) makeHoles(ctx context.Context, step sweepResult) error {

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/edgepost/edgepost/internal/streamctl"
-	"github.com/edgepost/edgepost/internal/subject"
 )
 
 const (
@@ -65,7 +64,7 @@ func (j *job) cause(ctx context.Context, err error) string {
 		return fmt.Sprintf("edgepost does not manage it: raise its limit or purge it with your own tools, or give it the description %q to have it freed", streamctl.Mark)
 	case j.isForNodes():
 		return "it is never freed, since its readers are on other machines: " + orResize
-	case err == nil && len(j.readers.list) == 0:
+	case err == nil && !j.readers.anyTakes():
 		return "nothing reads it: add a route or a durable consumer; " + orResize
 	}
 	var oldest streamctl.Message
@@ -78,23 +77,19 @@ func (j *job) cause(ctx context.Context, err error) string {
 	switch taken, r := j.readers.judge(oldest); {
 	case taken:
 		return "it fills faster than it is freed"
-	case r == nil && j.readers.spared != "" && subject.Match(j.readers.spared, oldest.Subject):
+	case r == nil && j.readers.spares(oldest.Subject):
 		return "it holds messages for nodes, which are never freed: " + orResize
 	case r == nil:
 		return fmt.Sprintf("nothing reads its messages on %.200q: add a route or a durable consumer for them; %s", oldest.Subject, orResize)
-	case r.durable:
+	case r.kind == durable:
 		return fmt.Sprintf("the durable consumer %s has yet to take its oldest messages: run that consumer, or delete it", r.name)
-	case r.absent:
-		return fmt.Sprintf("route %s has yet to be added: it is waited for until %v after the start", r.name, absenceGrace)
+	case r.kind == ephemeral:
+		return fmt.Sprintf("a reader in another process, with the consumer %s, has yet to take its oldest messages: let it catch up, or stop it", r.name)
+	case r.kind == absentRoute:
+		return fmt.Sprintf("it keeps messages for route %s, which is not in use: %s", r.name, j.releaseAdvice(r.name))
 	case r.sender != "":
 		return fmt.Sprintf("route %s holds back the messages of %s: see the route's status", r.name, r.sender)
 	default:
 		return fmt.Sprintf("route %s has yet to take its oldest messages: see the route's status", r.name)
-	}
-}
-
-func (j *job) noteGone(routes []string) {
-	for _, route := range routes {
-		j.keeper.opts.Logger.Warn("a stream keeps no more messages for a route that is not in use", "stream", j.info.Name, "route", route)
 	}
 }
