@@ -370,3 +370,15 @@ func TestAReaderInAnotherProcessIsWaitedForAndMissesNothing(t *testing.T) {
 	s.put("up.n1.a", 2*brim)
 	wait.Until(t, "the reader has all", func() bool { return got.Load() == 3*brim })
 }
+
+func TestAStreamThatHoldsANodeShortOfThreeQuartersSaysWhy(t *testing.T) {
+	s := newSite(t)
+	hub := s.hub(nil, nil)
+	s.put("up.n1.a", smallStream*7/10/1040)
+	must(t, hub.node.FreeStreams(t.Context(), "n1"))
+	hub.wantStalled("UP", "nothing reads it")
+	must(t, hub.node.ResizeStream(t.Context(), "UP", 2*smallStream))
+	if stalled := hub.stream("UP").Stalled; stalled != "" {
+		t.Errorf("with room: %s", stalled)
+	}
+}

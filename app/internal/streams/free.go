@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"math"
+	"time"
 
 	"github.com/edgepost/edgepost/internal/streamctl"
 	"github.com/edgepost/edgepost/internal/subject"
@@ -29,7 +30,7 @@ func (j *job) free(ctx context.Context, goal int64) (busy bool, err error) {
 	if j.info.Bytes <= goal || busy && j.info.Bytes < goal/2*3 {
 		return busy, nil
 	}
-	swept, err := j.sweepOn(ctx, &j.state.sweep, j.excess(goal, j.info.Messages))
+	swept, err := j.sweepOn(ctx, j.sweepOf(""), j.excess(goal, j.info.Messages))
 	return busy || swept, err
 }
 
@@ -117,13 +118,21 @@ func (k *Keeper) FreeNode(ctx context.Context, node string) error {
 }
 
 func (j *job) freeOn(ctx context.Context, filter string) error {
-	err := j.cutAll(ctx)
-	s := &sweep{filter: filter}
-	for err == nil && s.next < j.readers.horizon([]string{filter}) {
-		var moved bool
-		if moved, err = j.sweepOn(ctx, s, math.MaxUint64); !moved {
-			break
+	removed := j.info.Last - j.info.Messages
+	if err := j.cutAll(ctx); err != nil {
+		return err
+	}
+	s := j.sweepOf(filter)
+	s.goBack(&j.readers)
+	for moved := j.readers.anyTakes(); moved; {
+		var err error
+		if moved, err = j.sweepOn(ctx, s, math.MaxUint64); err != nil {
+			return err
 		}
 	}
-	return err
+	j.state.pressedAt = time.Time{}
+	if j.info.Last-j.info.Messages == removed {
+		j.state.pressedAt = time.Now()
+	}
+	return nil
 }

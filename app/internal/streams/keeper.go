@@ -61,9 +61,11 @@ type state struct {
 	holesAt time.Time // when the stream last had holes
 	inflow  inflow
 	trouble trouble
-	// The sweep was made through sweptBy. By the next session the stream may have
-	// been rolled back, and its sequences used again.
-	sweep   sweep
+	// pressedAt is when a node last needed room, and none of its messages could be freed.
+	pressedAt time.Time
+	// The sweeps, by filter, were made through sweptBy. By the next session the
+	// stream may have been rolled back, and its sequences used again.
+	sweeps  map[string]*sweep
 	sweptBy streamctl.Control
 	// absenceNoted is true once the log has named the routes that are not in use.
 	absenceNoted bool
@@ -163,7 +165,7 @@ func (k *Keeper) look(ctx context.Context, ctl streamctl.Control) (pace, error) 
 		if j.frees() {
 			p.soonest = min(p.soonest, j.timeToFill())
 		}
-		if j.nearlyFull() {
+		if j.lacksRoom() {
 			p.latest = fullInterval
 		}
 	}
@@ -189,7 +191,7 @@ func (k *Keeper) newJob(ctl streamctl.Control, info streamctl.Info) *job {
 		k.states[info.Name] = s
 	}
 	if s.sweptBy != ctl {
-		s.sweep, s.sweptBy = sweep{}, ctl
+		s.sweeps, s.sweptBy = map[string]*sweep{}, ctl
 	}
 	return &job{keeper: k, ctl: ctl, info: info, disk: diskRoom(k.opts.Dir, info.Bytes), state: s}
 }

@@ -63,7 +63,7 @@ func (j *job) purge(ctx context.Context, filter string) (purged Purged, err erro
 	if front > j.info.First {
 		j.keeper.cuts.record(ctx, j.info, front, &j.readers)
 	}
-	j.state.sweep = sweep{}
+	clear(j.state.sweeps)
 	purged.Messages, err = j.ctl.Purge(ctx, j.info.Name, filter, before)
 	return purged, err
 }

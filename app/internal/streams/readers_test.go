@@ -210,3 +210,28 @@ func TestASweepForgetsWhatItFoundBeforeARollback(t *testing.T) {
 	r.positions[0].Stored = r.at(3)
 	r.wantLeft(1, 2, 3)
 }
+
+func TestFreeingANodeAgainReadsOnlyWhatMayBeTakenSince(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, slices.Repeat([]string{"a"}, 300)...)
+	for range 3 {
+		r.server.Publish(transport.Message{Subject: "up.a.alarm"})
+	}
+	r.server.Publish(transport.Message{Subject: "up.a.receipt"})
+	free := func(alarmsAt, receiptsAt uint64) (sent int64) {
+		r.positions = []inbox.Position{
+			{Route: "alarms", Filter: "up.*.alarm", Stored: r.at(alarmsAt)}, {Route: "receipts", Filter: "up.*.receipt", Stored: r.at(receiptsAt)},
+		}
+		before, err := r.server.NATS().Varz(nil)
+		must(t, err)
+		must(t, r.keeper.FreeNode(t.Context(), "a"))
+		after, err := r.server.NATS().Varz(nil)
+		must(t, err)
+		return after.OutMsgs - before.OutMsgs
+	}
+	free(300, 304)
+	last := r.server.Publish(transport.Message{Subject: "up.b.x"})
+	if sent := free(303, last); sent > 100 || r.server.Count("UP") != 302 {
+		t.Errorf("the server sent %d messages, and %d are left", sent, r.server.Count("UP"))
+	}
+}

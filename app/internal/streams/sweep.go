@@ -34,6 +34,16 @@ type sweep struct {
 	selection string // of the readers that it went by
 }
 
+// sweepOf returns the stream's sweep for a filter, once the readers are found.
+func (j *job) sweepOf(filter string) *sweep {
+	s := j.state.sweeps[filter]
+	if s == nil {
+		s = &sweep{filter: filter, lastOf: map[string]streamctl.Message{}, waits: map[string]uint64{}, selection: j.readers.selection()}
+		j.state.sweeps[filter] = s
+	}
+	return s
+}
+
 // goBack returns to the first message that stayed, and may be taken by now.
 func (s *sweep) goBack(rs *readers) {
 	from := s.next
@@ -64,9 +74,6 @@ func (j *job) sweepOn(ctx context.Context, s *sweep, most uint64) (moved bool, e
 	if s.filter != "" {
 		subjects = []string{s.filter}
 	}
-	if s.lastOf == nil {
-		*s = sweep{filter: s.filter, lastOf: map[string]streamctl.Message{}, waits: map[string]uint64{}, selection: j.readers.selection()}
-	}
 	end := j.readers.horizon(subjects)
 	if s.next >= end {
 		s.goBack(&j.readers)
@@ -90,7 +97,10 @@ func (j *job) sweepOn(ctx context.Context, s *sweep, most uint64) (moved bool, e
 		err = j.makeHoles(ctx, step)
 	}
 	if err != nil {
-		*s = sweep{filter: s.filter}
+		// A sweep that only ran out of time repeats this step, or a long one would never end.
+		if ctx.Err() == nil {
+			delete(j.state.sweeps, s.filter)
+		}
 		return false, err
 	}
 	s.next = step.next

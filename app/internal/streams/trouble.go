@@ -37,7 +37,7 @@ func (j *job) report(ctx context.Context, busy bool, freeErr, sizeErr error) {
 		t.size = "does not have the size that is set: " + sizeErr.Error()
 	}
 	switch {
-	case !j.nearlyFull():
+	case !j.lacksRoom():
 		if t.full != "" {
 			log.Info("a stream has room again")
 		}
@@ -64,8 +64,9 @@ func (j *job) cause(ctx context.Context, err error) string {
 		return fmt.Sprintf("edgepost does not manage it: raise its limit or purge it with your own tools, or give it the description %q to have it freed", streamctl.Mark)
 	case j.isForNodes():
 		return "it is never freed, since its readers are on other machines: " + orResize
-	case err == nil && !j.readers.anyTakes():
-		return "nothing reads it: add a route or a durable consumer; " + orResize
+	}
+	if err == nil && j.readers.stored == nil {
+		err = j.findReaders(ctx)
 	}
 	var oldest streamctl.Message
 	if err == nil {
@@ -77,6 +78,8 @@ func (j *job) cause(ctx context.Context, err error) string {
 	switch taken, r := j.readers.judge(oldest); {
 	case taken:
 		return "it fills faster than it is freed"
+	case !j.readers.anyTakes():
+		return "nothing reads it: add a route or a durable consumer; " + orResize
 	case r == nil && j.readers.spares(oldest.Subject):
 		return "it holds messages for nodes, which are never freed: " + orResize
 	case r == nil:
