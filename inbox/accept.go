@@ -27,6 +27,12 @@ func accept(in *intake, holds *holds, pos transport.Position, b transport.Batch,
 		if n > 0 {
 			pos = items[n-1].position(b.Position)
 		}
+		if it.stretch != nil {
+			for _, h := range it.stretch {
+				holds.extend(h)
+			}
+			continue
+		}
 		if b.Kept && holds.covers(it) {
 			holds.passOver(it, pos, 0)
 			continue

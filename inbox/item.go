@@ -69,6 +69,9 @@ type item struct {
 	payer payer
 	// turn is the key of the turn by which it came up, if it did.
 	turn []byte
+	// stretch is set if the item is no message, and stands for some that a reader
+	// passes over. It has a hold for each of their senders, as if that began there.
+	stretch []hold
 }
 
 func (it *item) urgent() bool { return it.msg.Headers[wire.Urgent] != "" }

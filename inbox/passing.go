@@ -1,55 +1,122 @@
 package inbox
 
 import (
-	"maps"
 	"slices"
+	"sync"
 	"time"
 
+	"github.com/edgepost/edgepost/internal/wake"
 	"github.com/edgepost/edgepost/transport"
 )
 
-// passingTime is how long a reader may pass over messages before it stores that.
+// passingTime is how long a reader may only pass over messages before it stores that.
 const passingTime = 100 * time.Millisecond
 
-// passing is what a reader has passed over since its last commit. A flood that is
-// held back thus goes by without a wait for the store's lock at each batch, and
-// the reader stays at the stream's end, where the next alarm is.
+// passing gathers the batches of a flood that is held back, while the last ones
+// are being stored. The reader thus need not wait for the store's lock at each
+// batch, and stays at the stream's end, where the next alarm is.
 type passing struct {
-	// senders were held back at that commit.
+	mu sync.Mutex
+	// senders were held back at the last commit.
 	senders []string
-	// holds is as if those began now.
-	holds map[string]*hold
+	// items lead up to end. Each stretch that is passed over is one of them, and
+	// others counts the rest, whose payloads take so many bytes.
+	items         []*item
+	end           transport.Position
+	others, bytes int
+	// stored is closed when all that was gathered is stored. It is nil if that is so.
+	stored chan struct{}
+	// news gets a signal when there is more to store than what was passed over.
+	news chan struct{}
 }
 
-// add takes a long batch that follows pos and has only what is certain to be
-// passed over. It reports false for any other.
-func (p *passing) add(r *route, b transport.Batch, items []*item, pos transport.Position) bool {
-	needsLook := func(it *item) bool {
-		return !slices.Contains(p.senders, it.msg.Sender) || it.urgent() || !canHold(r, it)
+// add takes a batch that follows pos, provided that it is long and mostly to be
+// passed over. With first, the caller must see to it that next is called.
+func (p *passing) add(r *route, b transport.Batch, items []*item, pos transport.Position) (taken, first bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.senders) == 0 || !b.Kept || b.Reset || b.Removed > 0 || p.others >= maxSteps || p.bytes >= bulkBytes/4 {
+		return false, false
 	}
-	if !b.Kept || b.Reset || b.Removed > 0 || uint64(len(items)) < r.longBacklog() || slices.ContainsFunc(items, needsLook) {
-		return false
+	passes := func(it *item) bool {
+		return slices.Contains(p.senders, it.msg.Sender) && !it.urgent() && canHold(r, it)
 	}
-	if p.holds == nil {
-		p.holds = map[string]*hold{}
+	folded := fold(items, passes, pos, b.Position)
+	if uint64(len(items)-len(folded))+1 < r.longBacklog() {
+		return false, false
 	}
-	for _, it := range items {
-		h := p.holds[it.msg.Sender]
-		if h == nil {
-			h = &hold{sender: it.msg.Sender}
-			h.stopBefore(pos, it, 0)
-			p.holds[h.sender] = h
+	for _, it := range folded {
+		if it.stretch == nil {
+			p.others, p.bytes = p.others+1, p.bytes+len(it.msg.Data)
+			wake.Up(p.news)
 		}
-		h.passed.note(it, it.streamSeq)
-		pos = it.position(b.Position)
 	}
-	return true
+	p.items, p.end, first = append(p.items, folded...), b.Position, p.stored == nil
+	if first {
+		p.stored = make(chan struct{})
+	}
+	return true, first
 }
 
-// addTo adds what was passed over to the stored holds. One that the backfill has
-// ended meanwhile begins again.
-func (p *passing) addTo(hs *holds) {
-	for _, sender := range slices.Sorted(maps.Keys(p.holds)) {
-		hs.extend(*p.holds[sender])
+// fold replaces each stretch of items that pass by one item, which has the place
+// of the stretch's last, and a hold for each of its senders. The items follow pos.
+func fold(items []*item, passes func(*item) bool, pos, in transport.Position) (folded []*item) {
+	var open *item
+	for n, it := range items {
+		if !passes(it) {
+			folded, open = append(folded, it), nil
+			continue
+		}
+		if open == nil {
+			open = &item{}
+			folded = append(folded, open)
+		}
+		i := slices.IndexFunc(open.stretch, func(h hold) bool { return h.sender == it.msg.Sender })
+		if i < 0 {
+			if n > 0 {
+				pos = items[n-1].position(in)
+			}
+			i, open.stretch = len(open.stretch), append(open.stretch, hold{sender: it.msg.Sender})
+			open.stretch[i].stopBefore(pos, it, 0)
+		}
+		open.stretch[i].passed.note(it, it.streamSeq)
+		open.streamSeq, open.msg.Time = it.streamSeq, it.msg.Time
 	}
+	return folded
+}
+
+// next returns what was gathered. After it has returned none, it is not called
+// again until add says so.
+func (p *passing) next() (transport.Batch, []*item) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	items := p.items
+	p.items, p.others, p.bytes = nil, 0, 0
+	if len(items) == 0 {
+		close(p.stored)
+		p.stored = nil
+	}
+	return transport.Batch{Position: p.end, Kept: true}, items
+}
+
+// wait returns when next has returned none.
+func (p *passing) wait() {
+	for {
+		p.mu.Lock()
+		stored := p.stored
+		p.mu.Unlock()
+		if stored == nil {
+			return
+		}
+		select {
+		case p.news <- struct{}{}:
+		case <-stored:
+		}
+	}
+}
+
+func (p *passing) setSenders(senders []string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.senders = senders
 }

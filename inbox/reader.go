@@ -58,10 +58,10 @@ type reader[Tx any] struct {
 	reached bool
 	// opened is true once the first batch is dealt with.
 	opened bool
-	// passing is what at has passed over and is not stored. A timer stores it if
-	// no batch does, and whichever of the two runs has the element of busy.
+	// passing has the batches that follow at, up to seen. While it has any, only
+	// the goroutine of storePassing may touch at.
 	passing passing
-	busy    chan struct{}
+	seen    transport.Position
 	// fail ends the read.
 	fail context.CancelCauseFunc
 }
@@ -75,7 +75,7 @@ func (rd *reader[Tx]) read(ctx context.Context, link transport.Link) error {
 	defer cancel(nil)
 	rd.sub.interrupt.Store(&cancel)
 	rd.sub.wakeBackfill() // A commit that seemed to fail may have begun a hold.
-	rd.busy, rd.fail = make(chan struct{}, 1), cancel
+	rd.passing.news, rd.fail = make(chan struct{}, 1), cancel
 
 	var found bool
 	err = rd.db.view(ctx, rd.route, func(t *txn) error {
@@ -91,24 +91,11 @@ func (rd *reader[Tx]) read(ctx context.Context, link transport.Link) error {
 	if err != nil {
 		return err
 	}
-	err = session.Read(readCtx, rd.query(found), func(b transport.Batch) error {
-		return rd.alone(readCtx, func() error { return rd.take(readCtx, b) })
-	})
+	err = session.Read(readCtx, rd.query(found), func(b transport.Batch) error { return rd.take(readCtx, b) })
 	err = cmp.Or(context.Cause(readCtx), err)
 	cancel(err)
-	rd.busy <- struct{}{} // The timer stores nothing once the next read has begun.
+	rd.passing.wait() // Nothing of this read is stored once the next has begun.
 	return err
-}
-
-// alone runs fn, which may change the reader, unless ctx ends first.
-func (rd *reader[Tx]) alone(ctx context.Context, fn func() error) error {
-	select {
-	case rd.busy <- struct{}{}:
-		defer func() { <-rd.busy }()
-		return fn()
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
 }
 
 // query asks for what follows rd.at. Found says whether a checkpoint was stored.
@@ -135,26 +122,30 @@ func (rd *reader[Tx]) query(found bool) transport.Query {
 
 // take deals with a batch. One that holds nothing for the route costs no write.
 func (rd *reader[Tx]) take(ctx context.Context, b transport.Batch) error {
-	defer func() { rd.opened = true }()
 	r := rd.route
 	if r.env.broker.set(b.Now) {
 		for _, other := range rd.db.routes.all() {
 			wake.Up(other.work)
 		}
 	}
+	items := streamItems(r, b, rd.sub.prefix)
+	gathered, first := rd.passing.add(r, b, items, rd.seen)
+	rd.seen = b.Position
+	if first {
+		go rd.storePassing(ctx)
+	}
+	if gathered {
+		return nil
+	}
+	rd.passing.wait()
+	if ctx.Err() != nil {
+		return context.Cause(ctx) // What was gathered may not be stored, so nothing may follow it.
+	}
+	defer func() { rd.opened = true }()
 	if !rd.reached {
 		b.Reset, b.Removed = false, 0 // A start that was only asked for has lost nothing.
 	}
-	items := streamItems(r, b, rd.sub.prefix)
-	unstored := len(rd.passing.holds) > 0
-	if rd.passing.add(r, b, items, rd.at.pos) {
-		rd.at.pos, rd.at.latest = b.Position, items[len(items)-1].msg.Time
-		if !unstored {
-			time.AfterFunc(passingTime, func() { rd.storePassing(ctx) })
-		}
-		return nil
-	}
-	if len(items) > 0 || unstored || !rd.reached || b.Reset || b.Removed > 0 {
+	if len(items) > 0 || !rd.reached || b.Reset || b.Removed > 0 {
 		return rd.store(ctx, b, items)
 	}
 	if rd.sub.skip(rd.at.pos, b.Position) {
@@ -165,16 +156,21 @@ func (rd *reader[Tx]) take(ctx context.Context, b transport.Batch) error {
 	return nil
 }
 
-// storePassing stores what was passed over, unless a batch has done that.
+// storePassing stores what is gathered, until there is no more. After a failure
+// it ends the read, and stores none of the rest.
 func (rd *reader[Tx]) storePassing(ctx context.Context) {
-	err := rd.alone(ctx, func() error {
-		if len(rd.passing.holds) == 0 {
-			return nil
+	for {
+		await(ctx, rd.passing.news, passingTime)
+		b, items := rd.passing.next()
+		if len(items) == 0 {
+			return
 		}
-		return rd.store(ctx, transport.Batch{Position: rd.at.pos}, nil)
-	})
-	if err != nil {
-		rd.fail(err)
+		if ctx.Err() != nil {
+			continue
+		}
+		if err := rd.store(ctx, b, items); err != nil {
+			rd.fail(err)
+		}
 	}
 }
 
@@ -186,8 +182,8 @@ type progress struct {
 	taken int
 	// removed is what was added to the route's count of removed sequences.
 	removed uint64
-	// passing follows the reader's, unless it is nil because that is yet to be stored.
-	passing *passing
+	// held are the senders of whom messages were passed over.
+	held []string
 	// limit is what stopped the transaction, if the reader must wait for room.
 	limit error
 }
@@ -208,9 +204,7 @@ func (rd *reader[Tx]) store(ctx context.Context, b transport.Batch, items []*ite
 		if err != nil {
 			return err
 		}
-		if p.passing != nil {
-			rd.passing = *p.passing
-		}
+		rd.passing.setSenders(p.held)
 		if p.saved {
 			rd.logLosses(b, p.removed)
 			rd.at, rd.reached = p.at, true
@@ -274,7 +268,6 @@ func (rd *reader[Tx]) step(t *txn, b transport.Batch, items []*item, blocked boo
 // accept brings the holds up to date, and has the items accepted.
 func (rd *reader[Tx]) accept(t *txn, b transport.Batch, items []*item) (p progress) {
 	holds, pos := openHolds(t, rd.sub), rd.at.pos
-	rd.passing.addTo(holds)
 	if b.Reset || !rd.reached {
 		pos = startOf(b, items)
 		holds.resetTo(pos)
@@ -282,7 +275,7 @@ func (rd *reader[Tx]) accept(t *txn, b transport.Batch, items []*item) (p progre
 	in := openIntake(t, rd.db.routes, len(items))
 	defer in.close()
 	p.taken, p.limit = accept(in, holds, pos, b, items)
-	p.passing = &passing{senders: holds.flush()}
+	p.held = holds.flush()
 	return p
 }
 
