@@ -19,7 +19,7 @@ const deadLetterRoute = "Dead-Letter-Route"
 // that, in the transaction that makes it one.
 func (n *Node[Tx]) publishDeadLetter(ctx context.Context, tx Tx, s inbox.Settlement) error {
 	// A copy that becomes a dead letter itself is not copied, or two routes could go on for ever.
-	if s.Outcome == inbox.Done || s.Route.DeadLetterSubject == "" || s.Message.Headers[deadLetterRoute] != "" {
+	if s.Route.DeadLetterSubject == "" || s.Message.Headers[deadLetterRoute] != "" {
 		return nil
 	}
 	about := map[string]string{

@@ -65,7 +65,7 @@ func New[Tx any](db store.DB[Tx], link transport.Link, cfg Config) (*Node[Tx], e
 		return nil, errors.Join(err, n.inbox.Close())
 	}
 	n.addReceipts(receiptLane)
-	n.add(part[Tx]{settled: n.publishDeadLetter})
+	n.add(part[Tx]{died: n.publishDeadLetter})
 	if db, ok := db.(healthReporter); ok {
 		watch := storeWatch{db, cfg.Logger}
 		n.add(part[Tx]{run: watch.run, status: watch.status})

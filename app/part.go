@@ -17,9 +17,9 @@ type part[Tx any] struct {
 	// enqueued acts in the transaction that [Node.Enqueue] has just added m to.
 	// An error fails that call, and its caller rolls tx back.
 	enqueued func(ctx context.Context, tx Tx, id string, m outbox.Message) error
-	// settled acts in the transaction that makes an inbound message done, dead
-	// or expired. An error undoes the transaction, and pauses the route.
-	settled func(ctx context.Context, tx Tx, s inbox.Settlement) error
+	// died acts in the transaction that makes an inbound message dead or expired.
+	// An error undoes the transaction, and pauses the route.
+	died func(ctx context.Context, tx Tx, s inbox.Settlement) error
 	// status amends a status in which the link, outbox and inbox are filled in.
 	status func(s *Status)
 }
@@ -27,7 +27,7 @@ type part[Tx any] struct {
 // add is called before the node runs or enqueues.
 func (n *Node[Tx]) add(p part[Tx]) {
 	n.parts = append(n.parts, p)
-	if p.settled != nil {
-		n.inbox.OnSettle(p.settled)
+	if p.died != nil {
+		n.inbox.OnDeadLetter(p.died)
 	}
 }

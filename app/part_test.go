@@ -46,7 +46,7 @@ func TestANodeOutlivesAFinishedPartAndStopsWithAFailedOne(t *testing.T) {
 		n = nodeWith(t, engine, part[store.Data]{
 			run: func(context.Context) error { close(finished); return nil },
 		}, part[store.Data]{
-			settled: func(context.Context, store.Data, inbox.Settlement) error { close(settled); return nil },
+			died: func(context.Context, store.Data, inbox.Settlement) error { close(settled); return nil },
 			// The message is settled only if the inbox still runs.
 			run: func(ctx context.Context) error {
 				<-finished
@@ -61,7 +61,9 @@ func TestANodeOutlivesAFinishedPartAndStopsWithAFailedOne(t *testing.T) {
 				}
 			},
 		})
-		err := n.Handle(inbox.Route{Name: "r", Subject: "a", Local: true}, func(context.Context, store.Data, inbox.Message) error { return nil })
+		err := n.Handle(inbox.Route{Name: "r", Subject: "a", Local: true}, func(context.Context, store.Data, inbox.Message) error {
+			return inbox.Permanent(errors.New("refused"))
+		})
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -25,6 +25,8 @@ type flood struct {
 	// The handler claims up to claim messages, and takes the time each for one.
 	claim int
 	each  time.Duration
+	// ahead, unless it is zero, is how far the flood may run ahead of the handler.
+	ahead int
 	// hubFlags are given to the hub.
 	hubFlags []string
 }
@@ -42,6 +44,9 @@ func fairnessRows() []row {
 	return []row{{
 		name: "fair-flood", title: "Urgent messages while another node floods the hub", binary: true, once: true,
 		columns: columns, targets: promptAndQuick, contenders: both(flood{claim: 1000}.measure),
+	}, {
+		name: "fair-steady", title: "The same, once the flood is 200,000 messages ahead and gets no further", binary: true, once: true,
+		columns: columns, targets: promptAndQuick, contenders: both(flood{claim: 1000, ahead: 200_000}.measure),
 	}, {
 		name: "fair-slow-handler", title: "The same, with a handler that takes 1 ms a message", binary: true, once: true,
 		columns: columns, targets: promptAndQuick, contenders: both(flood{claim: 50, each: time.Millisecond}.measure),
@@ -85,6 +90,7 @@ func (f flood) measure(engine string) func(*trial) {
 		r := startRivals(t, engine, f.hubFlags...)
 		go func() {
 			for {
+				until(func() bool { return f.ahead == 0 || r.committed.Load()-r.handled.Load() < int64(t.count(f.ahead)) })
 				r.commitFlood(floodBatch, f.key)
 			}
 		}()
@@ -93,7 +99,7 @@ func (f flood) measure(engine string) func(*trial) {
 				r.handle(r.claim(f.claim), f.each)
 			}
 		}()
-		until(func() bool { return r.reachedHub() >= t.count(headStart) })
+		until(func() bool { return r.reachedHub() >= t.count(max(headStart, f.ahead*3/2)) })
 
 		sent := make([]time.Time, t.count(200))
 		before, began := r.handled.Load(), time.Now()

@@ -50,9 +50,12 @@ type accountCounters struct {
 	// from is the Seq of the first message that the accounts cover. An account
 	// that was stored under another is void.
 	from uint64
-	// bySender is false if lone stands for all senders, which saves a record.
+	// bySender is false if all senders count as one, who has no name.
 	bySender bool
-	lone     account
+	// The account that was opened last is kept here, in place of any record of its
+	// own. So a flood, and a route with one sender, write no second record.
+	sender   string
+	resident account
 	// bytes is the sum of all accounts, and expired that of expired dead letters.
 	bytes, expired uint64
 }
@@ -79,9 +82,10 @@ func payerOf(it *item) payer {
 // accounts owns a route's accounts. It holds those that it has changed until
 // flush is called.
 type accounts struct {
-	keys    *keyspace
-	counts  *accountCounters
-	changed map[string]*account
+	keys   *keyspace
+	counts *accountCounters
+	// changed has those that have left the counters in this transaction.
+	changed map[string]account
 }
 
 // restart voids all accounts, and leaves the messages before from out of new ones.
@@ -93,11 +97,11 @@ func (as *accounts) key(sender string) []byte { return as.keys.key(tagAccount, s
 
 // of returns a copy of a sender's account.
 func (as *accounts) of(sender string) (a account) {
-	if !as.counts.bySender {
-		return as.counts.lone
+	if !as.counts.bySender || sender == as.counts.sender {
+		return as.counts.resident
 	}
-	if open := as.changed[sender]; open != nil {
-		return *open
+	if a, ok := as.changed[sender]; ok {
+		return a
 	}
 	value, _, _ := as.keys.get(as.key(sender))
 	r := record.Read(value)
@@ -110,18 +114,18 @@ func (as *accounts) of(sender string) (a account) {
 	return a
 }
 
-// open returns a sender's account, to be changed.
+// open returns a sender's account, to be changed before another is opened.
 func (as *accounts) open(sender string) *account {
-	if !as.counts.bySender {
-		return &as.counts.lone
+	if c := as.counts; c.bySender && sender != c.sender {
+		if as.changed == nil {
+			as.changed = map[string]account{}
+		}
+		as.changed[c.sender] = c.resident
+		c.resident = as.of(sender)
+		c.sender = sender
+		delete(as.changed, sender)
 	}
-	if as.changed == nil {
-		as.changed = map[string]*account{}
-	}
-	if as.changed[sender] == nil {
-		as.changed[sender] = new(as.of(sender))
-	}
-	return as.changed[sender]
+	return &as.counts.resident
 }
 
 // charge adds an item that was just stored to its sender's account.

@@ -55,9 +55,9 @@ func (c *counters) numbers() [16 + phases]*uint64 {
 
 // shareNumbers lists the numbers that share a route among senders, in their stored order.
 func (c *counters) shareNumbers() []*uint64 {
-	lone := c.accounts.lone.numbers()
+	resident := c.accounts.resident.numbers()
 	as, ts := &c.accounts, &c.turns
-	return append(lone[:], &as.from, &as.bytes, &as.expired, &ts.past, &ts.used, &ts.next, &ts.crowdEnd, &c.holds)
+	return append(resident[:], &as.from, &as.bytes, &as.expired, &ts.past, &ts.used, &ts.next, &ts.crowdEnd, &c.holds)
 }
 
 func (c *counters) encode() []byte {
@@ -78,6 +78,7 @@ func (c *counters) encode() []byte {
 	w.Bool(c.behind)
 	w.Int(int64(c.memory.inheritedAt))
 	w.Bool(c.accounts.bySender)
+	w.Text(c.accounts.sender)
 	for _, n := range c.shareNumbers() {
 		w.Uint(*n)
 	}
@@ -99,7 +100,7 @@ func (c *counters) decode(value []byte) error {
 	c.totals.evicted, c.totals.withoutField, c.totals.missingField = r.Uint(), r.Uint(), r.Text()
 	c.repeatBytes, c.memory.inherited, c.behind, c.memory.inheritedAt = r.Uint(), r.Bool(), r.Bool(), time.Duration(r.Int())
 	if r.More() {
-		c.accounts.bySender = r.Bool()
+		c.accounts.bySender, c.accounts.sender = r.Bool(), r.Text()
 		for _, n := range c.shareNumbers() {
 			*n = r.Uint()
 		}

@@ -69,6 +69,8 @@ type holds struct {
 	sub     *subscription
 	known   map[string]*hold
 	changed map[string]*hold
+	// begun lists the senders whose hold is new.
+	begun []string
 }
 
 func openHolds(t *txn, sub *subscription) *holds {
@@ -168,6 +170,7 @@ func (hs *holds) extend(more hold) {
 	if h == nil {
 		h = new(more)
 		hs.known[h.sender] = h
+		hs.begun = append(hs.begun, h.sender)
 		hs.t.counts.holds++
 		hs.t.data.Notify(hs.sub.held)
 		hs.t.data.Notify(hs.sub.heldRoom)
@@ -192,12 +195,13 @@ func (hs *holds) resetTo(pos transport.Position) {
 	}
 }
 
-// flush stores the holds that were extended, and returns their senders.
+// flush stores the holds that were extended, and returns the senders of those that
+// are not new.
 func (hs *holds) flush() []string {
 	senders := slices.Sorted(maps.Keys(hs.changed))
 	for _, sender := range senders {
 		hs.save(hs.changed[sender])
 	}
 	clear(hs.changed)
-	return senders
+	return slices.DeleteFunc(senders, func(sender string) bool { return slices.Contains(hs.begun, sender) })
 }

@@ -94,6 +94,12 @@ func (in *Inbox[Tx]) OnSettle(fn func(ctx context.Context, tx Tx, s Settlement) 
 	in.db.onSettle.add(fn)
 }
 
+// OnDeadLetter is [Inbox.OnSettle] for only the messages that become dead or
+// expire, so it costs the others nothing. It is called first.
+func (in *Inbox[Tx]) OnDeadLetter(fn func(ctx context.Context, tx Tx, s Settlement) error) {
+	in.db.onDeadLetter.add(fn)
+}
+
 // OnReceipt is [Inbox.OnSettle] for whoever answers the messages that ask for
 // a receipt. It also covers those that are never settled themselves:
 //

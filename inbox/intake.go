@@ -8,6 +8,10 @@ import (
 	"github.com/edgepost/edgepost/transport"
 )
 
+// maxOffered bounds the messages that one transaction stores, since the
+// application's writes wait for it.
+const maxOffered = 2 * maxSteps
+
 // errSpent means that a transaction has done enough, and the next one goes on.
 var errSpent = errors.New("the transaction has done enough")
 
@@ -15,12 +19,14 @@ var errSpent = errors.New("the transaction has done enough")
 type intake struct {
 	t     *txn
 	quota quota
+	// offered counts the calls of store.
+	offered int
 }
 
 // openIntake readies a route for so many items. The caller closes the intake.
 func openIntake(t *txn, routes *registry, items int) *intake {
-	t.guards.prune(items)
-	return &intake{t, measureQuota(t, routes)}
+	t.guards.prune(min(items, maxOffered))
+	return &intake{t: t, quota: measureQuota(t, routes)}
 }
 
 func (in *intake) close() { in.t.guards.series.flush() }
@@ -74,6 +80,10 @@ func (in *intake) store(a arrival, maxBacklog uint64) error {
 	t := in.t
 	if t.counts.log.backlog() >= maxBacklog {
 		return backlogError(t.route)
+	}
+	in.offered++
+	if in.offered > maxOffered {
+		return errSpent
 	}
 	full := in.quota.makeRoom(a.value)
 	if full != nil {

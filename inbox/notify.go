@@ -58,9 +58,9 @@ type notifier struct {
 	keys     *keyspace
 	log      *messageLog
 	counters *counterStore
-	// onSettle and onReceipt are nil if the inbox has no such hooks.
-	onSettle  func(Settlement) error
-	onReceipt func(Receipt) error
+	// These three are nil if the inbox has no such hooks.
+	onSettle, onDeadLetter func(Settlement) error
+	onReceipt              func(Receipt) error
 	// calls counts the calls of hooks in this transaction.
 	calls int64
 }
@@ -71,14 +71,20 @@ type hookError struct{ error }
 func (e hookError) Unwrap() error { return e.error }
 
 func (n *notifier) settlement(it *item, s Settlement) {
-	if n.onSettle == nil || it.damaged {
+	died := s.Outcome != Done && n.onDeadLetter != nil
+	if !died && n.onSettle == nil || it.damaged {
 		return
 	}
 	s.Route, s.Message = n.route.cfg, it.message()
 	if s.Outcome != Done {
 		s.Message.Attempt = int(it.attempts.tries)
 	}
-	n.call(it.msg.ID, s.Outcome, func() error { return n.onSettle(s) })
+	if died {
+		n.call(it.msg.ID, s.Outcome, func() error { return n.onDeadLetter(s) })
+	}
+	if n.onSettle != nil {
+		n.call(it.msg.ID, s.Outcome, func() error { return n.onSettle(s) })
+	}
 }
 
 func (n *notifier) receipt(to addressee, outcome State, cause error) {

@@ -17,7 +17,8 @@ const passingTime = 100 * time.Millisecond
 // batch, and stays at the stream's end, where the next alarm is.
 type passing struct {
 	mu sync.Mutex
-	// senders were held back at the last commit.
+	// senders were passed over in the last commit, and held back before it. One
+	// whose hold has ended is left out, or its messages would keep beginning one.
 	senders []string
 	// items lead up to end. Each stretch that is passed over is one of them, and
 	// others counts the rest, whose payloads take so many bytes.
@@ -30,8 +31,8 @@ type passing struct {
 	news chan struct{}
 }
 
-// add takes a batch that follows pos, provided that it is long and mostly to be
-// passed over. With first, the caller must see to it that next is called.
+// add takes a batch that follows pos, provided that some of it is to be passed
+// over. With first, the caller must see to it that next is called.
 func (p *passing) add(r *route, b transport.Batch, items []*item, pos transport.Position) (taken, first bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -41,10 +42,10 @@ func (p *passing) add(r *route, b transport.Batch, items []*item, pos transport.
 	passes := func(it *item) bool {
 		return slices.Contains(p.senders, it.msg.Sender) && !it.urgent() && canHold(r, it)
 	}
-	folded := fold(items, passes, pos, b.Position)
-	if uint64(len(items)-len(folded))+1 < r.longBacklog() {
+	if !slices.ContainsFunc(items, passes) {
 		return false, false
 	}
+	folded := fold(items, passes, pos, b.Position)
 	for _, it := range folded {
 		if it.stretch == nil {
 			p.others, p.bytes = p.others+1, p.bytes+len(it.msg.Data)

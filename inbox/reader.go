@@ -182,7 +182,7 @@ type progress struct {
 	taken int
 	// removed is what was added to the route's count of removed sequences.
 	removed uint64
-	// held are the senders of whom messages were passed over.
+	// held are the senders that stay held back, of whom messages were passed over.
 	held []string
 	// limit is what stopped the transaction, if the reader must wait for room.
 	limit error

@@ -13,10 +13,10 @@ import (
 // transactor gives its callers a txn in a transaction of the store, and does
 // what must happen before and after that commits.
 type transactor[Tx any] struct {
-	store     store.DB[Tx]
-	routes    *registry
-	onSettle  hooks[Tx, Settlement]
-	onReceipt hooks[Tx, Receipt]
+	store                  store.DB[Tx]
+	routes                 *registry
+	onSettle, onDeadLetter hooks[Tx, Settlement]
+	onReceipt              hooks[Tx, Receipt]
 }
 
 // within runs fn on a route in a transaction that someone else ends.
@@ -27,6 +27,7 @@ func (db *transactor[Tx]) within(ctx context.Context, tx Tx, r *route, fn func(*
 	}
 	t := begin(r, data)
 	t.notifier.onSettle, t.notifier.onReceipt = db.onSettle.bind(ctx, tx), db.onReceipt.bind(ctx, tx)
+	t.notifier.onDeadLetter = db.onDeadLetter.bind(ctx, tx)
 	if t.keys.err == nil {
 		err = fn(t)
 	}

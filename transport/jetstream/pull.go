@@ -15,7 +15,9 @@ import (
 )
 
 const (
-	maxPullMessages = 2048
+	// maxPullMessages lets a reader keep up with a flood of small messages, on a
+	// server that is slow to answer each request because of it.
+	maxPullMessages = 8192
 	// linger is how long a batch waits for a message that is known to follow.
 	linger = 250 * time.Millisecond
 	// maxGather is how long the first message of a batch waits for the rest.

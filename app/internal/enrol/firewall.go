@@ -28,9 +28,9 @@ var errForbidden = errors.New("not allowed for a node")
 // maxInspected bounds headers and API requests, which the firewall reads whole.
 const maxInspected = 1 << 17
 
-// firewall copies a client's side of the protocol from r to w, through the meter.
+// firewall copies a client's side of the protocol from r to w, through the meter, in strides.
 // A client that is not enrolled is only metered.
-func firewall(w *bufio.Writer, r *bufio.Reader, m *meter) error {
+func firewall(w *bufio.Writer, r *bufio.Reader, m *meter, pace *strider) error {
 	inbox := []byte(joinfile.InboxPrefix(m.node) + ".")
 	var line, held []byte
 	for {
@@ -55,6 +55,9 @@ func firewall(w *bufio.Writer, r *bufio.Reader, m *meter) error {
 			}
 		}
 		if err := m.forward(w, r, line, held, p); err != nil {
+			return err
+		}
+		if err := pace.step(w, p); err != nil {
 			return err
 		}
 	}

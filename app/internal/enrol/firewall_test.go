@@ -11,7 +11,7 @@ import (
 func throughFirewall(in string) (string, error) {
 	var out strings.Builder
 	w := bufio.NewWriter(&out)
-	err := firewall(w, bufio.NewReader(strings.NewReader(in)), &meter{node: "n1"})
+	err := firewall(w, bufio.NewReader(strings.NewReader(in)), &meter{node: "n1"}, newStrider())
 	w.Flush()
 	return out.String(), err
 }

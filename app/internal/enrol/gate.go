@@ -167,9 +167,10 @@ func (g *gate) relay(ctx context.Context, socket net.Conn, srv *embedded.Server)
 		return err
 	}
 
+	pace := newStrider()
 	var answers sync.WaitGroup
 	answers.Go(func() {
-		answer(g.screen(conn, user), fromServer)
+		answer(pace.watch(g.screen(conn, user)), fromServer)
 		socket.Close()
 		inner.Close()
 	})
@@ -178,7 +179,7 @@ func (g *gate) relay(ctx context.Context, socket net.Conn, srv *embedded.Server)
 			err = pass(toServer, fromClient, bufferSize)
 		}
 	} else {
-		err = fmt.Errorf("user %.64q: %w", user, firewall(toServer, fromClient, g.meterFor(ctx, user, password)))
+		err = fmt.Errorf("user %.64q: %w", user, firewall(toServer, fromClient, g.meterFor(ctx, user, password), pace))
 	}
 	// A refusal may still be on its way out.
 	inner.Close()
