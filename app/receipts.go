@@ -2,11 +2,14 @@ package app
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"time"
 
 	"github.com/edgepost/edgepost/app/internal/receipts"
 	"github.com/edgepost/edgepost/inbox"
+	"github.com/edgepost/edgepost/internal/subject"
+	"github.com/edgepost/edgepost/store"
 )
 
 // Receipt says how a message ended in one route of one node.
@@ -63,4 +66,15 @@ func (n *Node[Tx]) addReceipts(lane string) {
 		p.run = n.receipts.Run
 	}
 	n.add(p)
+}
+
+// PassOver records that a node will not read a hub's command any more, as a dead
+// receipt in that node's name. The keys are those of a transaction on the node's
+// store. It reports false if the command has a receipt from the node already. One
+// that the node sends later takes its place.
+func (n *Node[Tx]) PassOver(keys store.Keys, id, node, reason string) (bool, error) {
+	if err := subject.CheckName(node); err != nil {
+		return false, fmt.Errorf("%w node: %w", store.ErrInvalid, err)
+	}
+	return receipts.PassOver(keys, id, node, reason)
 }

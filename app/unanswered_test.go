@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/edgepost/edgepost/app"
-	"github.com/edgepost/edgepost/app/internal/receipts"
 	"github.com/edgepost/edgepost/inbox"
 	"github.com/edgepost/edgepost/internal/testkit/wait"
 	"github.com/edgepost/edgepost/outbox"
@@ -50,7 +49,7 @@ func TestANodesOwnReceiptTakesThePlaceOfOneGivenInItsName(t *testing.T) {
 		id := hub.publish(outbox.Message{Subject: "all.open", Receipt: true})
 		passOver := func(name string) (given bool) {
 			must(t, hub.db.Update(t.Context(), func(tx store.Data) (err error) {
-				given, err = receipts.PassOver(tx.Keys(), id, name, "replaced")
+				given, err = hub.PassOver(tx.Keys(), id, name, "replaced")
 				return err
 			}))
 			return given

@@ -8,7 +8,6 @@ import (
 
 	"github.com/edgepost/edgepost/app"
 	"github.com/edgepost/edgepost/app/internal/api"
-	"github.com/edgepost/edgepost/app/internal/receipts"
 	"github.com/edgepost/edgepost/inbox"
 	"github.com/edgepost/edgepost/internal/intx"
 	"github.com/edgepost/edgepost/internal/layout"
@@ -38,10 +37,11 @@ type revokedNode struct {
 
 func revokedKey(name string) []byte { return append([]byte{layout.Fleet, 'x'}, name...) }
 
-// Reports is what a hub needs to know of its nodes' reports. [app.Node] has it.
+// Reports is what a hub needs of its nodes' reports and receipts. [app.Node] has it.
 type Reports interface {
 	Fleet() []app.Member
 	Taken(ctx context.Context, name string) []inbox.Position
+	PassOver(keys store.Keys, id, node, reason string) (bool, error)
 }
 
 // UseReports has a hub tell of the commands that an enrolment passes over. Their
@@ -155,7 +155,7 @@ func (s *search) giveReceipts(keys store.Keys, name string, neverRead func(comma
 			if doubtful {
 				reason = maybeRun
 			}
-			given, err := receipts.PassOver(keys, c.id, name, reason)
+			given, err := s.hub.reports.PassOver(keys, c.id, name, reason)
 			if err != nil {
 				return passed, err
 			} else if !given {
