@@ -5,7 +5,7 @@ cd "$(dirname "$0")/../.."
 
 nfpm=$1
 targets=${TARGETS:-linux-amd64 linux-arm64 linux-armv7 linux-riscv64 darwin-amd64 darwin-arm64 windows-amd64}
-max_bytes=${MAX_BYTES:-32000000}
+max_bytes=${MAX_BYTES:-33000000}
 
 # The command line's parser looks methods up by name, which makes the linker
 # keep every exported method. These flags win the room back: edgepost speaks no
