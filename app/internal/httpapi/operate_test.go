@@ -97,6 +97,10 @@ func TestEveryRouteAnswersAsDescribed(t *testing.T) {
 			step{call: "POST /v1/streams/EDGEPOST/purge", status: 200, has: `"unread":`},
 			step{call: "GET /v1/streams", status: 200, has: `"messages":0`},
 		)
+		r.run(step{call: "POST /v1/streams/EDGEPOST/release?route=news", status: 409, has: "in use"})
+		r.stop()
+		r.routes = slices.DeleteFunc(r.routes, func(route inbox.Route) bool { return route.Name == "news" })
+		r.start().run(step{call: "POST /v1/streams/EDGEPOST/release?route=news", status: 200})
 		tryHubRoutes(t, r)
 		wantEveryOperationTried(t)
 	})

@@ -80,8 +80,8 @@ func newPlan(r *rand.Rand) plan {
 	if p.shared = r.IntN(3) == 0; p.shared {
 		p.senders, p.route.Ordered = oneOf(r, 2, 3), false
 		p.route.MaxBacklog = oneOf(r, 2, 4, 12)
-		if !p.ttl { // Expired dead letters would be evicted, and the verdict counts on them.
-			p.inboxQuota = oneOf[int64](r, 0, 8000, 8000)
+		if !p.ttl && r.IntN(4) > 0 { // Expired dead letters would be evicted, and the verdict counts on them.
+			p.route.MaxBacklog, p.inboxQuota = 0, 5000
 		}
 	}
 	for _, f := range faults {
