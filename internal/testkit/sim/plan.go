@@ -25,6 +25,9 @@ const (
 
 var faults = []fault{failedAccess, failedCommit, doubtfulCommit, fullDisk, brokenSession, lostAnswer, cutFrame, damagedFrame, failedHandler}
 
+// leastQuota is an inbox's quota that a dozen messages fill.
+const leastQuota = 5000
+
 // plan is what a seed decides before a run. Each run leaves out many kinds of
 // trouble, so that the rest reach states which a little of all would hide.
 type plan struct {
@@ -81,7 +84,7 @@ func newPlan(r *rand.Rand) plan {
 		p.senders, p.route.Ordered = oneOf(r, 2, 3), false
 		p.route.MaxBacklog = oneOf(r, 2, 4, 12)
 		if !p.ttl && r.IntN(4) > 0 { // Expired dead letters would be evicted, and the verdict counts on them.
-			p.route.MaxBacklog, p.inboxQuota = 0, 5000
+			p.route.MaxBacklog, p.inboxQuota = 0, leastQuota
 		}
 	}
 	for _, f := range faults {

@@ -137,10 +137,15 @@ func (w *world) judge() {
 		for _, e := range m.up.deadInbound() {
 			r.Dead = append(r.Dead, nameIn(e.Data))
 		}
-		h.Receivers[m.name] = r
-		if s := m.up.status().Inbox[w.plan.route.Name]; s.Pending+s.Processing > 0 || len(s.Held) > 0 || s.Done != uint64(len(r.Effects)) || s.Dead != uint64(len(r.Dead)) {
+		s := m.up.status().Inbox[w.plan.route.Name]
+		if s.Pending+s.Processing > 0 || len(s.Held) > 0 || s.Done != uint64(len(r.Effects)) || s.Dead != uint64(len(r.Dead)) {
 			w.failf("%s has %d effects and %d dead letters, and counts %+v", m.name, len(r.Effects), len(r.Dead), s)
 		}
+		// The least quota can make a route forget IDs. It then says so, and may apply a repeat.
+		if w.plan.inboxQuota == leastQuota && s.RemembersAfterSeq > 0 {
+			r.Effects = firsts(r.Effects)
+		}
+		h.Receivers[m.name] = r
 	}
 	if len(h.Writes) == 0 {
 		return
@@ -148,6 +153,16 @@ func (w *world) judge() {
 	if err := history.Check(h); err != nil {
 		w.failf("%w", err)
 	}
+}
+
+// firsts returns names without their repeats.
+func firsts(names []string) (kept []string) {
+	for _, name := range names {
+		if !slices.Contains(kept, name) {
+			kept = append(kept, name)
+		}
+	}
+	return kept
 }
 
 // testify adds a sender's facts to h, and checks its totals.
