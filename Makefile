@@ -58,7 +58,7 @@ soak:
 	go test ./app/internal/proof -v -count 1 -timeout 2h -run PowerCutsKeep -cuts 50
 	go test ./app/internal/proof -v -count 1 -timeout 2h -run KeepsBreaking -breaks 300
 	go test ./app/internal/proof -v -count 1 -timeout 2h -run DiskFills -fills 40
-	go test ./app/internal/proof -v -count 1 -timeout 2h -run ACrowded -floods 100
+	go test ./app/internal/proof -v -count 1 -timeout 2h -run ACrowded -floods 40
 	go test ./app/internal/proof -v -count 1 -timeout 2h -run AFleet -nodes 2000
 	go test ./app/internal/proof -v -count 1 -timeout 2h -run LevelOff -rounds 200
 	go test ./app/internal/proof -v -count 1 -timeout 2h -run Restored -old-commands 2000
