@@ -33,7 +33,7 @@ func loadCheckpoint(keys *keyspace, prefix string) (c checkpoint, found bool) {
 		return c, false
 	}
 	r := record.Read(value)
-	c.pos.Stream, c.pos.Created, c.pos.Seq, c.pos.Time = r.Text(), instant(r.Int()), r.Uint(), instant(r.Int())
+	c.pos = readPosition(r)
 	c.latest, c.rewound, c.fromSeq, c.fromTime = instant(r.Int()), r.Bool(), r.Uint(), instant(r.Int())
 	c.pos.Scanned, c.pos.ScannedAt, c.lostAfter, c.lostLast = r.Uint(), instant(r.Int()), r.Uint(), r.Uint()
 	if damaged || r.Err() != nil {
@@ -44,10 +44,7 @@ func loadCheckpoint(keys *keyspace, prefix string) (c checkpoint, found bool) {
 
 func (c checkpoint) save(keys *keyspace, prefix string) {
 	var w record.Writer
-	w.Text(c.pos.Stream)
-	w.Int(nanos(c.pos.Created))
-	w.Uint(c.pos.Seq)
-	w.Int(nanos(c.pos.Time))
+	writePosition(&w, c.pos)
 	w.Int(nanos(c.latest))
 	w.Bool(c.rewound)
 	w.Uint(c.fromSeq)
@@ -57,6 +54,18 @@ func (c checkpoint) save(keys *keyspace, prefix string) {
 	w.Uint(c.lostAfter)
 	w.Uint(c.lostLast)
 	keys.put(keys.key(tagCheckpoint, prefix), w)
+}
+
+// writePosition leaves out how far p has scanned, which a checkpoint stores further on.
+func writePosition(w *record.Writer, p transport.Position) {
+	w.Text(p.Stream)
+	w.Int(nanos(p.Created))
+	w.Uint(p.Seq)
+	w.Int(nanos(p.Time))
+}
+
+func readPosition(r *record.Reader) transport.Position {
+	return transport.Position{Stream: r.Text(), Created: instant(r.Int()), Seq: r.Uint(), Time: instant(r.Int())}
 }
 
 func sameStream(a, b transport.Position) bool {

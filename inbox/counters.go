@@ -224,7 +224,7 @@ func (s *counterStore) recount() {
 		}
 	}
 	c.log.in[fresh] = c.log.countFresh(leftLine)
-	s.keys.each(tagHold, func(store.Entry) { c.holds++ })
+	c.holds = s.keys.count(tagHold)
 	s.keys.each(tagMemory, func(e store.Entry) {
 		if len(e.Key) > keyHead {
 			c.memory.charge(string(e.Key[keyHead:]))

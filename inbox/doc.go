@@ -53,9 +53,9 @@
 // goroutines of their own. Stored state has no lock but the store's own: a txn
 // reads it afresh, and lives for one transaction in one goroutine.
 // A reader that passes over a flood stores in a goroutine of its own (passing.go).
-// Inbox.mu guards the run and changes to the
-// registry, and activity.mu a route's stalls and running handlers. The lock
-// env.gate lets one handler run alone, and is taken before a transaction begins.
+// Inbox.mu guards the run and changes to the registry, and activity.mu a route's
+// stalls and running handlers. The lock env.gate lets one handler run alone, and is
+// taken before a transaction begins.
 //
 // # Files
 //

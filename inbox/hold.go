@@ -109,7 +109,7 @@ func (hs *holds) list(after string, limit int) (all []*hold) {
 
 func (hs *holds) decode(e store.Entry) *hold {
 	h, r := &hold{sender: string(e.Key[len(hs.key("")):])}, record.Read(e.Value)
-	h.pos.Stream, h.pos.Created, h.pos.Seq, h.pos.Time = r.Text(), instant(r.Int()), r.Uint(), instant(r.Int())
+	h.pos = readPosition(r)
 	h.pos.Scanned, h.pos.ScannedAt, h.need = r.Uint(), instant(r.Int()), r.Uint()
 	h.passed, h.early = marks{r.Uint(), r.Uint(), r.Uint()}, r.Uint()
 	if e.Damaged || r.Err() != nil {
@@ -128,10 +128,7 @@ func (hs *holds) save(h *hold) {
 		return
 	}
 	var w record.Writer
-	w.Text(h.pos.Stream)
-	w.Int(nanos(h.pos.Created))
-	w.Uint(h.pos.Seq)
-	w.Int(nanos(h.pos.Time))
+	writePosition(&w, h.pos)
 	w.Uint(h.pos.Scanned)
 	w.Int(nanos(h.pos.ScannedAt))
 	for _, n := range []uint64{h.need, h.passed.any, h.passed.urgent, h.passed.keyed, h.early} {

@@ -164,6 +164,12 @@ func (k *keyspace) each(tag byte, fn func(store.Entry)) {
 	}
 }
 
+// count returns how many keys have a tag.
+func (k *keyspace) count(tag byte) (n uint64) {
+	k.each(tag, func(store.Entry) { n++ })
+	return n
+}
+
 // deleteSome deletes a bounded number of the keys with a tag, and reports
 // whether there may be more.
 func (k *keyspace) deleteSome(tag byte) (more bool) {

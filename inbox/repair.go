@@ -103,7 +103,7 @@ func inUse(t *txn) bool {
 // message.
 func sound(t *txn) bool {
 	ok := t.counts == t.counters.saved
-	var heads, headRecords int
+	var heads uint64
 	for p := due; p < phases; p++ {
 		var entries uint64
 		t.keys.each(indexTags[p], func(e store.Entry) {
@@ -116,19 +116,13 @@ func sound(t *txn) bool {
 		})
 		ok = ok && entries == t.counts.log.in[p]
 	}
-	t.keys.each(tagHead, func(store.Entry) { headRecords++ })
-	return ok && heads == headRecords && countHolds(t) == t.counts.holds
-}
-
-func countHolds(t *txn) (n uint64) {
-	t.keys.each(tagHold, func(store.Entry) { n++ })
-	return n
+	return ok && heads == t.keys.count(tagHead) && t.counts.holds == t.keys.count(tagHold)
 }
 
 // mendHolds has a route read its streams again if a hold is lost, since nothing
 // else would fetch what was passed over. The guards drop the repeats.
 func mendHolds(t *txn) {
-	found := countHolds(t)
+	found := t.keys.count(tagHold)
 	if found < t.counts.holds {
 		for _, prefix := range t.route.env.cfg.Prefixes {
 			checkpoint{rewound: true}.save(&t.keys, prefix)
