@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/signal"
 	"slices"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/edgepost/edgepost/app"
@@ -167,14 +168,26 @@ func (d *daemon[Tx]) addNode() (err error) {
 		return withRemedy(err, d.file)
 	}
 	d.proc.parts = append(d.proc.parts, d.node.Run)
-	d.proc.warnFrom("restore", func(ctx context.Context) []string {
-		if s, _ := d.node.Status(ctx); s.Restored != "" { // the status itself tells of a failing store
-			return []string{s.Restored}
-		}
-		return nil
-	})
+	d.proc.warnFrom("restore", d.restoreWarner())
 	d.uplink.setFloor = d.node.Inbox().SetFloor
 	return nil
+}
+
+// restoreWarner passes on the node's notice of a restore. A notice that is gone does
+// not come back, so from then on no scrape pays for a second status.
+func (d *daemon[Tx]) restoreWarner() warner {
+	var gone atomic.Bool
+	return func(ctx context.Context) []string {
+		if gone.Load() {
+			return nil
+		}
+		s, err := d.node.Status(ctx)
+		if s.Restored != "" {
+			return []string{s.Restored}
+		}
+		gone.Store(err == nil) // The status itself tells of a failing store.
+		return nil
+	}
 }
 
 func (d *daemon[Tx]) addRoutes() error {
