@@ -150,6 +150,15 @@ func (n *Node[Tx]) HandleOutside(route inbox.Route, fn func(ctx context.Context,
 	return n.inbox.HandleOutside(route, fn)
 }
 
+// HandleBatch is [Node.HandleOutside] for work that is cheaper in bulk, such as rows
+// for another database. See [inbox.Inbox.HandleBatch] for what fn gets and returns.
+func (n *Node[Tx]) HandleBatch(route inbox.Route, fn func(ctx context.Context, batch []inbox.Message) error) error {
+	return n.inbox.HandleBatch(route, fn)
+}
+
+// Name returns that of the node's [Config].
+func (n *Node[Tx]) Name() string { return n.cfg.Name }
+
 // Role returns that of the node's [Config].
 func (n *Node[Tx]) Role() Role { return n.cfg.Role }
 

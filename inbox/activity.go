@@ -3,11 +3,14 @@ package inbox
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
+	"unicode"
 )
 
 // These say who reports a stall. A reader reports under its prefix's index, and a
@@ -21,6 +24,9 @@ const (
 
 // holdOff is how long a route grants no lease after a blameless failure.
 const holdOff = time.Second
+
+// newCauseGap is the least time between two log lines about an outage whose cause changes.
+const newCauseGap = 3 * time.Second
 
 // activity is what a route is doing at the moment. None of it is stored.
 type activity struct {
@@ -54,11 +60,18 @@ func (a *activity) stall(by int, cause error) {
 	}
 	_, quiet := cause.(expected) //nolint:errorlint // Only the outermost error can vouch for that.
 	now := a.env.clock.Now()
-	if repeat := cause.Error() == a.logged && now < a.loggedAt+time.Minute; a.stalls[by] == nil && !quiet && !repeat {
+	repeat := cause.Error() == a.logged && now < a.loggedAt+time.Minute
+	newOutage := errors.Is(cause, errUnavailable) && now >= a.loggedAt+newCauseGap && !sameWords(cause.Error(), a.logged)
+	if a.stalls[by] == nil && !quiet && !repeat || newOutage {
 		a.env.cfg.Logger.Warn("a route is paused", "route", a.name, "error", cause)
 		a.logged, a.loggedAt = cause.Error(), now
 	}
 	a.stalls[by] = cause
+}
+
+// sameWords compares two causes without their numbers, such as a connection's port.
+func sameWords(x, y string) bool {
+	return slices.Equal(strings.FieldsFunc(x, unicode.IsDigit), strings.FieldsFunc(y, unicode.IsDigit))
 }
 
 func (a *activity) stalled() (causes []string) {
@@ -77,7 +90,7 @@ func (a *activity) pause(cause error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.excusedAt = a.env.clock.Now()
-	a.resumeAt = a.excusedAt + holdOff
+	a.resumeAt = max(a.resumeAt, a.excusedAt+max(holdOff, outageWait(cause)))
 }
 
 // paused returns what is left of a pause.

@@ -116,7 +116,8 @@ func Permanent(err error) error {
 }
 
 // RetryAfter makes the next attempt come after d, in place of the backoff.
-// The failure still counts. RetryAfter(d, nil) is nil.
+// The failure still counts, unless it is [Unavailable] too: then the whole route
+// waits for d. RetryAfter(d, nil) is nil.
 func RetryAfter(d time.Duration, err error) error {
 	if err == nil {
 		return nil
@@ -124,12 +125,43 @@ func RetryAfter(d time.Duration, err error) error {
 	return &steered{error: err, after: max(d, 0)}
 }
 
+// Unavailable marks a handler's error as an outage of something that it needs, such
+// as a database. That is not the message's fault: no attempt counts, and the route
+// waits, shows err in its status, and tries again for as long as it takes.
+// Unavailable(nil) is nil.
+func Unavailable(err error) error {
+	if err == nil {
+		return nil
+	}
+	return &steered{error: err, unavailable: true, after: askedWait(err)}
+}
+
+// askedWait returns the wait that [RetryAfter] has added to err, or 0.
+func askedWait(err error) time.Duration {
+	if s, ok := errors.AsType[*steered](err); ok {
+		return s.after
+	}
+	return 0
+}
+
+// outageWait returns how long an outage has asked the whole route to wait, or 0.
+func outageWait(err error) time.Duration {
+	if !errors.Is(err, errUnavailable) {
+		return 0
+	}
+	return min(askedWait(err), century)
+}
+
 // steered is a handler's error that says whether and when to retry.
 type steered struct {
 	error
-	permanent bool
-	after     time.Duration
+	permanent, unavailable bool
+	after                  time.Duration
 }
+
+var errUnavailable = errors.New("unavailable")
+
+func (s *steered) Is(target error) bool { return s.unavailable && target == errUnavailable }
 
 func (s *steered) Unwrap() error { return s.error }
 
@@ -141,7 +173,7 @@ func blameless(err error) bool {
 	if s, ok := errors.AsType[*steered](err); ok && s.permanent {
 		return false
 	}
-	return errors.Is(err, store.ErrFull) || errors.Is(err, store.ErrClosed)
+	return errors.Is(err, errUnavailable) || errors.Is(err, store.ErrFull) || errors.Is(err, store.ErrClosed)
 }
 
 var errStopped = errors.New("the inbox was stopped")

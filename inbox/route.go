@@ -48,6 +48,7 @@ const (
 	unregistered mode = iota // The route is known only from the store.
 	batched                  // Inbox.Handle added it.
 	dispatched               // Inbox.HandleOutside added it.
+	inBulk                   // Inbox.HandleBatch added it.
 	claimed                  // Inbox.Register added it.
 	handedOver               // Inbox.HandOver added it.
 )
@@ -69,6 +70,8 @@ type route struct {
 	callsOut atomic.Int32
 	// settleSingly counts the transactions to come that settle one message each.
 	settleSingly atomic.Int64
+	// inBatch counts the messages that a handler of HandleBatch has now.
+	inBatch atomic.Uint64
 	// locksGate is true while the route wants or has env.gate for itself.
 	locksGate atomic.Bool
 }

@@ -149,6 +149,9 @@ func routeStatus(t *txn) RouteStatus {
 		s.Pending-- // The handler's transaction is still open, so the store cannot know.
 		s.Processing++
 	}
+	inBatch := min(t.route.inBatch.Load(), s.Pending)
+	s.Pending, s.Processing = s.Pending-inBatch, s.Processing+inBatch
+	s.Waiting = min(s.Waiting, s.Pending)
 	for _, gap := range t.keys.scan(t.keys.key(tagGap, ""), maxListed) {
 		orderKey := string(gap.Key[keyHead:])
 		if e, ok := t.log.first(waiting, orderKey); ok {
@@ -210,7 +213,7 @@ func (in *Inbox[Tx]) routeStalls(r *route) []string {
 		if other != r && other.locksGate.Load() && r.mode != claimed {
 			causes = append(causes, fmt.Sprintf("handlers are held back while route %s tries a message alone, since the process keeps dying while it is handled", other.cfg.Name))
 		}
-		if _, late := other.activity.overruns(); other != r && len(late) > 0 && other.mode != dispatched {
+		if _, late := other.activity.overruns(); other != r && len(late) > 0 && other.mode != dispatched && other.mode != inBulk {
 			causes = append(causes, fmt.Sprintf("the handler of route %s is past its timeout, and keeps a transaction open", other.cfg.Name))
 		}
 	}

@@ -58,7 +58,7 @@ func (w worker[Tx]) drive(ctx context.Context, wake chan struct{}, step func(con
 		}
 		failures++
 		w.abortIfClosed(ctx, err)
-		backoff.Sleep(ctx, pauseAfter(failures))
+		backoff.Sleep(ctx, max(pauseAfter(failures), outageWait(err)))
 	}
 }
 

@@ -23,6 +23,7 @@ const (
 	Node        = 'n'
 	Outbox      = 'o'
 	Receipts    = 'r'
+	Sources     = 'p'
 	State       = 's'
 	Streams     = 't'
 )

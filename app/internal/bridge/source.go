@@ -1,0 +1,50 @@
+package bridge
+
+import (
+	"context"
+
+	"github.com/edgepost/edgepost/outbox"
+)
+
+// Source puts messages into the outbox.
+type Source interface {
+	// Read starts from the feed's stored positions, and commits what it finds until
+	// ctx ends. An error is shown as the source's stall, and Read is called again
+	// after a pause.
+	Read(ctx context.Context, feed Feed) error
+}
+
+// Feed is a source's way into the outbox. The frame implements it.
+type Feed interface {
+	// Positions returns all that the source has committed.
+	Positions(ctx context.Context) (Positions, error)
+	// Commit stores a batch in order, and waits while the outbox or the disk is
+	// full. It may take several transactions, each with the positions that belong to
+	// it. After an error, only [Feed.Positions] can tell how far it got.
+	Commit(ctx context.Context, b Batch) error
+	// Stall says why one part of the source, such as a file, does not move while the
+	// others do. A nil cause says that it moves again.
+	Stall(part string, cause error)
+}
+
+// Positions say how far a source has read, under names and in a form of its own
+// choice. A name has at most 200 bytes.
+type Positions map[string][]byte
+
+// Batch is what a source has read. With no records it only changes positions.
+type Batch struct {
+	Records []Record
+	// Positions returns those that change once the first n records are stored. A nil
+	// value deletes its position.
+	Positions func(n int) Positions
+	// Place says for people where record i came from, such as "pump.csv:17".
+	Place func(i int) string
+}
+
+// Record is one row or message of a source. If it has a Fault, or the outbox refuses
+// it for good, it becomes a dead letter that names its place and the cause.
+type Record struct {
+	// Message gets its lane from the frame.
+	Message outbox.Message
+	Fault   error
+}
