@@ -47,9 +47,6 @@ func ParseOptions(format, encoding, separator string) (o Options, err error) {
 	if err != nil {
 		return o, fmt.Errorf("--encoding: %w", err)
 	}
-	if separator == `\t` || separator == "tab" {
-		separator = "\t"
-	}
 	byLine := o.format == "" || o.format == formatLines
 	switch {
 	case !byLine && o.format != formatJSON && o.format != formatCSV:
@@ -61,11 +58,22 @@ func ParseOptions(format, encoding, separator string) (o Options, err error) {
 	case o.format != formatCSV:
 		return o, errors.New("--separator needs --format csv")
 	}
-	o.separator, _ = utf8.DecodeRuneInString(separator)
-	if string(o.separator) != separator || strings.ContainsAny(separator, "\"\r\n\x00\ufffd") {
-		return o, fmt.Errorf("--separator: %.40q is not tab, or one character other than a quote", separator)
+	if o.separator, err = ParseSeparator(separator); err != nil {
+		return o, fmt.Errorf("--separator: %w", err)
 	}
 	return o, nil
+}
+
+// ParseSeparator takes one character, or a name for the tab.
+func ParseSeparator(text string) (rune, error) {
+	if text == `\t` || text == "tab" {
+		return '\t', nil
+	}
+	separator, _ := utf8.DecodeRuneInString(text)
+	if string(separator) != text || strings.ContainsAny(text, "\"\r\n\x00\ufffd") {
+		return 0, fmt.Errorf("%.40q is not tab, or one character other than a quote", text)
+	}
+	return separator, nil
 }
 
 // HasStrays reports whether row has bytes that are not UTF-8, though it was
