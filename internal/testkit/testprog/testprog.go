@@ -2,6 +2,8 @@
 package testprog
 
 import (
+	"fmt"
+	"io"
 	"math/rand/v2"
 	"net"
 	"os"
@@ -19,11 +21,17 @@ func Path(t testing.TB, name string) string {
 			return path
 		}
 	}
-	if os.Getenv("CI") != "" {
-		t.Fatalf("%s is not installed", name)
-	}
-	t.Skipf("%s is not installed", name)
+	Missing(t, name+" is not installed")
 	return ""
+}
+
+// Missing skips a test that lacks a program, or fails it in CI.
+func Missing(t testing.TB, reason string) {
+	t.Helper()
+	if os.Getenv("CI") != "" {
+		t.Fatal(reason)
+	}
+	t.Skip(reason)
 }
 
 // Address returns an address on loopback that stays free until the test ends,
@@ -33,6 +41,17 @@ func Path(t testing.TB, name string) string {
 // same number keeps other tests from choosing it, in any process.
 func Address(t testing.TB) string {
 	t.Helper()
+	address, claim, err := Reserve()
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { claim.Close() })
+	return address
+}
+
+// Reserve is [Address] for a program that outlives a test. The address stays free
+// until the claim is closed.
+func Reserve() (address string, claim io.Closer, err error) {
 	const lowest, systemsLowest = 10_000, 32_768
 	for range 100 {
 		address := "127.0.0.1:" + strconv.Itoa(lowest+rand.N(systemsLowest-lowest))
@@ -40,11 +59,10 @@ func Address(t testing.TB) string {
 		if err != nil {
 			continue
 		}
-		t.Cleanup(func() { claim.Close() })
 		if l, err := net.Listen("tcp", address); err == nil && l.Close() == nil {
-			return address
+			return address, claim, nil
 		}
+		claim.Close()
 	}
-	t.Fatalf("no port from %d to %d is free on loopback", lowest, systemsLowest-1)
-	return ""
+	return "", nil, fmt.Errorf("no port from %d to %d is free on loopback", lowest, systemsLowest-1)
 }
