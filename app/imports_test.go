@@ -17,7 +17,7 @@ const parts = "app/internal/receipts app/internal/presence app/internal/streams"
 // that covers a package applies. A name covers the packages below it too,
 // unless it ends in a dot.
 var importRules = []struct{ packages, may, mayNot, reason string }{
-	{"internal/testkit", "internal store transport outbox inbox app", "", "it serves tests alone"},
+	{"internal/testkit app/internal/bridge/bridgetest", "internal store transport outbox inbox app", "", "it serves tests alone"},
 	{"internal store/internal", "internal store. transport.", "internal/testkit", "shared plumbing knows no policy, engine or broker"},
 	{"store. transport.", "", "", "an interface stands alone"},
 	{"store/bolt", "internal store. store/internal store/bolt", "internal/testkit", "an engine knows no policy, and no other engine"},

@@ -81,12 +81,22 @@ func (c *pair) deliver(to net.Conn, way <-chan chunk, up bool) {
 		if _, _, silent := c.settings(); silent {
 			return
 		}
+		if !up && len(next.data) > 0 && c.losesReply() {
+			c.close()
+			return
+		}
 		n, cut := c.allow(len(next.data), up)
 		if _, err := to.Write(next.data[:n]); err != nil || cut || n == 0 {
 			c.close()
 			return
 		}
 	}
+}
+
+func (c *pair) losesReply() bool {
+	var cut func() bool
+	c.proxy.locked(func() { cut = c.proxy.cutIf })
+	return cut != nil && cut()
 }
 
 // allow says how many of n bytes may pass, and whether a cut follows them.

@@ -28,6 +28,7 @@ type Proxy struct {
 	cutAfter int64 // bytes that may still pass, or negative for no limit
 	cutUp    bool  // cutAfter counts what goes up, and not what comes down
 	ration   int   // bytes that each connection may carry up, or zero for no limit
+	cutIf    func() bool
 	accepted int
 	bytes    int64
 }
@@ -53,7 +54,10 @@ func Start(t testing.TB, target string) *Proxy {
 }
 
 // URL is where clients connect. It has the target's scheme.
-func (p *Proxy) URL() string { return p.scheme + "://" + p.listener.Addr().String() }
+func (p *Proxy) URL() string { return p.scheme + "://" + p.Addr() }
+
+// Addr is the host and port of URL.
+func (p *Proxy) Addr() string { return p.listener.Addr().String() }
 
 // Cut closes the open connections, and loses what was on its way.
 func (p *Proxy) Cut() {
@@ -71,6 +75,10 @@ func (p *Proxy) CutAfter(n int) { p.locked(func() { p.cutAfter, p.cutUp = int64(
 // CutDownAfter is CutAfter for bytes from the server to a client. Each call of
 // either replaces the last.
 func (p *Proxy) CutDownAfter(n int) { p.locked(func() { p.cutAfter, p.cutUp = int64(n), false }) }
+
+// CutReplyIf calls cut before each piece that a server has sent is passed on. If it
+// returns true, the piece is lost and its connection is closed. Nil ends the calls.
+func (p *Proxy) CutReplyIf(cut func() bool) { p.locked(func() { p.cutIf = cut }) }
 
 // Ration closes each connection once it has carried n bytes from its client to
 // the server. Zero lifts the limit.
