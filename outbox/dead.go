@@ -6,9 +6,13 @@ import (
 	"github.com/edgepost/edgepost/internal/intx"
 )
 
-// park makes a dead letter of the pending record e of lane lt. The dead letter
-// is stored under the address where the message was enqueued.
+// park makes a dead letter of the pending record e of lane lt, and logs that.
 func park(t *txn, lt *laneTxn, e entry, cause string) error {
+	return makeDead(t, lt, e, cause, true)
+}
+
+// makeDead stores the dead letter under the address where the message was enqueued.
+func makeDead(t *txn, lt *laneTxn, e entry, cause string, logged bool) error {
 	if err := lt.takeOut(&e); err != nil {
 		return err
 	}
@@ -27,7 +31,7 @@ func park(t *txn, lt *laneTxn, e entry, cause string) error {
 	rec := e.encodeDead()
 	home.state.dead++
 	home.state.deadBytes += deadCost(rec)
-	if !e.behind {
+	if logged && !e.behind {
 		list, err := home.series()
 		if err != nil {
 			return err

@@ -30,7 +30,8 @@ func (o *Outbox[Tx]) Enqueue(ctx context.Context, tx Tx, m Message) (string, err
 
 // EnqueueDead keeps m as a dead letter, however unfit it is, and returns its
 // ID. It is for a caller who took m over from someone it can no longer tell
-// that Enqueue refused it.
+// that Enqueue refused it. It logs nothing, since only the caller knows whether
+// tx commits, and how many more there are.
 func (o *Outbox[Tx]) EnqueueDead(ctx context.Context, tx Tx, m Message, cause error) (string, error) {
 	ln, err := o.laneFor(m)
 	if err != nil {
@@ -47,7 +48,7 @@ func (o *Outbox[Tx]) EnqueueDead(ctx context.Context, tx Tx, m Message, cause er
 		if err != nil {
 			return id, err
 		}
-		return id, park(t, lt, e, fmt.Sprint(cause))
+		return id, makeDead(t, lt, e, fmt.Sprint(cause), false)
 	})
 }
 

@@ -55,9 +55,10 @@ type Counts struct {
 	Dead        uint64 `json:"dead"`
 	Dropped     Drops  `json:"dropped"`
 	// Bytes count toward the quota. HistoryBytes of them give way when it is
-	// reached.
+	// reached, and DeadBytes of them stay until an operator acts.
 	Bytes        int64 `json:"bytes"`
 	HistoryBytes int64 `json:"history_bytes"`
+	DeadBytes    int64 `json:"dead_bytes,omitempty"`
 	// OldestSeconds is how long, in running time, a message has been pending.
 	OldestSeconds float64 `json:"oldest_seconds"`
 }
@@ -82,6 +83,7 @@ func (c *Counts) add(more Counts) {
 	c.Dropped.Dead += more.Dropped.Dead
 	c.Bytes += more.Bytes
 	c.HistoryBytes += more.HistoryBytes
+	c.DeadBytes += more.DeadBytes
 	c.OldestSeconds = max(c.OldestSeconds, more.OldestSeconds)
 }
 
@@ -125,7 +127,7 @@ func laneStatus(t *txn, lt *laneTxn) (LaneStatus, error) {
 	s := &lt.state
 	ls := LaneStatus{Name: lt.lane.cfg.Name, Counts: Counts{
 		Pending: s.pending, Sent: s.acked, Unconfirmed: s.unconfirmed, History: s.history, Dead: s.dead,
-		Dropped: s.dropped, Bytes: s.used(), HistoryBytes: s.historyBytes,
+		Dropped: s.dropped, Bytes: s.used(), HistoryBytes: s.historyBytes, DeadBytes: s.deadBytes,
 	}}
 	if s.pending == 0 {
 		return ls, nil

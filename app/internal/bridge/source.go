@@ -16,14 +16,15 @@ type Source interface {
 
 // Feed is a source's way into the outbox. The frame implements it.
 type Feed interface {
-	// Positions returns all that the source has committed.
+	// Positions returns all that the source has committed. It fails if one is damaged.
 	Positions(ctx context.Context) (Positions, error)
 	// Commit stores a batch in order, and waits while the outbox or the disk is
 	// full. It may take several transactions, each with the positions that belong to
-	// it. After an error, only [Feed.Positions] can tell how far it got.
+	// it. It fails if a setting refuses a record's subject or lane. After an error,
+	// only [Feed.Positions] can tell how far it got. Calls take turns.
 	Commit(ctx context.Context, b Batch) error
 	// Stall says why one part of the source, such as a file, does not move while the
-	// others do. A nil cause says that it moves again.
+	// others do. A nil cause says that it moves again, and so does the end of Read.
 	Stall(part string, cause error)
 }
 
@@ -35,7 +36,9 @@ type Positions map[string][]byte
 type Batch struct {
 	Records []Record
 	// Positions returns those that change once the first n records are stored. A nil
-	// value deletes its position.
+	// value deletes its position. It is called inside a transaction that may roll
+	// back, with any n and more than once, so it must be quick and change nothing.
+	// A source that keeps no positions leaves it nil.
 	Positions func(n int) Positions
 	// Place says for people where record i came from, such as "pump.csv:17".
 	Place func(i int) string
@@ -43,6 +46,7 @@ type Batch struct {
 
 // Record is one row or message of a source. If it has a Fault, or the outbox refuses
 // it for good, it becomes a dead letter that names its place and the cause.
+// One with a Fault can never be retried, since its data is not what was to be sent.
 type Record struct {
 	// Message gets its lane from the frame.
 	Message outbox.Message
