@@ -2,7 +2,6 @@ package settings
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -75,8 +74,11 @@ func syntaxError(path string, text []byte, err error) error {
 }
 
 func isKey(key string) bool {
-	all := slices.Concat(fieldsOf(&Settings{}), fieldsOf(&Lane{}), fieldsOf(&Route{}))
-	return slices.ContainsFunc(all, func(f field) bool { return f.name == plainKey(key) })
+	return hasKey(slices.Concat(fieldsOf(&Settings{}), fieldsOf(&Lane{}), fieldsOf(&Route{}), fieldsOf(&Source{})), plainKey(key))
+}
+
+func hasKey(fields []field, key string) bool {
+	return slices.ContainsFunc(fields, func(f field) bool { return f.name == key })
 }
 
 // plainKey lets keys be written with underscores too.
@@ -91,11 +93,10 @@ type file struct {
 
 // table is the part of the file that the walk is in.
 type table struct {
-	// kind is "lane", "route", or empty at the top.
-	kind, origin string
-	fields       []field
-	// origins says where each key stands.
-	origins map[string]string
+	// kind is "lane", "route", "source", [headersTable], or empty at the top.
+	kind    string
+	fields  []field
+	origins Origins
 	check   func() (key string, err error)
 }
 
@@ -105,17 +106,21 @@ func (f *file) walk() error {
 	for f.parser.NextExpression() {
 		node := f.parser.Expression()
 		key, origin := f.key(node)
-		if node.Kind == unstable.KeyValue {
-			if err := f.assign(t, key, origin, node.Value()); err != nil {
-				return fmt.Errorf("%s: %w", origin, err)
+		var err error
+		switch {
+		case node.Kind != unstable.KeyValue:
+			if err = t.finish(); err == nil {
+				t, err = f.open(key, origin, node.Kind)
 			}
-			continue
+		case t.kind == headersTable || t.kind == "route" && keyParts(node)[0] == "headers":
+			err = f.addHeaders(node, t.kind == headersTable)
+		default:
+			if err = f.assign(t, key, origin, node.Value()); err != nil {
+				err = fmt.Errorf("%s: %w", origin, err)
+			}
 		}
-		if err := t.finish(); err != nil {
+		if err != nil {
 			return err
-		}
-		if t = f.open(key, origin); t == nil || node.Kind != unstable.ArrayTable {
-			return fmt.Errorf("%s: unknown table: the only ones are [[lane]] and [[route]], and other settings stand above them", origin)
 		}
 	}
 	return errors.Join(f.parser.Error(), t.finish())
@@ -123,33 +128,50 @@ func (f *file) walk() error {
 
 // key returns a node's key, and its origin as "file:line: key".
 func (f *file) key(node *unstable.Node) (key, origin string) {
-	var parts []string
-	var line int
-	for it := node.Key(); it.Next(); {
-		parts, line = append(parts, string(it.Node().Data)), f.parser.Shape(it.Node().Raw).Start.Line
-	}
-	key = strings.Join(parts, ".")
+	key = strings.Join(keyParts(node), ".")
 	shown := key
 	if quoted := strconv.Quote(key); quoted != `"`+key+`"` {
 		shown = quoted
 	}
-	return plainKey(key), fmt.Sprintf("%s:%d: %s", f.path, line, shown)
+	return plainKey(key), f.place(node) + ": " + shown
 }
 
-// open starts a table of the given kind, or returns nil if there is none such.
-func (f *file) open(kind, origin string) *table {
-	s, t := f.settings, &table{kind: kind, origin: origin, origins: map[string]string{}}
-	switch kind {
-	case "lane":
+// place returns "file:line" for a node that has a key.
+func (f *file) place(node *unstable.Node) string {
+	it := node.Key()
+	it.Next()
+	return fmt.Sprintf("%s:%d", f.path, f.parser.Shape(it.Node().Raw).Start.Line)
+}
+
+// keyParts returns what stands between the dots of a node's key.
+func keyParts(node *unstable.Node) (parts []string) {
+	for it := node.Key(); it.Next(); {
+		parts = append(parts, string(it.Node().Data))
+	}
+	return parts
+}
+
+// open starts a table of the given kind. brackets says whether it has one pair or two.
+func (f *file) open(kind, origin string, brackets unstable.Kind) (*table, error) {
+	s, t := f.settings, &table{kind: kind, origins: Origins{"": origin}}
+	switch listed := brackets == unstable.ArrayTable; {
+	case listed && kind == "lane":
 		s.Lanes = append(s.Lanes, Lane{})
 		t.fields, t.check = fieldsOf(&s.Lanes[len(s.Lanes)-1]), s.checkLastLane
-	case "route":
-		s.Routes = append(s.Routes, Route{})
+	case listed && kind == "route":
+		s.Routes = append(s.Routes, Route{Origins: t.origins})
 		t.fields, t.check = fieldsOf(&s.Routes[len(s.Routes)-1]), s.checkLastRoute
+	case listed && kind == "source":
+		s.Sources = append(s.Sources, Source{Origins: t.origins})
+		t.fields, t.check = fieldsOf(&s.Sources[len(s.Sources)-1]), s.checkLastSource
+	case kind == headersTable || kind == "headers":
+		if listed || kind != headersTable || len(s.Routes) == 0 {
+			return nil, fmt.Errorf("%s: write [%s], below the keys of a [[route]]", origin, headersTable)
+		}
 	default:
-		return nil
+		return nil, fmt.Errorf("%s: unknown table: the only ones are [[lane]], [[route]] and [[source]], and other settings stand above them", origin)
 	}
-	return t
+	return t, nil
 }
 
 func (t *table) finish() error {
@@ -157,7 +179,7 @@ func (t *table) finish() error {
 		return nil
 	}
 	if key, err := t.check(); err != nil {
-		return fmt.Errorf("%s: %w", cmp.Or(t.origins[key], t.origin), err)
+		return t.origins.Blame(key, err)
 	}
 	return nil
 }
@@ -180,6 +202,8 @@ func (f *file) assign(t *table, key, origin string, value *unstable.Node) error 
 	}
 	if path, ok := target.value.Interface().(Path); ok {
 		target.value.SetString(f.beside(string(path)))
+	} else if from, ok := target.value.Interface().(PathOrURL); ok && from.IsPath() {
+		target.value.SetString(f.patternBeside(string(from)))
 	} else if socket, ok := strings.CutPrefix(target.value.String(), "unix:"); ok && key == "listen" {
 		target.value.SetString("unix:" + f.beside(socket))
 	}
@@ -192,6 +216,23 @@ func (f *file) beside(path string) string {
 		return path
 	}
 	return filepath.Join(filepath.Dir(f.path), path)
+}
+
+// patternBeside is beside for a path with wildcards. Those in the name of the file's
+// folder stand for themselves.
+func (f *file) patternBeside(pattern string) string {
+	if filepath.IsAbs(pattern) {
+		return pattern
+	}
+	dir := filepath.Dir(f.path)
+	if whole, err := filepath.Abs(dir); err == nil {
+		dir = whole
+	}
+	literal := []string{"*", "[*]", "?", "[?]", "[", "[[]"}
+	if filepath.Separator != '\\' {
+		literal = append(literal, `\`, `\\`)
+	}
+	return filepath.Join(strings.NewReplacer(literal...).Replace(dir), pattern)
 }
 
 func setFromTOML(f field, value *unstable.Node) error {
@@ -226,43 +267,4 @@ func setFromTOML(f field, value *unstable.Node) error {
 		return errors.New("it takes one value, not a list or a table")
 	}
 	return errors.New("it takes no date or time: put text in quotes")
-}
-
-func (t *table) unknown(key string) error {
-	named := func(f field) bool { return f.name == key }
-	switch {
-	case t.kind != "" && slices.ContainsFunc(fieldsOf(&Settings{}), named):
-		return fmt.Errorf("this is no key of a %s: move it above the first table", t.kind)
-	case slices.Contains([]string{"lane", "lanes", "route", "routes"}, key):
-		return fmt.Errorf("write each one as a table that starts with [[%s]]", strings.TrimSuffix(key, "s"))
-	}
-	best, least := "", 3
-	for _, f := range t.fields {
-		if d := distance(strings.ToLower(key), f.name); d < least {
-			best, least = f.name, d
-		}
-	}
-	if best != "" {
-		return fmt.Errorf("unknown key: did you mean %s?", best)
-	}
-	return errors.New("unknown key")
-}
-
-// distance counts the bytes to add, remove or change to turn a into b.
-func distance(a, b string) int {
-	row := make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range len(a) {
-		diagonal := row[0]
-		row[0]++
-		for j := range len(b) {
-			if a[i] != b[j] {
-				diagonal++
-			}
-			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
-		}
-	}
-	return row[len(b)]
 }

@@ -14,7 +14,7 @@ import (
 //
 // An error starts with the origin of the value that is at fault.
 func Load(flags map[string]reflect.Value, getenv func(string) string) (*Settings, error) {
-	s := &Settings{origins: map[string]string{}}
+	s := &Settings{origins: Origins{}}
 	for _, f := range fieldsOf(s) {
 		if usual := f.tag.Get("usual"); usual != "" {
 			if err := f.set(usual); err != nil {
@@ -56,6 +56,18 @@ func (s *Settings) Given(name string) bool { return s.origins[name] != "" }
 // Blame starts err with the origin of the named setting: a flag, a variable or a line of the file.
 func (s *Settings) Blame(name string, err error) error {
 	return Fault{fmt.Errorf("%s: %w", cmp.Or(s.origins[name], "--"+name), err)}
+}
+
+// Origins say, by key, where each setting that was given came from. In a table, the
+// empty key has the origin of the table itself.
+type Origins map[string]string
+
+// Blame starts err with the origin of a table's key, or of the table if that key is not given.
+func (o Origins) Blame(key string, err error) error {
+	if o[key] == "" && key != "" {
+		err = fmt.Errorf("%s: %w", key, err)
+	}
+	return Fault{fmt.Errorf("%s: %w", cmp.Or(o[key], o[""]), err)}
 }
 
 // Fault is an error that lies in a setting.
@@ -111,5 +123,5 @@ func (s *Settings) Check(role string) error {
 		blamed = "down"
 	}
 	refuse(strings.HasPrefix(up, down) || strings.HasPrefix(down, up), blamed+"-prefix", "the up and down prefixes overlap")
-	return errors.Join(errs...)
+	return errors.Join(append(errs, s.checkDestinations(), s.checkSources())...)
 }

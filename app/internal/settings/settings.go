@@ -3,11 +3,7 @@
 // opens no store and no connection.
 package settings
 
-import (
-	"strings"
-
-	"github.com/edgepost/edgepost/app/internal/units"
-)
+import "github.com/edgepost/edgepost/app/internal/units"
 
 // Settings are those of a running node.
 //
@@ -16,7 +12,7 @@ import (
 // one of [rules], or choices with bars between them. The tag role keeps a
 // setting to a node or to a hub.
 type Settings struct {
-	Config      Path   `group:"Node" name:"config" placeholder:"FILE" help:"TOML file with settings, lanes and routes."`
+	Config      Path   `group:"Node" name:"config" placeholder:"FILE" help:"TOML file with settings, lanes, routes and sources."`
 	Data        Path   `group:"Node" name:"data" placeholder:"DIR" usual:"edgepost-data" rule:"required" help:"Folder for the node's files."`
 	DB          Path   `group:"Node" name:"db" placeholder:"FILE" help:"The store, which may be an application's own SQLite file (default: edgepost.db in the data folder)."`
 	Engine      string `group:"Node" name:"engine" placeholder:"sqlite|bolt" rule:"sqlite|bolt" help:"The store's engine (default: what is there, else sqlite)."`
@@ -78,6 +74,7 @@ type Settings struct {
 
 	InboxQuota units.Size `group:"Inbox" name:"inbox-quota" placeholder:"SIZE" usual:"1GB" rule:"positive" help:"Limit of all that the inbox stores."`
 	Receive    string     `group:"Inbox" name:"receive" placeholder:"claim|sql" usual:"claim" rule:"claim|sql" help:"How routes deliver unless they say: by claims over HTTP, or to edgepost_receive."`
+	To         URL        `group:"Inbox" name:"to" placeholder:"URL" rule:"required" help:"Where the route default delivers: a postgres://, http(s):// or mqtt(s):// address."`
 
 	MQTTTopics   []string `group:"MQTT" name:"mqtt-topics" placeholder:"TOPIC" help:"Topics to take into the outbox; wildcards work."`
 	MQTTBroker   URLs     `group:"MQTT" name:"mqtt-broker" placeholder:"URL" usual:"mqtt://127.0.0.1:1883" help:"The broker, as mqtt:// or mqtts://."`
@@ -91,11 +88,11 @@ type Settings struct {
 	MQTTNoTLS    bool     `group:"MQTT" name:"mqtt-no-tls" help:"Reach a broker beyond loopback without TLS."`
 
 	// Only the file can list these.
-	Lanes  []Lane  `kong:"-"`
-	Routes []Route `kong:"-"`
+	Lanes   []Lane   `kong:"-"`
+	Routes  []Route  `kong:"-"`
+	Sources []Source `kong:"-"`
 
-	// origins says, by name, where each setting that was given came from.
-	origins map[string]string
+	origins Origins
 }
 
 // Lane is a [[lane]] table of the file. Its fields are those of outbox.Lane.
@@ -109,7 +106,8 @@ type Lane struct {
 	WaitOnRejected bool       `name:"wait-on-rejected"`
 }
 
-// Route is a [[route]] table of the file. Most fields are those of inbox.Route.
+// Route is a [[route]] table of the file. Most fields are those of inbox.Route. Those
+// with the tag for belong to the system that To names.
 type Route struct {
 	Name    string `name:"name" rule:"name"`
 	Subject string `name:"subject" rule:"filter"`
@@ -134,7 +132,42 @@ type Route struct {
 	MaxBacklog        int            `name:"max-backlog" rule:"positive"`
 	Retention         units.Duration `name:"retention" rule:"positive"`
 	KeyRetention      units.Duration `name:"key-retention" rule:"positive"`
+
+	To           URL            `name:"to" rule:"required"`
+	PasswordFile Path           `name:"password-file" for:"system" rule:"required"`
+	CA           Path           `name:"ca" for:"system" rule:"required"`
+	Cert         Path           `name:"cert" for:"system" rule:"required"`
+	Key          Path           `name:"key" for:"system" rule:"required"`
+	SQL          string         `name:"sql" for:"system" rule:"required"`
+	Secret       Secret         `name:"secret" for:"system" rule:"required"`
+	Headers      Headers        `name:"headers" for:"system"`
+	Topic        string         `name:"topic" for:"system" rule:"required"`
+	Retain       bool           `name:"retain" for:"system"`
+	ReplyTopic   string         `name:"reply-topic" for:"system" rule:"required"`
+	ReplyTimeout units.Duration `name:"reply-timeout" for:"system" rule:"positive"`
+
+	Origins Origins
 }
+
+// Source is a [[source]] table of the file. The fields with the tag for belong to the
+// system that From names.
+type Source struct {
+	Name    string    `name:"name" rule:"name"`
+	From    PathOrURL `name:"from" rule:"required"`
+	Subject string    `name:"subject" rule:"required"`
+	Lane    string    `name:"lane" rule:"lane"`
+	Start   string    `name:"start" rule:"all|new"`
+
+	Format     string `name:"format" for:"system" rule:"lines|csv"`
+	Separator  string `name:"separator" for:"system" rule:"required"`
+	HeaderLine int    `name:"header-line" for:"system" rule:"positive"`
+	Encoding   string `name:"encoding" for:"system" rule:"required"`
+
+	Origins Origins
+}
+
+// DefaultRoute is the name of the route that needs no table.
+const DefaultRoute = "default"
 
 // None stands in place of an address, to say that there is no hub or no embedded server.
 const None = "none"
@@ -142,31 +175,6 @@ const None = "none"
 // SQL is the way of receiving that delivers to the table edgepost_receive.
 const SQL = "sql"
 
-const hidden = "(hidden)"
-
 // Path names a file or a folder. In the TOML file, a relative one starts at
 // that file's folder.
 type Path string
-
-// Secret does not show when it is printed or logged. Convert it to use it.
-type Secret string
-
-func (Secret) String() string { return hidden }
-
-// MarshalText hides the secret from encoders too.
-func (Secret) MarshalText() ([]byte, error) { return []byte(hidden), nil }
-
-// URLs is a list with commas between, which prints without its credentials.
-type URLs string
-
-func (u URLs) String() string {
-	// A malformed URL may have a password anywhere before its last @.
-	at := strings.LastIndex(string(u), "@")
-	if at < 0 {
-		return string(u)
-	}
-	return hidden + string(u[at:])
-}
-
-// MarshalText hides the credentials from encoders too.
-func (u URLs) MarshalText() ([]byte, error) { return []byte(u.String()), nil }

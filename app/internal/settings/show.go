@@ -2,7 +2,9 @@ package settings
 
 import (
 	"fmt"
+	"maps"
 	"reflect"
+	"slices"
 	"strings"
 	"unicode"
 )
@@ -42,6 +44,9 @@ func (s *Settings) TOML() string {
 	for _, r := range s.Routes {
 		table("route", fieldsOf(&r))
 	}
+	for _, source := range s.Sources {
+		table("source", fieldsOf(&source))
+	}
 	return b.String()[1:]
 }
 
@@ -58,6 +63,12 @@ func (f field) line() string {
 			items[i] = quote(item)
 		}
 		text = "[" + strings.Join(items, ", ") + "]"
+	case Headers:
+		var items []string
+		for _, name := range slices.Sorted(maps.Keys(value)) {
+			items = append(items, quote(name)+" = "+quote(hidden))
+		}
+		return "# " + f.name + " = { " + strings.Join(items, ", ") + " }"
 	default:
 		text = quote(fmt.Sprint(value))
 		if f.value.Kind() == reflect.String && fmt.Sprint(value) != f.value.String() {

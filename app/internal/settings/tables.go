@@ -91,3 +91,19 @@ func (s *Settings) checkLastRoute() (key string, err error) {
 	}
 	return "", nil
 }
+
+// checkLastSource is checkLastLane for a source.
+func (s *Settings) checkLastSource() (key string, err error) {
+	last := len(s.Sources) - 1
+	switch source := s.Sources[last]; {
+	case source.Name == "":
+		return "", errors.New("it needs a name")
+	case source.Origins["from"] == "":
+		return "", errors.New("it needs from, which says what to read")
+	case source.Subject == "":
+		return "", errors.New("it needs a subject for its messages")
+	case slices.ContainsFunc(s.Sources[:last], func(e Source) bool { return e.Name == source.Name }):
+		return "name", fmt.Errorf("there is a source %q already", source.Name)
+	}
+	return "", nil
+}
