@@ -98,16 +98,11 @@ func (h handler[Tx]) health(r *web.Request) (any, error) {
 
 func (h handler[Tx]) status(r *web.Request) (any, error) {
 	s, err := h.node.Status(r.Context())
-	status := api.Status{Status: s, Note: h.opts.Note}
+	var warnings []string
 	if h.opts.Warnings != nil {
-		status.Warnings = h.opts.Warnings(r.Context())
+		warnings = h.opts.Warnings(r.Context())
 	}
-	for _, stream := range s.Streams {
-		if stream.Stalled != "" {
-			status.Warnings = append(slices.Clip(status.Warnings), "The "+stream.Stalled)
-		}
-	}
-	return status, err
+	return api.NewStatus(s, h.opts.Note, warnings), err
 }
 
 func (h handler[Tx]) flush(r *web.Request) (any, error) {

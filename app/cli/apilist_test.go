@@ -27,6 +27,7 @@ func TestTheBinarysInterfaceIsAsListed(t *testing.T) {
 	o.settings("", reflect.TypeFor[settings.Settings]())
 	o.settings("lane.", reflect.TypeFor[settings.Lane]())
 	o.settings("route.", reflect.TypeFor[settings.Route]())
+	o.settings("source.", reflect.TypeFor[settings.Source]())
 	o.routes()
 	o.metrics()
 	o.columns()

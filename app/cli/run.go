@@ -80,7 +80,7 @@ func (c *call) checkedSettings(role daemon.Role) (*settings.Settings, error) {
 		return nil, err
 	}
 	role.SetDefaults(s)
-	if err := s.Check(role.String()); err != nil {
+	if err := role.Check(s); err != nil {
 		return nil, usageError{err}
 	}
 	return s, nil

@@ -47,6 +47,7 @@ func (cmd *statusCmd) describe(ctx context.Context, node *client.Client) (string
 	var text statusText
 	text.node(s)
 	text.outbox(s.Outbox)
+	text.sources(s.Sources)
 	text.inbox(s)
 	return text.String(), nil
 }
@@ -119,6 +120,21 @@ func (t *statusText) outbox(o outbox.Status) {
 
 func dropped(d outbox.Drops) uint64 { return d.Expired + d.Replaced + d.Overflow + d.Dead }
 
+func (t *statusText) sources(sources map[string]api.Source) {
+	if len(sources) == 0 {
+		return
+	}
+	t.WriteString("\n")
+	rows := [][]string{{"SOURCE", "TAKEN", "DEAD"}}
+	for _, name := range slices.Sorted(maps.Keys(sources)) {
+		s := sources[name]
+		t.sentence(true, "Source %s reads %s", name, s.From)
+		t.sentence(s.Stalled != "", "Source %s is stalled: %s", name, s.Stalled)
+		rows = append(rows, []string{name, number(s.Taken), number(s.Dead)})
+	}
+	t.table(rows)
+}
+
 func (t *statusText) inbox(s api.Status) {
 	if len(s.Inbox) == 0 {
 		return
@@ -132,6 +148,8 @@ func (t *statusText) inbox(s api.Status) {
 			causes := strings.Split(r.Stalled, "; ")
 			r.Stalled = strings.Join(slices.DeleteFunc(causes, func(c string) bool { return strings.Contains(c, "link") }), "; ")
 		}
+		to := s.Destinations[name].To
+		t.sentence(to != "", "Route %s delivers to %s", name, to)
 		t.route(name, r)
 		rows = append(rows, []string{name, number(r.Pending), number(r.Processing), number(r.Done), number(r.Duplicates), number(r.Dead)})
 	}

@@ -15,7 +15,7 @@ async function ask(path, method = "GET") {
   throw Object.assign(new Error(problem.detail ?? `status ${response.status}`), { status: response.status });
 }
 
-function notices({ link, store = {}, outbox: o, inbox, note, warnings = [] }) {
+function notices({ link, store = {}, outbox: o, inbox, sources = {}, note, warnings = [] }) {
   const down = link.state !== "up";
   const where = link.server && !link.error?.includes(link.server) ? " to " + link.server : "";
   const notice = (tone, when, text) => when ? el("p.notice." + tone, text) : null;
@@ -31,6 +31,7 @@ function notices({ link, store = {}, outbox: o, inbox, note, warnings = [] }) {
     ...warnings.map(warning => notice("warn", true, warning)),
     ...(o.lanes ?? []).map(l => notice("warn", l.stalled && !o.stalled?.includes(l.stalled), `Lane ${l.name} is stalled at ${l.stalled}`)),
     ...(o.missing ?? []).map(g => notice("bad", true, `Lane ${g.lane} lost ${number(g.count)} from ${g.first} to ${g.last}: ${g.cause}`)),
+    ...Object.entries(sources).map(([name, s]) => notice("warn", s.stalled, `Source ${name} is stalled: ${s.stalled}`)),
     ...Object.entries(inbox ?? {}).flatMap(([name, r]) => [
       notice("warn", news(r.stalled), `Route ${name} is stalled: ${r.stalled}`),
       notice("bad", r.damaged, `Route ${name} has met damaged records: run "edgepost check".`),
@@ -63,9 +64,14 @@ function showStatus(s) {
     (o.lanes ?? []).map(l => [l.name, number(l.pending), l.pending ? age(l.oldest_seconds) : "–", number(l.sent),
       number(l.unconfirmed), alarming(l.dead), number(dropped(l)), size(l.bytes)]), "None."));
   fill("routes", table(["Route", "Subject", "Pending", "Processing", "Done", "Duplicates", "Dead", "Size"],
-    Object.entries(s.inbox ?? {}).map(([name, r]) => [name, r.subject ?? "–", number(r.pending), number(r.processing),
+    Object.entries(s.inbox ?? {}).map(([name, r]) => [name, subjectAndDestination(r, s.destinations?.[name]), number(r.pending), number(r.processing),
       number(r.done), number(r.duplicates), alarming(r.dead), size(r.bytes)]), "None. This node only sends."));
+  $("reading").hidden = !s.sources;
+  fill("sources", table(["Source", "From", "Taken", "Dead"],
+    Object.entries(s.sources ?? {}).map(([name, source]) => [name, source.from, number(source.taken), number(source.dead)]), "None."));
 }
+
+const subjectAndDestination = (route, destination) => [route.subject ?? "–", destination && el("span.quiet", " to " + destination.to)];
 
 function fleetRow(n) {
   if (!n.last_contact) return [n.name, el("span.quiet", "offline"), "never", ...Array(7).fill("–")];

@@ -9,6 +9,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/edgepost/edgepost/app"
@@ -37,6 +38,37 @@ type Status struct {
 	Note string `json:"note,omitempty"`
 	// Warnings are about its parts besides the node: MQTT, the SQL tables, packs.
 	Warnings []string `json:"warnings,omitempty"`
+	// Destinations is by route, and Sources by name.
+	Destinations map[string]Destination `json:"destinations,omitempty"`
+	Sources      map[string]Source      `json:"sources,omitempty"`
+}
+
+// NewStatus adds the causes of stalled streams to the warnings.
+func NewStatus(s app.Status, note string, warnings []string) Status {
+	for _, stream := range s.Streams {
+		if stream.Stalled != "" {
+			warnings = append(slices.Clip(warnings), "The "+stream.Stalled)
+		}
+	}
+	return Status{Status: s, Note: note, Warnings: warnings}
+}
+
+// Destination describes where a route delivers.
+type Destination struct {
+	// To is its URL, without the parts that may be secret.
+	To string `json:"to"`
+}
+
+// Source describes one source.
+type Source struct {
+	// From is its path, or its URL without the parts that may be secret.
+	From string `json:"from"`
+	// Taken counts the messages that it has put into the outbox, and Dead the dead
+	// letters that it has made.
+	Taken uint64 `json:"taken"`
+	Dead  uint64 `json:"dead"`
+	// Stalled says why it does not move, as a whole or in part.
+	Stalled string `json:"stalled,omitempty"`
 }
 
 // OK answers a request that has nothing else to report.

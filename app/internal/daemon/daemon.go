@@ -1,6 +1,6 @@
 // Package daemon assembles a running node from its settings: the store, the
-// link, the node, and the ways in by HTTP, SQL and MQTT. It knows no command
-// line.
+// link, the node, the ways in by HTTP, SQL and MQTT, and the destinations and
+// sources. It knows no command line.
 package daemon
 
 import (
@@ -16,6 +16,7 @@ import (
 	"syscall"
 
 	"github.com/edgepost/edgepost/app"
+	"github.com/edgepost/edgepost/app/internal/api"
 	"github.com/edgepost/edgepost/app/internal/enrol"
 	"github.com/edgepost/edgepost/app/internal/settings"
 	"github.com/edgepost/edgepost/app/internal/storefile"
@@ -89,11 +90,15 @@ type daemon[Tx any] struct {
 	node     *app.Node[Tx]
 	// toSQL adds a route that delivers to the SQL table.
 	toSQL func(inbox.Route) error
+	// destinations is by route.
+	destinations map[string]api.Destination
+	sources      sources
 }
 
 // serve takes db over. addOwn, if set, adds what only that engine has.
 func serve[Tx any](ctx context.Context, up *uplink, file storefile.File, db database[Tx], addOwn func(*daemon[Tx]) error) error {
 	d := &daemon[Tx]{settings: up.settings, role: up.role, log: up.proc.log, proc: up.proc, uplink: up, file: file, db: db}
+	d.destinations, d.sources = map[string]api.Destination{}, sources{}
 	d.proc.closers = append(d.proc.closers, db.Close)
 	err := d.assemble(ctx, addOwn)
 	if err == nil {
@@ -131,7 +136,7 @@ func (d *daemon[Tx]) assemble(ctx context.Context, addOwn func(*daemon[Tx]) erro
 			return err
 		}
 	}
-	for _, add := range []func() error{d.addRoutes, d.addShares, d.addMQTT, d.proc.addReloader, d.addHTTP, d.addSystemd} {
+	for _, add := range []func() error{d.addRoutes, d.addSources, d.addShares, d.addMQTT, d.proc.addReloader, d.addHTTP, d.addSystemd} {
 		if err := add(); err != nil {
 			return err
 		}
@@ -192,11 +197,16 @@ func (d *daemon[Tx]) restoreWarner() warner {
 
 func (d *daemon[Tx]) addRoutes() error {
 	for _, route := range d.role.routes(d.settings) {
-		add := d.node.Inbox().Register
-		if deliversToSQL(route) {
-			add = d.toSQL
+		var err error
+		switch {
+		case route.To != "":
+			err = d.addDestination(route)
+		case deliversToSQL(route):
+			err = d.toSQL(route.Inbox())
+		default:
+			err = d.node.Inbox().Register(route.Inbox())
 		}
-		if err := add(route.Inbox()); err != nil {
+		if err != nil {
 			return err
 		}
 	}

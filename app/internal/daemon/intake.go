@@ -47,8 +47,8 @@ func (d *daemon[Tx]) addHTTP() error {
 		MaxBody: max(api.MaxBody, 6*int64(s.MaxMessageSize)+1<<20),
 		Tail:    httpapi.Tail{Link: d.uplink.link, Filter: func(subject string) string { return d.role.tailFilter(s, subject) }},
 		Hub:     d.uplink.hub, Warnings: d.proc.warnings, Collectors: d.proc.collectors, Note: d.uplink.note,
-		StreamNodes: d.uplink.streamNodes,
-		Backup:      d.db.Backup, Check: d.db.Check, BackupDir: string(s.Data), Logger: d.log,
+		StreamNodes: d.uplink.streamNodes, Destinations: d.destinations, Sources: d.sources.status,
+		Backup: d.db.Backup, Check: d.db.Check, BackupDir: string(s.Data), Logger: d.log,
 	})
 	if err != nil {
 		return err

@@ -2,12 +2,13 @@ package daemon
 
 import (
 	"cmp"
-	"slices"
+	"log/slog"
 	"strings"
 
 	"github.com/edgepost/edgepost/app"
 	"github.com/edgepost/edgepost/app/internal/api"
 	"github.com/edgepost/edgepost/app/internal/settings"
+	"github.com/edgepost/edgepost/app/internal/systems"
 )
 
 // Role holds what differs between a node and a hub.
@@ -38,15 +39,29 @@ func (r Role) SetDefaults(s *settings.Settings) {
 	}
 }
 
-// routes returns the routes to add, each with its way of receiving. A hub has
-// none unless it is told how to receive.
-func (r Role) routes(s *settings.Settings) []settings.Route {
-	routes := slices.Clone(s.Routes)
-	if len(routes) == 0 && (r.kind == app.RoleNode || s.Given("receive")) {
-		routes = []settings.Route{{Name: "default", Subject: ">"}}
+// Check finds each fault that the settings alone can show. It opens and creates nothing.
+func (r Role) Check(s *settings.Settings) error {
+	if err := s.Check(r.String()); err != nil {
+		return err
 	}
-	for i := range routes {
-		routes[i].Receive = cmp.Or(routes[i].Receive, s.Receive)
+	return systems.Check(r.host(s, cmp.Or(s.Node, "node"), slog.New(slog.DiscardHandler)))
+}
+
+func (r Role) host(s *settings.Settings, name string, log *slog.Logger) systems.Host {
+	return systems.Host{Settings: s, Name: name, IsHub: r.kind == app.RoleHub, Logger: log}
+}
+
+// routes returns the routes to add, each with its destination or its way of
+// receiving. A hub has none unless it is told where or how to deliver.
+func (r Role) routes(s *settings.Settings) []settings.Route {
+	routes := s.RoutesInForce()
+	if len(routes) == 0 && (r.kind == app.RoleNode || s.Given("receive")) {
+		routes = []settings.Route{{Name: settings.DefaultRoute, Subject: ">"}}
+	}
+	for i, route := range routes {
+		if route.To == "" {
+			routes[i].Receive = cmp.Or(route.Receive, s.Receive)
+		}
 	}
 	return routes
 }

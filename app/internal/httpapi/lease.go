@@ -20,7 +20,11 @@ func (h *handler[Tx]) claim(r *web.Request) (any, error) {
 	if err := p.Err(); err != nil {
 		return nil, err
 	}
-	messages, err := h.claimAsWaiter(r.Context(), r.PathValue("route"), opts)
+	route := r.PathValue("route")
+	if d, ok := h.opts.Destinations[route]; ok {
+		return nil, fmt.Errorf("%w: route %s delivers to %s, so its messages cannot be claimed: add a route without to", store.ErrConflict, route, d.To)
+	}
+	messages, err := h.claimAsWaiter(r.Context(), route, opts)
 	// When the server stops, a claim that was waiting gets an empty answer and no error.
 	if err != nil && !errors.Is(err, context.Canceled) {
 		return nil, err

@@ -41,6 +41,10 @@ type Options struct {
 	Note string
 	// Warnings adds to the status what else needs attention.
 	Warnings func(context.Context) []string
+	// Destinations are those of the routes that have one, by route.
+	Destinations map[string]api.Destination
+	// Sources, if it is set, describes the sources by name.
+	Sources func(context.Context) (map[string]api.Source, error)
 	// Collectors add to the node's own metrics.
 	Collectors []prometheus.Collector
 	// Hub is nil on a node. A hub needs Tail.Link too.

@@ -3,7 +3,6 @@ package httpapi
 import (
 	"context"
 	"net/http"
-	"slices"
 	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -26,6 +25,7 @@ type handler[Tx any] struct {
 	answers *idempotency.Memory
 
 	admission  *admission
+	crowding   *crowding
 	addressees *addressees
 	collectors []prometheus.Collector
 
@@ -35,7 +35,7 @@ type handler[Tx any] struct {
 
 func newMux[Tx any](s *Server, node *app.Node[Tx], db store.DB[Tx], opts Options) (*web.Mux, error) {
 	h := &handler[Tx]{
-		opts: opts, node: node, db: db, admission: s.admission,
+		opts: opts, node: node, db: db, admission: s.admission, crowding: s.crowding,
 		addressees: &addressees{hub: opts.Hub, reported: node.Fleet, log: opts.Logger},
 		collectors: append([]prometheus.Collector{metrics.NewCollector(node), metric.Collector(s.collect)}, opts.Collectors...),
 	}
@@ -46,13 +46,7 @@ func newMux[Tx any](s *Server, node *app.Node[Tx], db store.DB[Tx], opts Options
 	if err != nil {
 		return nil, err
 	}
-	operator := admin.Options{Token: opts.Token, Hosts: opts.Hosts, Note: opts.Note}
-	operator.Warnings = func(ctx context.Context) (warnings []string) {
-		if opts.Warnings != nil {
-			warnings = opts.Warnings(ctx)
-		}
-		return slices.Concat(warnings, s.crowding.warnings())
-	}
+	operator := admin.Options{Token: opts.Token, Hosts: opts.Hosts}
 	if opts.Hub != nil {
 		operator.Enrolled = opts.Hub.Enrolled
 	}
@@ -72,6 +66,7 @@ func newMux[Tx any](s *Server, node *app.Node[Tx], db store.DB[Tx], opts Options
 
 			{Method: get, Path: "/v1/tail", Params: []string{"subject", "last"}, Handle: h.tail},
 
+			{Method: get, Path: "/v1/status", Handle: h.status},
 			{Method: get, Path: "/metrics", Handle: h.metrics},
 
 			{Method: post, Path: "/v1/backup", Handle: h.backup},

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/edgepost/edgepost/internal/subject"
+	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/outbox"
 )
 
@@ -83,7 +85,7 @@ func (r Route) checkDestination() (key string, err error) {
 }
 
 // checkSources waits for the whole file, since a lane may stand below its source.
-func (s *Settings) checkSources() error {
+func (s *Settings) checkSources(role string) error {
 	lanes := []string{outbox.DefaultLane, outbox.UrgentLane}
 	for _, l := range s.Lanes {
 		if !slices.Contains(lanes, l.Name) {
@@ -94,6 +96,27 @@ func (s *Settings) checkSources() error {
 		if source.Lane != "" && !slices.Contains(lanes, source.Lane) {
 			return source.Origins.Blame("lane", fmt.Errorf("there is no lane %q, only %s: add a [[lane]] table", source.Lane, strings.Join(lanes, ", ")))
 		}
+		if err := s.checkSourceSubject(source.Subject, role); err != nil {
+			return source.Origins.Blame("subject", err)
+		}
 	}
 	return nil
+}
+
+// checkSourceSubject refuses a subject that would make a dead letter of every message.
+func (s *Settings) checkSourceSubject(text, role string) error {
+	// What a name in braces stands for may have any number of parts.
+	parts := strings.Split(text, ".")
+	if i := slices.IndexFunc(parts, func(part string) bool { return strings.Contains(part, "{") }); i >= 0 {
+		parts = append(parts[:i], ">")
+	}
+	if len(s.Allow) > 0 && !subject.Overlaps(s.Allow, strings.Join(parts, ".")) {
+		return fmt.Errorf("the setting allow does not admit %q", text)
+	}
+	if role == "hub" && parts[0] != ">" {
+		if parts = parts[1:]; len(parts) == 0 {
+			return fmt.Errorf("on a hub it starts with a node's name or with all, as in %q", wire.Everyone+"."+text)
+		}
+	}
+	return unless(parts[0] != wire.Own, "%q is reserved, since nodes keep %s for themselves", text, wire.Own)
 }

@@ -99,5 +99,13 @@ func (p PathOrURL) String() string {
 	return URL(p).String()
 }
 
+// Where is [URL.Where] for a URL.
+func (p PathOrURL) Where() string {
+	if p.IsPath() {
+		return string(p)
+	}
+	return URL(p).Where()
+}
+
 // MarshalText hides a URL's secrets from encoders too.
 func (p PathOrURL) MarshalText() ([]byte, error) { return []byte(p.String()), nil }

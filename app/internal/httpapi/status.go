@@ -1,0 +1,26 @@
+package httpapi
+
+import (
+	"slices"
+
+	"github.com/edgepost/edgepost/app/internal/api"
+	"github.com/edgepost/edgepost/app/internal/web"
+)
+
+// status takes the place of package admin's, to add what only the binary has.
+func (h *handler[Tx]) status(r *web.Request) (any, error) {
+	node, err := h.node.Status(r.Context())
+	if err != nil {
+		return nil, err
+	}
+	var warnings []string
+	if h.opts.Warnings != nil {
+		warnings = h.opts.Warnings(r.Context())
+	}
+	s := api.NewStatus(node, h.opts.Note, slices.Concat(warnings, h.crowding.warnings()))
+	s.Destinations = h.opts.Destinations
+	if h.opts.Sources != nil {
+		s.Sources, err = h.opts.Sources(r.Context())
+	}
+	return s, err
+}

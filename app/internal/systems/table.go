@@ -1,0 +1,67 @@
+//go:build !nobridges
+
+package systems
+
+import (
+	"slices"
+	"time"
+
+	"github.com/edgepost/edgepost/app/internal/bridge"
+	"github.com/edgepost/edgepost/app/internal/bridge/logfile"
+	"github.com/edgepost/edgepost/app/internal/bridge/mqtt"
+	"github.com/edgepost/edgepost/app/internal/bridge/postgres"
+	"github.com/edgepost/edgepost/app/internal/bridge/webhook"
+	"github.com/edgepost/edgepost/app/internal/settings"
+)
+
+var destinations = []destination{
+	{"PostgreSQL", []string{"postgres", "postgresql"}, withLogin("sql"), newPostgres},
+	{"a webhook", []string{"http", "https"}, withLogin("secret", "headers"), newWebhook},
+	{"MQTT", []string{"mqtt", "mqtts"}, withLogin("topic", "retain", "reply-topic", "reply-timeout"), newMQTT},
+}
+
+var sources = []source{
+	{"a log file", []string{pathScheme}, []string{"format", "separator", "header-line", "encoding"}, newLogFile},
+}
+
+// withLogin adds the keys of a [bridge.Endpoint].
+func withLogin(keys ...string) []string {
+	return slices.Concat(keys, []string{"password-file", "ca", "cert", "key"})
+}
+
+func endpoint(r settings.Route) bridge.Endpoint {
+	return bridge.Endpoint{
+		URL: string(r.To), PasswordFile: string(r.PasswordFile), CAFile: string(r.CA), CertFile: string(r.Cert), KeyFile: string(r.Key),
+	}
+}
+
+func newPostgres(h Host, r settings.Route) (bridge.Destination, error) {
+	// Many nodes may deliver one command to one database, and each counts for itself.
+	scope := h.Name + "/" + r.Name
+	if h.IsHub {
+		scope = r.Name
+	}
+	return postgres.New(postgres.Options{Endpoint: endpoint(r), SQL: r.SQL, Scope: scope})
+}
+
+func newWebhook(_ Host, r settings.Route) (bridge.Destination, error) {
+	headers := map[string]string{}
+	for name, value := range r.Headers {
+		headers[name] = string(value)
+	}
+	return webhook.New(webhook.Options{Endpoint: endpoint(r), Secret: string(r.Secret), Headers: headers, Concurrency: r.Concurrency})
+}
+
+func newMQTT(_ Host, r settings.Route) (bridge.Destination, error) {
+	return mqtt.New(mqtt.Options{
+		Endpoint: endpoint(r), Topic: r.Topic, Retain: r.Retain, ReplyTopic: r.ReplyTopic, ReplyTimeout: time.Duration(r.ReplyTimeout),
+	})
+}
+
+func newLogFile(h Host, s settings.Source) (bridge.Source, error) {
+	return logfile.New(logfile.Options{
+		Pattern: string(s.From), Subject: s.Subject, StartNew: s.Start == "new",
+		Format: s.Format, Separator: s.Separator, HeaderLine: s.HeaderLine, Encoding: s.Encoding,
+		MaxRow: int64(h.Settings.MaxMessageSize), Logger: h.Logger,
+	})
+}

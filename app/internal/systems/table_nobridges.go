@@ -1,0 +1,8 @@
+//go:build nobridges
+
+package systems
+
+var (
+	destinations []destination
+	sources      []source
+)
