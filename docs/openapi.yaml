@@ -1171,6 +1171,23 @@ components:
         inbox_quota: {type: integer}
         restored: {type: string, description: "That the store is a backup, and of which date. It is shown for the first day of the first run on it."}
         streams: {type: array, items: {$ref: "#/components/schemas/Stream"}}
+        destinations: {type: object, description: "By route, for those that have one.", additionalProperties: {$ref: "#/components/schemas/Destination"}}
+        sources: {type: object, additionalProperties: {$ref: "#/components/schemas/SourceStatus"}}
+    Destination:
+      type: object
+      additionalProperties: true
+      required: [to]
+      properties:
+        to: {type: string, description: "Its URL, without the parts that may be secret."}
+    SourceStatus:
+      type: object
+      additionalProperties: true
+      required: [from, taken, dead]
+      properties:
+        from: {type: string, description: "Its path or pattern."}
+        taken: {$ref: "#/components/schemas/Number"}
+        dead: {$ref: "#/components/schemas/Number"}
+        stalled: {type: string, description: "Why it does not move, as a whole or in part."}
     LinkStatus:
       type: object
       additionalProperties: true

@@ -51,6 +51,11 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations: {summary: "Route {{ $labels.route }} is stalled, though the link is up."}
+      - alert: EdgepostSourceStalled
+        expr: edgepost_source_stalled == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "Source {{ $labels.source }} is stalled. See edgepost status."}
       - alert: EdgepostStreamStalled
         expr: edgepost_stream_stalled == 1
         for: 15m

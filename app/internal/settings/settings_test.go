@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -100,7 +101,12 @@ func TestTheFileSetsUpOutboxAndRoutesWhereverItWasSaved(t *testing.T) {
 	}
 }
 
-const aRoute = "[[route]]\nname = 'r'\nsubject = '>'\n"
+const (
+	aRoute     = "[[route]]\nname = 'r'\nsubject = '>'\n"
+	aWebhook   = aRoute + "to = 'https://h/hook'\n"
+	theDefault = "[[route]]\nname = 'default'\nsubject = 'a.>'\n"
+	aSource    = "[[source]]\nname = 's'\nfrom = '*.csv'\nsubject = 'log.{file}'\n"
+)
 
 var mistakes = map[string]string{
 	"\nqouta = '1GB'":              "e.toml:2: qouta: unknown key: did you mean quota?",
@@ -127,6 +133,33 @@ var mistakes = map[string]string{
 	"api-cert = 'c.pem'":                            "e.toml:1: api-cert: it needs api-key",
 	"hub = 'nats://h'\nnats-listen = '127.0.0.1:1'": "e.toml:2: nats-listen: a node with a hub",
 	"down-prefix = 'up.x'":                          "e.toml:1: down-prefix: the up and down prefixes overlap",
+
+	"to = ''":                                            "e.toml:1: to: it is empty",
+	"to = 'http://h'\nreceive = 'sql'":                   "e.toml:2: receive: with to, no route is left",
+	"to = 'http://h'\nsecret = 's'":                      "e.toml:2: secret: this is a key of a [[route]] table",
+	"to = 'http://h'\n" + theDefault + "to = 'http://g'": "e.toml:1: to: the route default has a to of its own",
+	"to = 'http://h'\n" + theDefault + "receive = 'sql'": "e.toml:5: receive: route default delivers where to says",
+	aWebhook + "receive = 'claim'":                       "e.toml:5: receive: route r delivers where to says",
+	aRoute + "sql = 'SELECT 1'":                          "e.toml:4: sql: it needs to",
+	aRoute + "retain = false":                            "e.toml:4: retain: it needs to",
+	aRoute + "[route.headers]\nA = 'b'":                  "e.toml:5: headers: it needs to",
+	aWebhook + "cert = 'c.pem'":                          "e.toml:5: cert: it needs key",
+	aWebhook + "key = 'sku'":                             "e.toml:5: key: it needs cert",
+	aWebhook + "headers = ['A: b']":                      "e.toml:5: headers: write them as",
+	aWebhook + "headers.A = 1":                           "e.toml:5: headers: each value is one text",
+	aWebhook + "headers.A.B = 'c'":                       "e.toml:5: headers: a name with a dot",
+	aWebhook + "headers.A = 'b'\nheaders.a = 'c'":        "e.toml:6: headers: a header is given twice",
+	aWebhook + "[route.headers]\nsecret = 's'":           "e.toml:6: headers: secret is a key of the route",
+	aWebhook + "[headers]":                               "e.toml:5: headers: write [route.headers]",
+	aWebhook + "[[route.headers]]":                       "e.toml:5: route.headers: write [route.headers]",
+	"[route.headers]":                                    "e.toml:1: route.headers: write [route.headers], below",
+
+	"from = 'a.csv'":              "e.toml:1: from: this is a key of a [[source]]",
+	"[[source]]\nname = 's'":      "e.toml:1: source: it needs from",
+	aSource + aSource:             `e.toml:6: name: there is a source "s" already`,
+	aSource + "lane = 'logs'":     `e.toml:5: lane: there is no lane "logs", only default, urgent`,
+	aSource + "format = 'json'":   `e.toml:5: format: "json" is not lines or csv`,
+	"allow = ['a.>']\n" + aSource: "e.toml:5: subject: the setting allow does not admit",
 }
 
 func TestAMistakeIsNamedByFileLineAndKey(t *testing.T) {
@@ -167,7 +200,7 @@ func TestTheManualNamesEverySetting(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, fields := range [][]field{fieldsOf(&Settings{}), fieldsOf(&Lane{}), fieldsOf(&Route{})} {
+	for _, fields := range [][]field{fieldsOf(&Settings{}), fieldsOf(&Lane{}), fieldsOf(&Route{}), fieldsOf(&Source{})} {
 		for _, f := range fields {
 			if !strings.Contains(string(manual), "`"+f.name+"`") {
 				t.Errorf("%s is missing", f.name)
@@ -178,6 +211,7 @@ func TestTheManualNamesEverySetting(t *testing.T) {
 
 func FuzzWhatIsShownReadsBackTheSame(f *testing.F) {
 	f.Add(sample)
+	f.Add(aWebhook + "[route.headers]\nA = 'b'\n" + aSource)
 	for text := range mistakes {
 		f.Add(text)
 	}
@@ -196,12 +230,30 @@ func FuzzWhatIsShownReadsBackTheSame(f *testing.F) {
 			}
 			return
 		}
+		if slices.ContainsFunc(s.Sources, func(s Source) bool { return s.From.String() != string(s.From) }) {
+			return // A source whose from is hidden does not read back at all.
+		}
 		again, err := read(s.TOML())
 		if err != nil {
 			t.Fatalf("%v in:\n%s", err, s.TOML())
 		}
-		if got, want := fmt.Sprint(again.Outbox(), again.Routes), fmt.Sprint(s.Outbox(), s.Routes); got != want {
+		if got, want := shownPart(again), shownPart(s); got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
 	})
+}
+
+// shownPart prints the tables without their origins, and without what is a comment in [Settings.TOML].
+func shownPart(s *Settings) string {
+	for i := range s.Routes {
+		r := &s.Routes[i]
+		r.Origins, r.Secret, r.Headers = nil, "", nil
+		if r.To.String() != string(r.To) {
+			r.To = ""
+		}
+	}
+	for i := range s.Sources {
+		s.Sources[i].Origins = nil
+	}
+	return fmt.Sprint(s.Outbox(), s.Routes, s.Sources)
 }
