@@ -1187,6 +1187,7 @@ components:
         from: {type: string, description: "Its path or pattern."}
         taken: {$ref: "#/components/schemas/Number"}
         dead: {$ref: "#/components/schemas/Number"}
+        last_dead: {type: string, description: "The place and the cause of the latest dead letter that it made."}
         stalled: {type: string, description: "Why it does not move, as a whole or in part."}
     LinkStatus:
       type: object

@@ -130,6 +130,7 @@ func (t *statusText) sources(sources map[string]api.Source) {
 		s := sources[name]
 		t.sentence(true, "Source %s reads %s", name, s.From)
 		t.sentence(s.Stalled != "", "Source %s is stalled: %s", name, s.Stalled)
+		t.sentence(s.LastDead != "", "Source %s has made %s, the latest at %s", name, count(s.Dead, "dead letter"), s.LastDead)
 		rows = append(rows, []string{name, number(s.Taken), number(s.Dead)})
 	}
 	t.table(rows)
@@ -146,7 +147,7 @@ func (t *statusText) inbox(s api.Status) {
 		r := s.Inbox[name]
 		if s.Link.State != "up" { // the first line has said that
 			causes := strings.Split(r.Stalled, "; ")
-			r.Stalled = strings.Join(slices.DeleteFunc(causes, func(c string) bool { return strings.Contains(c, "link") }), "; ")
+			r.Stalled = strings.Join(slices.DeleteFunc(causes, isAbsentLink), "; ")
 		}
 		to := s.Destinations[name].To
 		t.sentence(to != "", "Route %s delivers to %s", name, to)
@@ -154,6 +155,11 @@ func (t *statusText) inbox(s api.Status) {
 		rows = append(rows, []string{name, number(r.Pending), number(r.Processing), number(r.Done), number(r.Duplicates), number(r.Dead)})
 	}
 	t.table(rows)
+}
+
+// isAbsentLink goes by how a cause starts, since a destination's may hold any word.
+func isAbsentLink(cause string) bool {
+	return strings.HasPrefix(cause, "the link is down") || cause == "there is no link"
 }
 
 func (t *statusText) route(name string, r inbox.RouteStatus) {

@@ -20,6 +20,8 @@ function notices({ link, store = {}, outbox: o, inbox, sources = {}, note, warni
   const where = link.server && !link.error?.includes(link.server) ? " to " + link.server : "";
   const notice = (tone, when, text) => when ? el("p.notice." + tone, text) : null;
   const news = cause => cause && !(down && cause.includes("link")); // the first notice has said it
+  // A route may have several causes, and a destination's may hold any word.
+  const besidesLink = (causes = "") => causes.split("; ").filter(c => !(down && /^(the link is down|there is no link)/.test(c))).join("; ");
   return [
     notice("bad", down, `The link${where} is down: ${link.error || "it is connecting"}`),
     notice("bad", store.stalled, `The store is stalled: ${store.stalled}`),
@@ -31,9 +33,12 @@ function notices({ link, store = {}, outbox: o, inbox, sources = {}, note, warni
     ...warnings.map(warning => notice("warn", true, warning)),
     ...(o.lanes ?? []).map(l => notice("warn", l.stalled && !o.stalled?.includes(l.stalled), `Lane ${l.name} is stalled at ${l.stalled}`)),
     ...(o.missing ?? []).map(g => notice("bad", true, `Lane ${g.lane} lost ${number(g.count)} from ${g.first} to ${g.last}: ${g.cause}`)),
-    ...Object.entries(sources).map(([name, s]) => notice("warn", s.stalled, `Source ${name} is stalled: ${s.stalled}`)),
+    ...Object.entries(sources).flatMap(([name, s]) => [
+      notice("warn", s.stalled, `Source ${name} is stalled: ${s.stalled}`),
+      notice("quiet", s.last_dead, `Source ${name} made its latest dead letter at ${s.last_dead}`),
+    ]),
     ...Object.entries(inbox ?? {}).flatMap(([name, r]) => [
-      notice("warn", news(r.stalled), `Route ${name} is stalled: ${r.stalled}`),
+      notice("warn", besidesLink(r.stalled), `Route ${name} is stalled: ${besidesLink(r.stalled)}`),
       notice("bad", r.damaged, `Route ${name} has met damaged records: run "edgepost check".`),
       notice("warn", r.without_field, `Route ${name} could not guard ${number(r.without_field)}: ${r.missing_field}`),
       notice("warn", r.removed, `Route ${name} may have missed up to ${number(r.removed)}, which the stream removed before it could see whose they were.`),

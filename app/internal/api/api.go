@@ -67,6 +67,8 @@ type Source struct {
 	// letters that it has made.
 	Taken uint64 `json:"taken"`
 	Dead  uint64 `json:"dead"`
+	// LastDead has the place and the cause of the latest of those.
+	LastDead string `json:"last_dead,omitempty"`
 	// Stalled says why it does not move, as a whole or in part.
 	Stalled string `json:"stalled,omitempty"`
 }

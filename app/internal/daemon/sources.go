@@ -39,7 +39,7 @@ func (all sources) status(ctx context.Context) (map[string]api.Source, error) {
 		if err != nil {
 			return nil, fmt.Errorf("source %s: %w", name, err)
 		}
-		statuses[name] = api.Source{From: source.from, Taken: s.Taken, Dead: s.Dead, Stalled: s.Stalled}
+		statuses[name] = api.Source{From: source.from, Taken: s.Taken, Dead: s.Dead, LastDead: s.LastDead, Stalled: s.Stalled}
 	}
 	return statuses, nil
 }

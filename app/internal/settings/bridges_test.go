@@ -132,7 +132,7 @@ func TestASourceMayUseALaneThatStandsBelowIt(t *testing.T) {
 
 func TestASourceOnAHubNamesWhoItsMessagesAreFor(t *testing.T) {
 	t.Parallel()
-	for text, want := range map[string]string{"prices": `as in "all.prices"`, "all.prices": "<nil>", "{file}": "<nil>", "all._.x": "reserved"} {
+	for text, want := range map[string]string{"prices": `as in "all.prices"`, "all.prices": "<nil>", "{file}": "<nil>", "all._edgepost.x": "reserved"} {
 		if got := fmt.Sprint(new(Settings).checkSourceSubject(text, "hub")); !strings.Contains(got, want) {
 			t.Errorf("%s gives %s, want %s", text, got, want)
 		}

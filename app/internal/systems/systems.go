@@ -26,7 +26,7 @@ type Host struct {
 
 // A system makes a Product, which is a destination or a source, from a Table of the settings.
 type system[Table, Product any] struct {
-	// name completes "a key of".
+	// name stands in the middle of a sentence.
 	name string
 	// schemes start its URLs.
 	schemes []string
@@ -100,9 +100,8 @@ func choose[Table, Product any](all []system[Table, Product], urlKey, scheme str
 		return nil, unknownScheme(urlKey, scheme, known)
 	}
 	for _, key := range given {
-		owner := slices.IndexFunc(all, func(s system[Table, Product]) bool { return slices.Contains(s.keys, key) })
 		if !slices.Contains(all[i].keys, key) {
-			return nil, bridge.Malformed(key, "it is a key of %s, and %s names %s", all[owner].name, urlKey, all[i].name)
+			return nil, bridge.Malformed(key, "%s names %s, which has no such key: it takes %s", urlKey, all[i].name, strings.Join(all[i].keys, ", "))
 		}
 	}
 	return &all[i], nil

@@ -4,20 +4,15 @@ package systems
 
 import (
 	"slices"
-	"time"
 
 	"github.com/edgepost/edgepost/app/internal/bridge"
 	"github.com/edgepost/edgepost/app/internal/bridge/logfile"
-	"github.com/edgepost/edgepost/app/internal/bridge/mqtt"
 	"github.com/edgepost/edgepost/app/internal/bridge/postgres"
-	"github.com/edgepost/edgepost/app/internal/bridge/webhook"
 	"github.com/edgepost/edgepost/app/internal/settings"
 )
 
 var destinations = []destination{
 	{"PostgreSQL", []string{"postgres", "postgresql"}, withLogin("sql"), newPostgres},
-	{"a webhook", []string{"http", "https"}, withLogin("secret", "headers"), newWebhook},
-	{"MQTT", []string{"mqtt", "mqtts"}, withLogin("topic", "retain", "reply-topic", "reply-timeout"), newMQTT},
 }
 
 var sources = []source{
@@ -42,20 +37,6 @@ func newPostgres(h Host, r settings.Route) (bridge.Destination, error) {
 		scope = r.Name
 	}
 	return postgres.New(postgres.Options{Endpoint: endpoint(r), SQL: r.SQL, Scope: scope})
-}
-
-func newWebhook(_ Host, r settings.Route) (bridge.Destination, error) {
-	headers := map[string]string{}
-	for name, value := range r.Headers {
-		headers[name] = string(value)
-	}
-	return webhook.New(webhook.Options{Endpoint: endpoint(r), Secret: string(r.Secret), Headers: headers, Concurrency: r.Concurrency})
-}
-
-func newMQTT(_ Host, r settings.Route) (bridge.Destination, error) {
-	return mqtt.New(mqtt.Options{
-		Endpoint: endpoint(r), Topic: r.Topic, Retain: r.Retain, ReplyTopic: r.ReplyTopic, ReplyTimeout: time.Duration(r.ReplyTimeout),
-	})
 }
 
 func newLogFile(h Host, s settings.Source) (bridge.Source, error) {
