@@ -22,8 +22,9 @@ const (
 	byLeaseHolder = -1
 )
 
-// holdOff is how long a route grants no lease after a blameless failure.
-const holdOff = time.Second
+// holdOff is how long a route grants no lease after a blameless failure. In an outage
+// that grows to maxHoldOff, since each lease is a write.
+const holdOff, maxHoldOff = time.Second, 30 * time.Second
 
 // newCauseGap is the least time between two log lines about an outage whose cause changes.
 const newCauseGap = 3 * time.Second
@@ -44,6 +45,8 @@ type activity struct {
 	// No lease is granted before resumeAt. A lease that began before excusedAt
 	// runs out through no fault of its message.
 	resumeAt, excusedAt time.Duration
+	// pausedSince is when the first of a run of pauses began.
+	pausedSince time.Duration
 }
 
 // expected is a stall that is part of normal life, and is not logged.
@@ -89,8 +92,14 @@ func (a *activity) pause(cause error) {
 	a.stall(byLeaseHolder, cause)
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.excusedAt = a.env.clock.Now()
-	a.resumeAt = max(a.resumeAt, a.excusedAt+max(holdOff, outageWait(cause)))
+	now, wait := a.env.clock.Now(), holdOff
+	if a.resumeAt == 0 || now > a.resumeAt+5*holdOff {
+		a.pausedSince = now
+	}
+	if errors.Is(cause, errUnavailable) {
+		wait = max(wait, min((now-a.pausedSince)/4, maxHoldOff), outageWait(cause))
+	}
+	a.excusedAt, a.resumeAt = now, max(a.resumeAt, now+wait)
 }
 
 // paused returns what is left of a pause.

@@ -46,7 +46,7 @@ type bulkRunner[Tx any] struct {
 	size int
 	// doubt counts the next messages, among which is one that has failed a whole batch.
 	doubt      int
-	unrecorded []result
+	unrecorded []step
 	watch      watch
 }
 
@@ -94,17 +94,18 @@ func (b *bulkRunner[Tx]) prepare(t *txn) (next batch, ready bool) {
 
 // run handles one batch, or only the message on trial. Its error is an outage.
 func (b *bulkRunner[Tx]) run(ctx context.Context, onTrial uint64) error {
-	var items []item
+	var batch []Message
+	var steps []step
 	err := b.w.db.update(ctx, b.w.route, func(t *txn) error {
-		items = preview(t, b.limit(onTrial))
+		batch, steps = preview(t, b.limit(onTrial))
 		return errNoChange
 	})
-	if err != nil || len(items) == 0 || onTrial != 0 && items[0].msg.Seq != onTrial {
+	if err != nil || len(batch) == 0 || onTrial != 0 && batch[0].Seq != onTrial {
 		return err
 	}
-	outcomes := b.judge(ctx, len(items), b.call(ctx, items))
+	outcomes := b.judge(ctx, len(batch), b.call(ctx, batch))
 	var outage error
-	b.unrecorded, outage = sortOut(items, outcomes)
+	b.unrecorded, outage = withResults(steps, outcomes)
 	b.resize(outcomes)
 	err = b.record(ctx)
 	if err != nil {
@@ -123,12 +124,8 @@ func (b *bulkRunner[Tx]) limit(onTrial uint64) int {
 	return b.size
 }
 
-func (b *bulkRunner[Tx]) call(ctx context.Context, items []item) error {
-	r, batch := b.w.route, make([]Message, len(items))
-	for i := range items {
-		batch[i] = items[i].message()
-		batch[i].IdempotencyKey = idempotencyKey(r, &items[i])
-	}
+func (b *bulkRunner[Tx]) call(ctx context.Context, batch []Message) error {
+	r := b.w.route
 	r.inBatch.Store(uint64(len(batch)))
 	defer r.inBatch.Store(0)
 	return r.activity.call(ctx, batch[0], func(ctx context.Context) error { return b.fn(ctx, batch) })
@@ -173,7 +170,7 @@ func (b *bulkRunner[Tx]) record(ctx context.Context) error {
 	for len(b.unrecorded) > 0 || b.watch == watching {
 		var recorded int
 		var w watch
-		err := b.w.change(late, func(t *txn) { recorded, w = recordResults(t, b.unrecorded), b.watch.trust(&t.counts) })
+		err := b.w.change(late, func(t *txn) { recorded, w = retake(t, b.unrecorded), b.watch.trust(&t.counts) })
 		if err != nil {
 			return err
 		}

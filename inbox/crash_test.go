@@ -55,6 +55,15 @@ func runChild(dir string) {
 			}))
 			continue
 		}
+		if os.Getenv(childKind) == "batch" {
+			n.ok(n.HandleBatch(r, func(ctx context.Context, batch []inbox.Message) error {
+				for _, m := range batch {
+					work(m)
+				}
+				return wholeBatches(n, n.recordOnce)(ctx, batch)
+			}))
+			continue
+		}
 		n.ok(n.HandleOutside(r, func(ctx context.Context, m inbox.Message) error {
 			work(m)
 			return n.db.Update(ctx, func(tx tx) error { return errors.Join(n.record(ctx, tx, m), n.Done(ctx, tx, m.Lease)) })
@@ -67,6 +76,19 @@ func runChild(dir string) {
 	}
 	n.shut()
 	os.Exit(0)
+}
+
+// recordOnce stands for a service that knows a repeat by its idempotency key.
+func (n *node) recordOnce(ctx context.Context, tx tx, m inbox.Message) error {
+	data, err := n.db.Data(tx)
+	if err != nil {
+		return err
+	}
+	key := []byte("z" + m.IdempotencyKey)
+	if _, err := data.Keys().Get(key); !errors.Is(err, store.ErrNotFound) {
+		return err
+	}
+	return errors.Join(data.Keys().Put(key, nil), n.record(ctx, tx, m))
 }
 
 func crashRoutes() []inbox.Route {
@@ -101,7 +123,7 @@ func (n *node) live(t *testing.T, kind string, lifetime time.Duration) (finished
 
 func onKinds(t *testing.T, test func(t *testing.T, n *node, kind string)) {
 	t.Parallel()
-	for _, kind := range []string{"inside", "outside"} {
+	for _, kind := range []string{"inside", "outside", "batch"} {
 		t.Run(kind, func(t *testing.T) {
 			onEngines(t, func(t *testing.T, n *node) {
 				n.open()
@@ -198,9 +220,12 @@ func (n *node) onTrial(t *testing.T, kind string, deaths int) (finish func()) {
 	}
 	routes := crashRoutes()
 	n.open()
-	if kind == "inside" {
+	switch kind {
+	case "inside":
 		n.ok(n.Handle(routes[0], func(ctx context.Context, _ tx, m inbox.Message) error { return work(ctx, m) }))
-	} else {
+	case "batch":
+		n.ok(n.HandleBatch(routes[0], func(ctx context.Context, batch []inbox.Message) error { return work(ctx, batch[0]) }))
+	default:
 		n.ok(n.HandleOutside(routes[0], work))
 	}
 	n.ok(n.Handle(routes[1], n.record))
@@ -213,11 +238,11 @@ func (n *node) onTrial(t *testing.T, kind string, deaths int) (finish func()) {
 
 func TestAFirstTrialNamesItselfAndHoldsBackNoOtherRoute(t *testing.T) {
 	onKinds(t, func(t *testing.T, n *node, kind string) {
-		finish := n.onTrial(t, kind, map[string]int{"inside": 1, "outside": 2}[kind])
+		finish := n.onTrial(t, kind, map[string]int{"inside": 1, "outside": 2, "batch": 1}[kind])
 		if own, other := n.status("r").Stalled, n.status("other").Stalled; !strings.Contains(own, "one at a time") || other != "" {
 			t.Errorf("the route says %q, and the other %q", own, other)
 		}
-		if kind == "outside" { // An inside handler has the only write transaction.
+		if kind != "inside" { // An inside handler has the only write transaction.
 			n.deliver(on("other", msg("a")))
 			n.finished("other", 1)
 		}
@@ -228,7 +253,7 @@ func TestAFirstTrialNamesItselfAndHoldsBackNoOtherRoute(t *testing.T) {
 
 func TestALaterTrialTellsTheRoutesThatItHoldsBack(t *testing.T) {
 	onKinds(t, func(t *testing.T, n *node, kind string) {
-		finish := n.onTrial(t, kind, map[string]int{"inside": 2, "outside": 3}[kind])
+		finish := n.onTrial(t, kind, map[string]int{"inside": 2, "outside": 3, "batch": 2}[kind])
 		if got := n.status("other").Stalled; !strings.Contains(got, "route r tries a message alone") {
 			t.Errorf("the other route says %q", got)
 		}

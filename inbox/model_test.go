@@ -131,22 +131,61 @@ func inLineOrder(journal []string) []string {
 func TestInboxAgreesWithAModel(t *testing.T) {
 	t.Parallel()
 	for _, engine := range engines {
-		t.Run(engine, func(t *testing.T) {
-			t.Parallel()
-			rapid.Check(t, func(rt *rapid.T) {
-				n := scratchNode(t, rt, engine)
-				defer n.shut()
-				checkAgainstModel(rt, n)
+		for name, kinds := range map[string][]string{"singly": {"inside", "outside"}, "in batches": {"whole batches", "outcomes"}} {
+			t.Run(engine+"/"+name, func(t *testing.T) {
+				t.Parallel()
+				rapid.Check(t, func(rt *rapid.T) {
+					n := scratchNode(t, rt, engine)
+					defer n.shut()
+					checkAgainstModel(rt, n, rapid.SampledFrom(kinds).Draw(rt, "kind"))
+				})
 			})
+		}
+	}
+}
+
+// wholeBatches applies all messages of a batch or none, and does not say which has failed.
+func wholeBatches(n *node, apply func(context.Context, tx, inbox.Message) error) func(context.Context, []inbox.Message) error {
+	return func(ctx context.Context, batch []inbox.Message) error {
+		return n.db.Update(context.WithoutCancel(ctx), func(tx tx) error {
+			for _, msg := range batch {
+				if err := apply(ctx, tx, msg); err != nil {
+					return err
+				}
+			}
+			return nil
 		})
 	}
 }
 
-func checkAgainstModel(rt *rapid.T, n *node) {
+// withOutcomes fails the messages that the model fails, leaves their followers untried,
+// and passes the rest on.
+func withOutcomes(next func(context.Context, []inbox.Message) error) func(context.Context, []inbox.Message) error {
+	return func(ctx context.Context, batch []inbox.Message) error {
+		var good []inbox.Message
+		outcomes, blocked := make(inbox.Outcomes, len(batch)), map[string]bool{}
+		for i, msg := range batch {
+			switch line := msg.Sender + "/" + msg.Key; {
+			case blocked[line]:
+				outcomes[i] = inbox.ErrNotTried
+			case msg.Attempt <= len(msg.Data):
+				outcomes[i], blocked[line] = errBoom, msg.Key != ""
+			default:
+				good = append(good, msg)
+			}
+		}
+		if err := next(ctx, good); err != nil {
+			return err
+		}
+		return outcomes
+	}
+}
+
+func checkAgainstModel(rt *rapid.T, n *node, kind string) {
 	ctx, stream := context.Background(), n.script()
 	m := &model{seen: map[string]bool{}, lines: map[string][]*event{}, dead: map[string]*event{}, last: map[string]int{}}
 	m.versions = rapid.SampledFrom([]inbox.Versions{inbox.IgnoreVersions, inbox.NewestWins, inbox.Strict}).Draw(rt, "versions")
-	backlog, outside := rapid.SampledFrom([]int{1, 4, 0}).Draw(rt, "backlog"), rapid.Bool().Draw(rt, "outside")
+	backlog := rapid.SampledFrom([]int{1, 4, 0}).Draw(rt, "backlog")
 	r := route(func(r *inbox.Route) {
 		r.Versions, r.MaxAttempts, r.MaxBacklog, r.Concurrency = m.versions, modelAttempts, backlog, 3
 	})
@@ -161,7 +200,12 @@ func checkAgainstModel(rt *rapid.T, n *node) {
 	}
 	restart := func() {
 		n.open()
-		if outside {
+		switch kind {
+		case "whole batches":
+			n.ok(n.HandleBatch(r, wholeBatches(n, apply)))
+		case "outcomes":
+			n.ok(n.HandleBatch(r, withOutcomes(wholeBatches(n, apply))))
+		case "outside":
 			n.ok(n.HandleOutside(r, func(ctx context.Context, msg inbox.Message) error {
 				return n.db.Batch(ctx, func(tx tx) error {
 					if err := apply(ctx, tx, msg); err != nil {
@@ -170,7 +214,7 @@ func checkAgainstModel(rt *rapid.T, n *node) {
 					return n.Done(ctx, tx, msg.Lease)
 				})
 			}))
-		} else {
+		default:
 			n.ok(n.Handle(r, apply))
 		}
 		n.run()

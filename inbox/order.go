@@ -23,6 +23,15 @@ func (o *ordering) keyOf(it *item) string {
 	return o.versions.aggregate(it)
 }
 
+// rekey gives an item its order key. It has another if it is fresh, or if the route's
+// settings have changed.
+func (o *ordering) rekey(it *item, orderKey string) {
+	if it.orderKey != orderKey {
+		o.release(it)
+		it.orderKey = orderKey
+	}
+}
+
 // moveAsHead moves an item to a phase in which later messages wait for it.
 func (o *ordering) moveAsHead(it *item, to phase) {
 	if it.orderKey != "" && !it.head {

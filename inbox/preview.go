@@ -1,77 +1,117 @@
 package inbox
 
-import "errors"
+import (
+	"errors"
+	"slices"
+)
 
-// preview returns the next messages that would run if each before them succeeded. It
-// finds them by settling each as done, so the caller must roll t back. That way order
-// keys, versions and turns apply to a batch just as they do to single messages.
-func preview(t *txn, limit int) (items []item) {
-	t.notifier.onSettle, t.notifier.onDeadLetter, t.notifier.onReceipt = nil, nil, nil
-	expired := t.counts.totals.expired
-	for size := 0; ; {
-		it := t.queue.next()
-		// If a later version were recorded first, one that has expired would count as applied.
-		passesExpired := t.route.cfg.Versions != IgnoreVersions && t.counts.totals.expired != expired
-		if it == nil || passesExpired || len(items) > 0 && isSuspect(&t.counts, it) {
-			return items
-		}
-		items, size = append(items, *it), size+len(it.msg.Data)
-		if len(items) == limit || size >= grantBytes {
-			return items
-		}
-		t.settler.finish(it, false)
-	}
-}
+// A batch is chosen in one transaction, which is rolled back, and recorded in a later
+// one. The first acts as if each message succeeded, so order keys, versions and turns
+// apply to a batch just as they do to single messages. The second takes the same steps
+// again, with the handler's results.
 
-// result is what a handler said of a message that it had in a batch.
-type result struct {
+// step is what a preview did with one message.
+type step struct {
 	seq uint64
 	// tries, orderKey and turn are the message's, as they were in the preview.
 	tries    uint64
 	orderKey string
 	turn     []byte
-	err      error
+	// ran is true if the message is in the batch, and result is then what the handler
+	// said of it. The others were skipped or set aside.
+	ran    bool
+	result error
 }
 
-// sortOut returns the results that are to be recorded, and the first outage. It
-// leaves out a failure behind a message of the same order key that is not done, since
-// the failed one would become the key's head and pass the other.
-func sortOut(items []item, outcomes Outcomes) (results []result, outage error) {
-	results = make([]result, 0, len(outcomes))
+// preview returns the next batch, and the steps that led through it. The caller must roll t back.
+func preview(t *txn, limit int) (batch []Message, steps []step) {
+	t.notifier.onSettle, t.notifier.onDeadLetter, t.notifier.onReceipt = nil, nil, nil
+	for size := 0; !t.log.spent(); {
+		it := t.log.candidate(t.route.now(), &t.route.env.broker)
+		if it == nil || t.keys.err != nil {
+			break
+		}
+		s := step{seq: it.msg.Seq, tries: it.attempts.tries, turn: it.turn}
+		if it.phase != fresh { // It may have been set aside in this very preview.
+			steps = dropSetAside(steps, len(batch), s.seq)
+		}
+		s.ran = t.queue.admit(it)
+		s.orderKey = it.orderKey
+		if !s.ran {
+			steps = append(steps, s)
+			t.log.steps++
+			continue
+		}
+		if len(batch) > 0 && isSuspect(&t.counts, it) {
+			break
+		}
+		m := it.message()
+		m.IdempotencyKey = idempotencyKey(t.route, it)
+		batch, steps, size = append(batch, m), append(steps, s), size+len(m.Data)
+		if len(batch) == limit || size >= grantBytes {
+			break
+		}
+		t.settler.finish(it, false)
+	}
+	return batch, steps
+}
+
+// dropSetAside removes an earlier step of a message, so that it is judged only once. Of
+// the steps, so many have run.
+func dropSetAside(steps []step, ran int, seq uint64) []step {
+	if len(steps) == ran {
+		return steps
+	}
+	return slices.DeleteFunc(steps, func(s step) bool { return s.seq == seq })
+}
+
+// withResults returns the steps that are to be recorded, and the first outage. Behind a
+// message that is not done, it keeps only the successes of its order key. Any other step
+// could make a later message the key's head, and so have it pass the earlier one.
+func withResults(steps []step, outcomes Outcomes) (kept []step, outage error) {
+	kept = steps[:0]
 	blocked := map[string]bool{}
-	for i, err := range outcomes {
-		it := &items[i]
-		untried := errors.Is(err, ErrNotTried)
-		if outage == nil && blameless(err) {
-			outage = err
+	for _, s := range steps {
+		if len(outcomes) == 0 {
+			break
 		}
-		if succeeded(err) || !untried && !blameless(err) && !blocked[it.orderKey] {
-			results = append(results, result{it.msg.Seq, it.attempts.tries, it.orderKey, it.turn, err})
+		if s.ran {
+			s.result, outcomes = outcomes[0], outcomes[1:]
 		}
-		if !succeeded(err) && it.orderKey != "" {
-			blocked[it.orderKey] = true
+		if outage == nil && blameless(s.result) {
+			outage = s.result
+		}
+		counts := !errors.Is(s.result, ErrNotTried) && !blameless(s.result)
+		if s.ran && succeeded(s.result) || counts && !blocked[s.orderKey] {
+			kept = append(kept, s)
+		}
+		if !succeeded(s.result) && s.orderKey != "" {
+			blocked[s.orderKey] = true
 		}
 	}
-	return results, outage
+	return kept, outage
 }
 
-// recordResults concludes messages until t has done enough, and returns how many results it took.
-func recordResults(t *txn, results []result) (n int) {
-	for ; n < len(results) && !t.log.spent(); t.log.steps++ {
-		r := results[n]
+// retake takes steps until t has done enough, and returns how many.
+func retake(t *txn, steps []step) (n int) {
+	for ; n < len(steps) && !t.log.spent(); t.log.steps++ {
+		s := steps[n]
 		n++
-		it := t.log.find(r.seq)
-		if it == nil || it.phase == dead || it.attempts.tries != r.tries {
+		it := t.log.find(s.seq)
+		if it == nil || it.phase == dead || it.attempts.tries != s.tries {
 			continue // A commit that was in doubt has recorded it.
 		}
-		if it.orderKey != r.orderKey {
-			t.order.release(it) // The item is fresh, or the route's settings have changed.
-			it.orderKey = r.orderKey
+		it.turn = s.turn
+		if !s.ran {
+			if it.phase != waiting {
+				t.queue.admit(it)
+			}
+			continue
 		}
-		it.turn = r.turn
+		t.order.rekey(it, s.orderKey)
 		// An operator may have retried an earlier message of its key meanwhile.
-		if succeeded(r.err) || it.head || !t.log.hasHead(it.orderKey) {
-			t.settler.conclude(it, r.err)
+		if succeeded(s.result) || it.head || !t.log.hasHead(it.orderKey) {
+			t.settler.conclude(it, s.result)
 		}
 	}
 	return n

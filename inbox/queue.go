@@ -46,10 +46,7 @@ func (q *queue) admit(it *item) bool {
 		q.settler.quarantine(it)
 		return false
 	}
-	if key := q.order.keyOf(it); it.orderKey != key {
-		q.order.release(it) // The item is fresh, or the route's settings have changed.
-		it.orderKey = key
-	}
+	q.order.rekey(it, q.order.keyOf(it))
 	v := q.guards.beforeRun(it)
 	// A strict route orders by version, so a stale version is behind no message.
 	skipsAhead := q.route.cfg.Versions == Strict && (v == applied || v == tooLate)
