@@ -1,0 +1,142 @@
+package webhook
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/edgepost/edgepost/inbox"
+)
+
+// slice is how long a batch starts requests. Results are recorded only when it ends,
+// so a longer one would hold up receipts, and have more repeated after a kill.
+const slice = time.Second
+
+// result is what became of one request. Without an error it is a success.
+type result struct {
+	err    error
+	outage bool
+	// wait is what Retry-After asked for, or zero.
+	wait time.Duration
+}
+
+// batchRun decides which message of a batch is posted when. Messages that must keep
+// their order form a queue, which has one request out at a time.
+type batchRun struct {
+	batch   []inbox.Message
+	options Options
+	// lastStart is the time into the batch after which a request could be cut short.
+	lastStart time.Duration
+
+	// ready has the first message of each queue that may go on, earliest first.
+	ready []int
+	// behind has the next message in each message's queue, or 0.
+	behind   []int
+	outcomes inbox.Outcomes
+	// outage is the one that asked for the longest wait.
+	outage result
+}
+
+func newBatchRun(batch []inbox.Message, o Options, lastStart time.Duration) *batchRun {
+	b := &batchRun{batch: batch, options: o, lastStart: lastStart, behind: make([]int, len(batch))}
+	b.outcomes = slices.Repeat(inbox.Outcomes{inbox.ErrNotTried}, len(batch))
+	last := map[queue]int{}
+	for i, m := range batch {
+		q := queueOf(m, o)
+		if before, ok := last[q]; ok {
+			b.behind[before] = i
+		} else {
+			b.ready = append(b.ready, i)
+		}
+		last[q] = i
+	}
+	return b
+}
+
+type queue struct {
+	sender, key string
+	keyed       bool
+}
+
+// uuidMarks are what the spellings of a UUID differ by, besides case.
+var uuidMarks = strings.NewReplacer("urn:uuid:", "", "-", "", "{", "", "}", "")
+
+// queueOf joins at least the messages that the inbox keeps in order, which takes all
+// spellings of a UUID for one key. To join more costs only time.
+func queueOf(m inbox.Message, o Options) queue {
+	if o.Ordered {
+		return queue{}
+	}
+	q := queue{sender: m.Sender, key: uuidMarks.Replace(strings.ToLower(m.Key)), keyed: m.Key != ""}
+	if o.Global && q.keyed {
+		q.sender = ""
+	}
+	return q
+}
+
+// post returns when no request is out and none may start. After the slice, requests
+// start only while the batch has to wait anyway, for one that began within it.
+func (b *batchRun) post(ctx context.Context, send func(inbox.Message) result) {
+	type ended struct {
+		index   int
+		inSlice bool
+		result  result
+	}
+	answers := make(chan ended)
+	began, out, outFromSlice := time.Now(), 0, 0
+	for {
+		elapsed := time.Since(began)
+		inSlice := elapsed < slice
+		mayStart := b.outage.err == nil && ctx.Err() == nil && elapsed <= b.lastStart && (inSlice || outFromSlice > 0)
+		for ; mayStart && len(b.ready) > 0 && out < b.options.Concurrency; out++ {
+			i := b.ready[0]
+			b.ready = b.ready[1:]
+			if inSlice {
+				outFromSlice++
+			}
+			go func() { answers <- ended{i, inSlice, send(b.batch[i])} }()
+		}
+		if out == 0 {
+			return
+		}
+		a := <-answers
+		out--
+		if a.inSlice {
+			outFromSlice--
+		}
+		b.conclude(a.index, a.result)
+	}
+}
+
+// conclude notes a message's result, and lets its queue go on if it may.
+func (b *batchRun) conclude(i int, r result) {
+	if r.outage {
+		if b.outage.err == nil || r.wait > b.outage.wait {
+			b.outage = r
+		}
+		return
+	}
+	b.outcomes[i] = r.err
+	if r.wait > 0 {
+		b.outcomes[i] = inbox.RetryAfter(r.wait, r.err)
+	}
+	holdsBack := r.err != nil && (b.options.Ordered || b.batch[i].Key != "")
+	if next := b.behind[i]; next != 0 && !holdsBack {
+		at, _ := slices.BinarySearch(b.ready, next)
+		b.ready = slices.Insert(b.ready, at, next)
+	}
+}
+
+// report answers as a handler of HandleBatch does. An outage is no message's own, so
+// it takes the place of the first that has no result.
+func (b *batchRun) report() error {
+	if b.outage.err != nil {
+		i := slices.Index(b.outcomes, inbox.ErrNotTried)
+		b.outcomes[i] = inbox.Unavailable(inbox.RetryAfter(b.outage.wait, b.outage.err))
+	}
+	if !slices.ContainsFunc(b.outcomes, func(err error) bool { return err != nil }) {
+		return nil
+	}
+	return b.outcomes
+}
