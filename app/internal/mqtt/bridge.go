@@ -1,6 +1,6 @@
 // Package mqtt takes messages from a local MQTT broker into a node's outbox, at
-// least once and in order. It owns the session at the broker, the rule that
-// turns topics into subjects, and the memory of retained messages. It knows no
+// least once and in order. It owns the session at the broker, and the memory of
+// retained messages and of those that the node itself has published. It knows no
 // engine, and nothing of the link.
 //
 // A [Bridge] makes one connection after another. Each reads ahead on a goroutine of
@@ -22,6 +22,7 @@ import (
 
 	"github.com/edgepost/edgepost/app"
 	"github.com/edgepost/edgepost/app/internal/metric"
+	"github.com/edgepost/edgepost/app/internal/mqtt/broker"
 	"github.com/edgepost/edgepost/app/internal/mqtt/client"
 	"github.com/edgepost/edgepost/internal/backoff"
 	"github.com/edgepost/edgepost/store"
@@ -33,7 +34,9 @@ const keptWhole = 2 << 20
 
 // Bridge is one session at one broker. A node has at most one.
 type Bridge struct {
-	opts Options
+	broker  broker.Broker
+	filters []string
+	sink    sink
 	// config lacks its TLS settings, which a reload replaces.
 	config client.Config
 	tls    atomic.Pointer[tls.Config]
@@ -44,9 +47,10 @@ type Bridge struct {
 
 // New checks opts, and does not connect. db must be the database of node.
 func New[Tx any](db store.DB[Tx], node *app.Node[Tx], opts Options) (*Bridge, error) {
-	broker, brokerErr := opts.broker()
+	at, brokerErr := opts.broker()
+	secure, tlsErr := at.TLS()
 	filters, filtersErr := distinctFilters(opts.Topics)
-	if err := cmp.Or(brokerErr, filtersErr, opts.checkPrefix()); err != nil {
+	if err := cmp.Or(brokerErr, tlsErr, filtersErr, opts.checkPrefix()); err != nil {
 		return nil, fmt.Errorf("%w MQTT settings: %w", store.ErrInvalid, err)
 	}
 	status, err := node.Status(context.Background())
@@ -55,15 +59,16 @@ func New[Tx any](db store.DB[Tx], node *app.Node[Tx], opts Options) (*Bridge, er
 	}
 	maxSize := int(min(cmp.Or(opts.MaxMessageSize, 1<<20), client.MaxPacket))
 	b := &Bridge{
-		opts: opts,
+		broker: at, filters: filters,
+		sink: nodeSink[Tx]{db: db, node: node, name: status.Node, prefix: opts.Prefix, maxSize: maxSize},
 		config: client.Config{
-			Address: broker.address, ClientID: cmp.Or(opts.ClientID, "edgepost-"+status.Node),
-			Username: broker.username, Password: broker.password, MaxPayload: max(maxSize, keptWhole),
+			Address: at.Address(), ClientID: cmp.Or(opts.ClientID, "edgepost-"+status.Node),
+			Username: at.Username, Password: at.Password, MaxPayload: max(maxSize, keptWhole),
 		},
-		report: newReport(broker.String(), cmp.Or(opts.Logger, slog.Default()).With("broker", broker.String())),
+		report: newReport(at.String(), cmp.Or(opts.Logger, slog.Default()).With("broker", at.String())),
 	}
-	b.tls.Store(broker.tls)
-	b.session = session{sink: nodeSink[Tx]{db: db, node: node, prefix: opts.Prefix, maxSize: maxSize}, twins: newTwins(filters)}
+	b.tls.Store(secure)
+	b.session = session{sink: b.sink, twins: newTwins(filters)}
 	b.session.subscriptions = subscriptions{filters: filters, ids: b.session.twins.ids, sink: b.session.sink, report: b.report}
 	return b, nil
 }
@@ -132,11 +137,11 @@ func (b *Bridge) Status() Status { return b.report.snapshot() }
 // Reload reads the certificate files again, for the connections to come. If it
 // fails, those that were read before stay in use.
 func (b *Bridge) Reload() error {
-	broker, err := b.opts.broker()
+	secure, err := b.broker.TLS()
 	if err != nil {
 		return fmt.Errorf("reload the MQTT certificates: %w", err)
 	}
-	b.tls.Store(broker.tls)
+	b.tls.Store(secure)
 	return nil
 }
 
@@ -144,7 +149,7 @@ func (b *Bridge) Reload() error {
 // so traffic cannot add series.
 func (b *Bridge) Collector() prometheus.Collector {
 	return metric.Collector(func(m metric.Sink) {
-		const refused, skipped = "MQTT messages that became dead letters.", "Copies of MQTT messages that had been taken before."
+		const refused, skipped = "MQTT messages that became dead letters.", "Copies of MQTT messages that the node had taken or published before."
 		s := b.Status()
 		m.Flag("mqtt_up", "1 if the node is connected to the MQTT broker and has subscribed.", s.State == "up")
 		m.Flag("mqtt_stalled", "1 while MQTT messages wait because they cannot be committed.", s.Stalled)
@@ -154,6 +159,7 @@ func (b *Bridge) Collector() prometheus.Collector {
 		m.Counter("mqtt_refused_total", refused, s.Dead-s.Oversized, "cause", "invalid")
 		m.Counter("mqtt_skipped_total", skipped, s.Skipped, "cause", "retained")
 		m.Counter("mqtt_skipped_total", skipped, s.Twins, "cause", "overlap")
+		m.Counter("mqtt_skipped_total", skipped, s.Echoes, "cause", "own")
 		m.Counter("mqtt_properties_omitted_total", "MQTT messages taken without some of their properties.", s.Trimmed)
 		m.Counter("mqtt_broker_dropped_total", "Messages that the broker is known to have dropped.", s.Dropped)
 		m.Counter("mqtt_connections_total", "Connections that the broker accepted.", s.Connections)

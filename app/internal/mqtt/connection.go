@@ -49,6 +49,8 @@ type session struct {
 	retained int
 	// forgetful says that the broker does not keep the session for even a moment.
 	forgetful bool
+	// ticks counts the spans of longestWait in which messages could come in.
+	ticks int
 }
 
 // An arrival is a message on its way to the outbox.
@@ -146,6 +148,7 @@ func (c *connection) consume(ctx context.Context) (err error) {
 				err = c.endBurst(ctx)
 			}
 		case <-overdue.C:
+			c.tick(ctx)
 			err = c.catchUp(ctx)
 		case err = <-c.subscribed:
 			c.subscribed = nil

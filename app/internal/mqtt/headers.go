@@ -9,19 +9,17 @@ import (
 	"unicode/utf8"
 
 	"github.com/edgepost/edgepost/app/internal/mqtt/client"
+	"github.com/edgepost/edgepost/app/internal/mqtt/topics"
 	"github.com/edgepost/edgepost/internal/wire"
 )
 
 // The headers that a message gains.
 const (
-	topicHeader = "Mqtt-Topic"
-	// escapedHeader stands in for topicHeader if a header cannot hold the topic.
-	escapedHeader     = "Mqtt-Topic-Escaped"
+	topicHeader       = topics.Header
+	escapedHeader     = topics.EscapedHeader
+	propertiesHeader  = topics.PropertiesHeader
 	retainedHeader    = "Mqtt-Retained"
 	contentTypeHeader = "Content-Type"
-	// propertiesHeader holds, as a URL's query, the properties that cannot be
-	// headers of their own.
-	propertiesHeader = "Mqtt-Properties"
 	// omittedHeader marks a message that lacks some of its properties.
 	omittedHeader = "Mqtt-Properties-Omitted"
 )
@@ -125,8 +123,7 @@ func lineSize(name, value string) int { return len(name) + len(": \r\n") + len(v
 // fitName reports whether a publisher may name a header so.
 func fitName(name string) bool {
 	unfit := func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune(`"(),/:;<=>?@[\]{}`, r) }
-	own := wire.Reserved(name) || strings.HasPrefix(strings.ToLower(name), "mqtt-")
-	return name != "" && !own && !strings.ContainsFunc(name, unfit)
+	return name != "" && !topics.OwnHeader(name) && !strings.ContainsFunc(name, unfit)
 }
 
 // fitValue reports whether a header would carry the text unchanged.

@@ -11,6 +11,8 @@ import (
 	"github.com/edgepost/edgepost/app"
 	"github.com/edgepost/edgepost/app/internal/intake"
 	"github.com/edgepost/edgepost/app/internal/mqtt/client"
+	"github.com/edgepost/edgepost/app/internal/mqtt/echo"
+	"github.com/edgepost/edgepost/app/internal/mqtt/topics"
 	"github.com/edgepost/edgepost/internal/intx"
 	"github.com/edgepost/edgepost/internal/subject"
 	"github.com/edgepost/edgepost/outbox"
@@ -28,11 +30,16 @@ type sink interface {
 	doubt(ctx context.Context) error
 	filters(ctx context.Context) ([]string, error)
 	setFilters(ctx context.Context, filters []string) error
+	// await records messages that a route is about to publish, and reports false if
+	// there is no room for them.
+	await(ctx context.Context, copies []echo.Copy) (bool, error)
+	// sweep forgets those that have been awaited since before the last sweep.
+	sweep(ctx context.Context) error
 }
 
 // A tally says what became of the messages of one commit.
 type tally struct {
-	taken, enqueued, skipped, twins, dead, oversized int
+	taken, enqueued, skipped, twins, echoes, dead, oversized int
 	// firstDead is the first message that became a dead letter, and cause says why.
 	firstDead *client.Message
 	cause     error
@@ -45,6 +52,7 @@ type tally struct {
 type nodeSink[Tx any] struct {
 	db      store.DB[Tx]
 	node    *app.Node[Tx]
+	name    string
 	prefix  string
 	maxSize int
 }
@@ -68,16 +76,29 @@ func (s nodeSink[Tx]) fill(ctx context.Context, tx Tx, batch []arrival, t *tally
 	if err != nil {
 		return err
 	}
+	awaited, err := loadAwaited(data.Keys())
+	if err != nil {
+		return err
+	}
 	for _, a := range batch {
 		if a.doubt {
 			if epoch, err = nextEpoch(data.Keys()); err != nil {
 				return err
 			}
 		}
-		repeat, err := remember(data.Keys(), a, epoch)
+		own, err := s.isOwn(data.Keys(), awaited, a)
+		if err != nil {
+			return err
+		}
+		var repeat bool
+		if !own {
+			repeat, err = remember(data.Keys(), a, epoch)
+		}
 		switch {
 		case err != nil:
 			return err
+		case own:
+			t.echoes++
 		case repeat:
 			t.skipped++
 		case a.twin:
@@ -89,7 +110,7 @@ func (s nodeSink[Tx]) fill(ctx context.Context, tx Tx, batch []arrival, t *tally
 		}
 		t.taken++
 	}
-	return nil
+	return awaited.save(data.Keys())
 }
 
 func (s nodeSink[Tx]) enqueue(ctx context.Context, tx Tx, a arrival, t *tally) (err error) {
@@ -99,7 +120,7 @@ func (s nodeSink[Tx]) enqueue(ctx context.Context, tx Tx, a arrival, t *tally) (
 	if malformed {
 		t.mistimed = cmp.Or(t.mistimed, in)
 	}
-	out := outbox.Message{Subject: subject.Join(s.prefix, subjectOf(in.Topic)), Headers: headers, Data: in.Payload, Time: at}
+	out := outbox.Message{Subject: subject.Join(s.prefix, topics.ToSubject(in.Topic)), Headers: headers, Data: in.Payload, Time: at}
 	var cause error
 	if len(in.Payload) < in.Size {
 		cause = fmt.Errorf("message %w: its payload has %d bytes, and the size limit is %d, so only the start was kept", store.ErrTooLarge, in.Size, s.maxSize)

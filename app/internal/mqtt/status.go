@@ -28,10 +28,12 @@ type Status struct {
 
 	// These count messages since the start. Skipped ones were retained messages
 	// that had been taken in before, and twins were copies for a second filter.
+	// Echoes had gone out from this node.
 	Enqueued uint64 `json:"enqueued"`
 	Dead     uint64 `json:"dead"`
 	Skipped  uint64 `json:"skipped"`
 	Twins    uint64 `json:"twins"`
+	Echoes   uint64 `json:"echoes"`
 	// Oversized ones are among the dead, and trimmed ones, which lack some
 	// property, among the enqueued.
 	Oversized uint64 `json:"oversized"`
@@ -130,6 +132,7 @@ func (r *report) count(t tally) {
 	r.status.Enqueued += uint64(t.enqueued)
 	r.status.Skipped += uint64(t.skipped)
 	r.status.Twins += uint64(t.twins)
+	r.status.Echoes += uint64(t.echoes)
 	r.status.Trimmed += uint64(len(t.trimmed))
 	r.status.Dead += uint64(t.dead)
 	r.status.Oversized += uint64(t.oversized)

@@ -53,22 +53,43 @@ func (c *Conn) Session() Session { return c.session }
 // messages, so a request returns only while Receive is being called. The
 // connection stays alive however long it is not.
 func (c *Conn) Receive() (*Message, error) {
+	m, _, err := c.Next()
+	if m == nil && err == nil {
+		err = fmt.Errorf("%w: it acknowledges a message that was not sent", errMalformed)
+	}
+	return m, err
+}
+
+// Next is Receive for a client that publishes. It returns a message, or else the
+// answer to a [Publication], in the order in which the broker sent them.
+func (c *Conn) Next() (*Message, Verdict, error) {
 	for {
 		head, err := readHeader(c.in)
 		if err != nil {
-			return nil, err
+			return nil, Verdict{}, err
 		}
 		if head.kind == v5.PUBLISH {
-			return readMessage(c.in, head, c.session.Version, c.maxPayload)
+			m, err := readMessage(c.in, head, c.session.Version, c.maxPayload)
+			return m, Verdict{}, err
 		}
 		body, err := readBody(c.in, head)
 		if err != nil {
-			return nil, err
+			return nil, Verdict{}, err
+		}
+		if head.kind == v5.PUBACK && len(body) >= 2 {
+			return nil, verdictIn(body), nil
 		}
 		if err := c.handle(head.kind, body); err != nil {
-			return nil, err
+			return nil, Verdict{}, err
 		}
 	}
+}
+
+// Farewell is the code with which an MQTT 5 broker has ended a connection.
+type Farewell byte
+
+func (f Farewell) Error() string {
+	return "the broker left with " + reason(byte(f), (&v5.Disconnect{ReasonCode: byte(f)}).Reason())
 }
 
 func (c *Conn) handle(kind byte, body []byte) error {
@@ -80,7 +101,7 @@ func (c *Conn) handle(kind byte, body []byte) error {
 	case kind == v5.DISCONNECT && body[0] == v5.DisconnectSessionTakenOver:
 		return ErrTakenOver
 	case kind == v5.DISCONNECT:
-		return fmt.Errorf("the broker left with %s", reason(body[0], (&v5.Disconnect{ReasonCode: body[0]}).Reason()))
+		return Farewell(body[0])
 	case kind == v5.PUBREL && len(body) >= 2:
 		return c.send((&v3.PubcompPacket{FixedHeader: v3.FixedHeader{MessageType: v3.Pubcomp}, MessageID: binary.BigEndian.Uint16(body)}).Write)
 	case (kind == v5.SUBACK || kind == v5.UNSUBACK) && len(body) >= 2:

@@ -39,8 +39,9 @@ type Config struct {
 	Address string
 	// TLS is nil for plain TCP.
 	TLS *tls.Config
-	// ClientID names a session that outlasts the connection.
+	// ClientID names a session, which outlasts the connection unless it is Clean.
 	ClientID           string
+	Clean              bool
 	Username, Password string
 	// MaxPayload is the most that is kept of a message's payload.
 	MaxPayload int
@@ -69,6 +70,12 @@ type Session struct {
 	Resumed bool
 	// Fleeting says that the broker will end the session with the connection.
 	Fleeting bool
+
+	// MaxPacket and MaxInFlight limit what a client publishes. Zero means that the
+	// broker has named no limit, as in MQTT 3.1.1.
+	MaxPacket, MaxInFlight int
+	// NoQoS1 and NoRetain say what the broker does not take.
+	NoQoS1, NoRetain bool
 }
 
 var (
@@ -183,6 +190,14 @@ func (c *Conn) acceptV5(body []byte) error {
 	if seconds := ack.Properties.SessionExpiryInterval; seconds != nil {
 		c.session.Fleeting = *seconds == 0
 	}
+	if size := ack.Properties.MaximumPacketSize; size != nil {
+		c.session.MaxPacket = int(min(*size, MaxPacket))
+	}
+	if n := ack.Properties.ReceiveMaximum; n != nil {
+		c.session.MaxInFlight = int(*n)
+	}
+	c.session.NoQoS1 = ack.Properties.MaximumQOS != nil && *ack.Properties.MaximumQOS == 0
+	c.session.NoRetain = ack.Properties.RetainAvailable != nil && *ack.Properties.RetainAvailable == 0
 	c.hasSubscriptionIDs = ack.Properties.SubIDAvailable == nil || *ack.Properties.SubIDAvailable == 1
 	return nil
 }
@@ -198,16 +213,20 @@ func reason(code byte, text string) string {
 func connectPacket(cfg Config, version Version) packet {
 	seconds := uint16(keepAlive.Seconds())
 	if version == V5 {
+		expiry := uint32(math.MaxUint32)
+		if cfg.Clean {
+			expiry = 0
+		}
 		return packetV5(&v5.Connect{
-			ProtocolName: "MQTT", ProtocolVersion: byte(V5), ClientID: cfg.ClientID, KeepAlive: seconds,
+			ProtocolName: "MQTT", ProtocolVersion: byte(V5), ClientID: cfg.ClientID, KeepAlive: seconds, CleanStart: cfg.Clean,
 			UsernameFlag: cfg.Username != "", Username: cfg.Username,
 			PasswordFlag: cfg.Password != "", Password: []byte(cfg.Password),
-			Properties: &v5.Properties{SessionExpiryInterval: new(uint32(math.MaxUint32)), ReceiveMaximum: new(uint16(Window))},
+			Properties: &v5.Properties{SessionExpiryInterval: &expiry, ReceiveMaximum: new(uint16(Window))},
 		})
 	}
 	return (&v3.ConnectPacket{
 		FixedHeader:  v3.FixedHeader{MessageType: v3.Connect},
-		ProtocolName: "MQTT", ProtocolVersion: byte(V311), ClientIdentifier: cfg.ClientID, Keepalive: seconds,
+		ProtocolName: "MQTT", ProtocolVersion: byte(V311), ClientIdentifier: cfg.ClientID, Keepalive: seconds, CleanSession: cfg.Clean,
 		UsernameFlag: cfg.Username != "", Username: cfg.Username,
 		PasswordFlag: cfg.Password != "", Password: []byte(cfg.Password),
 	}).Write

@@ -41,6 +41,7 @@ type Message struct {
 
 	ContentType string
 	Properties  []Property
+	Correlation []byte
 	// PropertiesUnread says that they were malformed, or over 256 KiB.
 	PropertiesUnread bool
 	// Subscription is the ID of the one subscription that the broker sent the
@@ -178,7 +179,7 @@ func (m *Message) setProperties(encoded []byte) {
 		m.PropertiesUnread = true
 		return
 	}
-	m.ContentType = p.ContentType
+	m.ContentType, m.Correlation = p.ContentType, p.CorrelationData
 	for _, u := range p.User {
 		m.Properties = append(m.Properties, Property{Name: u.Key, Value: u.Value})
 	}

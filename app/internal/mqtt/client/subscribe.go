@@ -27,6 +27,9 @@ type Grant byte
 // Refused reports whether the session does not have the subscription.
 func (g Grant) Refused() bool { return g >= v5.SubackUnspecifiederror }
 
+// OverQuota reports whether the refusal is for the broker's load, and not for the filter.
+func (g Grant) OverQuota() bool { return g == v5.SubackQuotaexceeded }
+
 func (g Grant) String() string {
 	return reason(byte(g), (&v5.Suback{Reasons: []byte{byte(g)}}).Reason(0))
 }
@@ -74,11 +77,7 @@ func (c *Conn) subscribePacket(id uint16, s Subscription) packet {
 // Unsubscribe reports whether the session is rid of the filter.
 func (c *Conn) Unsubscribe(ctx context.Context, filter string) (bool, error) {
 	id, answer := c.expect()
-	p := packetV5(&v5.Unsubscribe{PacketID: id, Topics: []string{filter}})
-	if c.session.Version == V311 {
-		p = (&v3.UnsubscribePacket{FixedHeader: v3.FixedHeader{MessageType: v3.Unsubscribe, Qos: 1}, MessageID: id, Topics: []string{filter}}).Write
-	}
-	if err := c.send(p); err != nil {
+	if err := c.send(c.unsubscribePacket(id, filter)); err != nil {
 		return false, err
 	}
 	codes, err := c.await(ctx, answer)
@@ -88,14 +87,37 @@ func (c *Conn) Unsubscribe(ctx context.Context, filter string) (bool, error) {
 	return len(codes) == 0 || codes[0] < v5.UnsubackUnspecifiedError, nil
 }
 
-// expect chooses a request's packet ID.
-func (c *Conn) expect() (uint16, <-chan []byte) {
+// Leave unsubscribes, and waits for no answer.
+func (c *Conn) Leave(filters []string) error {
+	var packets []packet
+	for _, f := range filters {
+		packets = append(packets, c.unsubscribePacket(c.NextID(), f))
+	}
+	return c.send(packets...)
+}
+
+func (c *Conn) unsubscribePacket(id uint16, filter string) packet {
+	if c.session.Version == V311 {
+		return (&v3.UnsubscribePacket{FixedHeader: v3.FixedHeader{MessageType: v3.Unsubscribe, Qos: 1}, MessageID: id, Topics: []string{filter}}).Write
+	}
+	return packetV5(&v5.Unsubscribe{PacketID: id, Topics: []string{filter}})
+}
+
+// NextID returns a packet ID, which comes again after 65,534 others.
+func (c *Conn) NextID() uint16 {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	answer := make(chan []byte, 1)
 	c.lastID = c.lastID%math.MaxUint16 + 1
-	c.requests[c.lastID] = answer
-	return c.lastID, answer
+	return c.lastID
+}
+
+// expect chooses a request's packet ID.
+func (c *Conn) expect() (uint16, <-chan []byte) {
+	id, answer := c.NextID(), make(chan []byte, 1)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.requests[id] = answer
+	return id, answer
 }
 
 func (c *Conn) answer(id uint16, body []byte) {

@@ -10,43 +10,6 @@ import (
 	"unicode/utf8"
 )
 
-// subjectOf makes each level of a topic one part of a subject. What a part
-// cannot hold is percent-encoded and an empty level is a lone %, so no two
-// topics share a subject.
-func subjectOf(topic string) string {
-	levels := strings.Split(topic, "/")
-	for i, level := range levels {
-		switch {
-		case level == "":
-			levels[i] = "%"
-		case i == 0 && reserved(level):
-			levels[i] = fmt.Sprintf("%%%02X", level[0]) + escape(level[1:])
-		default:
-			levels[i] = escape(level)
-		}
-	}
-	return strings.Join(levels, ".")
-}
-
-// reserved reports whether NATS or edgepost keeps the subjects that start so.
-func reserved(first string) bool { return first == "_edgepost" || strings.HasPrefix(first, "$") }
-
-func escape(level string) string {
-	var out []byte
-	for level != "" {
-		r, size := utf8.DecodeRuneInString(level)
-		if r == utf8.RuneError || strings.ContainsRune("%.*>", r) || unicode.IsSpace(r) || unicode.IsControl(r) {
-			for i := range size {
-				out = fmt.Appendf(out, "%%%02X", level[i])
-			}
-		} else {
-			out = append(out, level[:size]...)
-		}
-		level = level[size:]
-	}
-	return string(out)
-}
-
 // distinctFilters checks filters, and leaves out each that another covers,
 // since a broker may send a copy of a message for every filter that it matches.
 func distinctFilters(filters []string) ([]string, error) {

@@ -1,0 +1,87 @@
+package mqtt
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"time"
+
+	"github.com/edgepost/edgepost/app/internal/bridge"
+	"github.com/edgepost/edgepost/app/internal/mqtt/broker"
+	"github.com/edgepost/edgepost/app/internal/mqtt/echo"
+)
+
+const (
+	defaultReplyTimeout = 10 * time.Second
+	maxReplyTimeout     = 24 * time.Hour
+	// brokerTime is what a route's timeout must leave for the broker, beside the waits for replies.
+	brokerTime = 5 * time.Second
+)
+
+// Options say where a route publishes. Only Endpoint is required.
+type Options struct {
+	Endpoint bridge.Endpoint
+	// AllowPlaintext permits a broker beyond loopback without TLS.
+	AllowPlaintext bool
+	// Topic and ReplyTopic may hold {subject}, {sender} and {key}. Topic's default is {subject}.
+	Topic  string
+	Retain bool
+	// ReplyTopic, if set, is where a device must reply before its message is done.
+	ReplyTopic string
+	// ReplyTimeout defaults to 10 seconds.
+	ReplyTimeout time.Duration
+
+	// Node and Route are their names. Node marks messages, so that its MQTT in knows them.
+	Node, Route string
+	// Ordered is the route's: all messages count as having one key.
+	Ordered bool
+	// Announce, if set, learns of messages that cannot carry a mark before they are
+	// published. Its error is an outage.
+	Announce func(ctx context.Context, at broker.Broker, copies []echo.Copy) error
+}
+
+// New checks opts. It opens no file and no connection.
+func New(opts Options) (*Destination, error) {
+	at, err := broker.Parse(opts.Endpoint, opts.AllowPlaintext)
+	switch {
+	case err != nil:
+		return nil, bridge.Malformed("to", "%w", err)
+	case at.Username == "" && at.Password+opts.Endpoint.PasswordFile != "":
+		return nil, bridge.Malformed("to", "a password needs a user name, as in mqtt://USER@HOST")
+	case opts.ReplyTimeout < 0 || opts.ReplyTimeout > maxReplyTimeout:
+		return nil, bridge.Malformed("reply-timeout", "%v must be above 0, and at most %v", opts.ReplyTimeout, maxReplyTimeout)
+	case opts.ReplyTimeout != 0 && opts.ReplyTopic == "":
+		return nil, bridge.Malformed("reply-timeout", "it needs a reply-topic")
+	}
+	d := &Destination{
+		opts: opts, broker: at, suspects: suspects{},
+		// The session ends with the connection, so the ID need not outlast the process. Its
+		// random end keeps it apart even from a clone's, and from a namesake's in another fleet.
+		clientID: fmt.Sprintf("edgepost-%s.%s.%.8s", opts.Node, opts.Route, rand.Text()),
+	}
+	d.topic, err = parsePattern("topic", cmp.Or(opts.Topic, "{subject}"))
+	if err != nil {
+		return nil, err
+	}
+	if opts.ReplyTopic != "" {
+		d.opts.ReplyTimeout = cmp.Or(opts.ReplyTimeout, defaultReplyTimeout)
+		d.replyTopic, err = parsePattern("reply-topic", opts.ReplyTopic)
+		if err != nil {
+			return nil, err
+		}
+	}
+	d.traffic = newTraffic(opts.Node, d.opts.ReplyTimeout)
+	return d, nil
+}
+
+// MinTimeout is the least timeout that the route needs. A batch may have to wait for
+// a late reply to an earlier command, and then for that to its own.
+func (d *Destination) MinTimeout() time.Duration {
+	if !d.awaitsReplies() {
+		return 0
+	}
+	return 2*d.opts.ReplyTimeout + brokerTime
+}
+
+func (d *Destination) awaitsReplies() bool { return d.opts.ReplyTopic != "" }

@@ -1,0 +1,132 @@
+package mqtt
+
+import (
+	"fmt"
+	"time"
+)
+
+// crowd is the least size of a batch behind which further messages may wait.
+const crowd = 16
+
+// A plan is what a batch does next. It is made in one pass over the commands, in order.
+type plan struct {
+	start []*command
+	// finished says that there is nothing to wait for. Otherwise wake is when to
+	// plan again, if nothing is heard before.
+	finished bool
+	wake     time.Time
+
+	// room is how many more commands may start.
+	room int
+	// held has the keys whose next command must wait, and failed those whose next stays untried.
+	held, failed map[string]bool
+	// asked has the devices whose next command must wait.
+	asked map[*device]bool
+}
+
+func (b *batch) plan(now time.Time) plan {
+	b.traffic.mu.Lock()
+	defer b.traffic.mu.Unlock()
+	p := plan{wake: now.Add(never), held: map[string]bool{}, failed: map[string]bool{}, asked: map[*device]bool{}}
+	b.expire(now)
+	p.room = b.room(now)
+	open, underWay := p.room > 0, false
+	for _, c := range b.commands {
+		if c.stage == queued && p.room > 0 && !p.failed[c.key] {
+			b.consider(&p, c, now)
+		}
+		underWay = underWay || c.underWay()
+		switch {
+		case c.stage == accepted:
+			p.wakeBy(c.due)
+		case isOutage(c.result):
+			p.room = 0
+		}
+		switch {
+		case c.key == "":
+		case c.stage == settled && c.result != nil:
+			p.failed[c.key] = true
+		case c.stage != settled && (c.underWay() || p.room > 0) && !b.sure(c):
+			p.held[c.key] = true
+		}
+	}
+	p.finished = !underWay && (b.started || !open)
+	return p
+}
+
+func (p *plan) wakeBy(t time.Time) {
+	if t.Before(p.wake) {
+		p.wake = t
+	}
+}
+
+// room returns how many commands may start. The window is filled when it is half
+// empty, so that they share writes.
+func (b *batch) room(now time.Time) int {
+	unjudged := len(b.traffic.unjudged)
+	if now.After(b.lastStart) || b.started && now.After(b.turnEnd) || unjudged > b.window/2 {
+		return 0
+	}
+	for _, c := range b.commands {
+		if c.stage == sent && b.to.suspects.has(c) || c.stage == settled && isOutage(c.result) {
+			return 0
+		}
+	}
+	return b.window - unjudged
+}
+
+// consider starts c if it may go now. Only a command that waits for a device is
+// overtaken, and only by those for other devices and with other keys.
+func (b *batch) consider(p *plan, c *command, now time.Time) {
+	d, suspect := c.device, b.to.suspects.has(c)
+	switch {
+	case p.held[c.key] && !b.to.awaitsReplies():
+		p.room = 0
+	case p.held[c.key]:
+	case c.fault != nil:
+		c.settle(c.fault)
+		b.started = true
+	case d != nil && (p.asked[d] || d.busy()):
+	case d != nil && d.freeAt(c).After(now):
+		p.wakeBy(d.freeAt(c))
+	case suspect && len(b.traffic.unjudged)+len(p.start) > 0:
+		p.room = 0
+	case suspect:
+		p.start, p.room, b.started = append(p.start, c), 0, true
+	default:
+		p.start, p.room, b.started = append(p.start, c), p.room-1, true
+	}
+	if d != nil {
+		p.asked[d] = true
+	}
+}
+
+// sure reports whether the next of c's key need not wait for c's verdict. A broker
+// refuses a message for its topic or its size, and it has just taken both.
+func (b *batch) sure(c *command) bool {
+	return !b.to.awaitsReplies() && c.fault == nil && c.size <= b.traffic.taken[c.publication.Topic]
+}
+
+// expire fails the commands whose replies are overdue.
+func (b *batch) expire(now time.Time) {
+	for _, c := range b.commands {
+		if c.stage != accepted || c.due.After(now) {
+			continue
+		}
+		c.settle(fmt.Errorf("no reply came on %.200q within %v", c.publication.ResponseTopic, b.to.opts.ReplyTimeout))
+		if len(b.commands) >= crowd {
+			b.failFollowers(c)
+		}
+	}
+}
+
+// failFollowers lets the commands that have waited behind an unanswered one, on the same
+// topics, share its failed attempt. Left untried they would fill each batch, and keep
+// out those for other devices. The route itself holds back those of its key.
+func (b *batch) failFollowers(silent *command) {
+	for _, c := range b.commands {
+		if c.stage == queued && c.device == silent.device && c.publication.Topic == silent.publication.Topic {
+			c.settle(fmt.Errorf("not sent, since the command before it failed: %w", silent.result))
+		}
+	}
+}

@@ -1,0 +1,64 @@
+package mqtt
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	v5 "github.com/eclipse/paho.golang/packets"
+
+	"github.com/edgepost/edgepost/app/internal/mqtt/client"
+)
+
+const (
+	// proof is how often a broker must hang up on a message, sent alone, before that is
+	// the message's failure.
+	proof = 3
+	// maxSuspects bounds the memory of messages that have left the route undelivered.
+	maxSuspects = 10_000
+)
+
+// suspects are the messages that had no verdict when the broker hung up, by their
+// idempotency keys. A broker does that to a message that it cannot take, and in MQTT
+// 3.1.1 it has no other way. Each goes alone, and has a count of the times that it happened then.
+type suspects map[string]int
+
+func (s suspects) has(c *command) bool {
+	_, ok := s[c.message.IdempotencyKey]
+	return ok
+}
+
+// mayBeProvoked reports whether a message can have caused the end of a connection.
+func mayBeProvoked(cause error) bool {
+	farewell, told := errors.AsType[client.Farewell](cause)
+	if !told {
+		return !errors.Is(cause, client.ErrTakenOver) && !errors.Is(cause, os.ErrDeadlineExceeded)
+	}
+	switch farewell {
+	case v5.DisconnectUnspecifiedError, v5.DisconnectMalformedPacket, v5.DisconnectProtocolError,
+		v5.DisconnectImplementationSpecificError, v5.DisconnectNotAuthorized, v5.DisconnectTopicNameInvalid,
+		v5.DisconnectPacketTooLarge, v5.DisconnectPayloadFormatInvalid:
+		return true
+	}
+	return false
+}
+
+// accuse notes the commands that had no verdict when the broker hung up. That counts
+// against one only if it was alone, and if the broker takes a new login at once.
+func (d *Destination) accuse(ctx context.Context, unjudged []*command, cause error) {
+	if len(d.suspects) > maxSuspects {
+		clear(d.suspects)
+	}
+	for _, c := range unjudged {
+		key := c.message.IdempotencyKey
+		times := 0
+		if len(unjudged) == 1 && d.Connect(ctx) == nil {
+			times = d.suspects[key] + 1
+		}
+		d.suspects[key] = times
+		if times >= proof {
+			c.result = fmt.Errorf("the broker hangs up whenever it gets this message, of %d bytes on %.200q: %w", c.size, c.publication.Topic, cause)
+		}
+	}
+}

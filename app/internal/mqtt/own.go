@@ -1,0 +1,184 @@
+package mqtt
+
+import (
+	"context"
+	"encoding/binary"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/edgepost/edgepost/app/internal/mqtt/broker"
+	"github.com/edgepost/edgepost/app/internal/mqtt/echo"
+	"github.com/edgepost/edgepost/internal/backoff"
+	"github.com/edgepost/edgepost/internal/intx"
+	"github.com/edgepost/edgepost/store"
+)
+
+// In MQTT 3.1.1 a message of the node's own has no mark. So the store lists each
+// before it is published, and the first equal message that comes in is struck off and
+// not enqueued. If that was a device's, ours comes in for it, and nothing is lost.
+const (
+	awaitedKey = keyPrefix + "o"
+	// maxAwaited is half of Mosquitto's usual queue, so that a route cannot fill that.
+	maxAwaited = usualQueue / 2
+	// roomWait is how long a route waits for room before that counts as an outage.
+	roomWait = 3 * time.Second
+	// A message that never comes back would hide a device's equal one, so it is
+	// forgotten at the second sweep. Only time in which it could have come counts.
+	sweepTicks = int(time.Minute / longestWait)
+	// ownRetained goes before a topic to name the entry for what the node has retained
+	// there, which holds the last two digests. No topic has this character.
+	ownRetained = "\x00"
+)
+
+// Await tells the bridge of messages with no mark that a route is about to publish
+// at a broker. Once it has returned nil, they will not be taken in.
+func (b *Bridge) Await(ctx context.Context, at broker.Broker, copies []echo.Copy) error {
+	copies = slices.DeleteFunc(slices.Clone(copies), func(c echo.Copy) bool {
+		return !slices.ContainsFunc(b.filters, func(filter string) bool { return covers(filter, c.Topic) })
+	})
+	if len(copies) == 0 || !b.broker.Same(at) {
+		return nil
+	}
+	for start, tries := time.Now(), 1; ; tries++ {
+		stored, err := b.sink.await(ctx, copies)
+		if stored || err != nil {
+			return err
+		}
+		if time.Since(start) > roomWait || !backoff.Sleep(ctx, backoff.Delay(tries, 5*time.Millisecond, 200*time.Millisecond)) {
+			return fmt.Errorf("MQTT in has yet to read back about %d messages that the node has published in MQTT 3.1.1, and could not tell more from a device's", maxAwaited)
+		}
+	}
+}
+
+type awaitedEntry struct {
+	Digest, Attempt uint64
+	Swept           bool
+}
+
+// An awaitedList is the node's messages that have yet to come back, oldest first.
+type awaitedList struct {
+	entries []awaitedEntry
+	changed bool
+}
+
+func loadAwaited(keys store.Keys) (*awaitedList, error) {
+	stored, err := intx.Optional(keys, []byte(awaitedKey))
+	if err != nil {
+		return nil, err
+	}
+	list := &awaitedList{entries: make([]awaitedEntry, len(stored)/binary.Size(awaitedEntry{}))}
+	_, err = binary.Decode(stored, binary.BigEndian, list.entries)
+	return list, err
+}
+
+func (l *awaitedList) save(keys store.Keys) error {
+	switch {
+	case !l.changed:
+		return nil
+	case len(l.entries) == 0:
+		return keys.Delete([]byte(awaitedKey))
+	}
+	value, err := binary.Append(nil, binary.BigEndian, l.entries)
+	if err != nil {
+		return err
+	}
+	return keys.Put([]byte(awaitedKey), value)
+}
+
+// strike removes the oldest entry that matches, and reports whether there was one.
+func (l *awaitedList) strike(matches func(awaitedEntry) bool) bool {
+	i := slices.IndexFunc(l.entries, matches)
+	if i >= 0 {
+		l.entries, l.changed = slices.Delete(l.entries, i, i+1), true
+	}
+	return i >= 0
+}
+
+// isOwn reports whether a has gone out from this node.
+func (s nodeSink[Tx]) isOwn(keys store.Keys, awaited *awaitedList, a arrival) (bool, error) {
+	switch m := a.message; {
+	case len(m.Properties) > 0:
+		return echo.Passed(m, s.name), nil
+	case m.Retained:
+		b, err := loadBucket(keys, ownRetained+m.Topic)
+		if err != nil || b.own.Latest == 0 {
+			return false, err
+		}
+		sum := echo.Received(m)
+		return sum == b.own.Latest || sum == b.own.Retained, nil
+	case len(awaited.entries) == 0 || m.QoS == 0 || a.twin:
+		return false, nil
+	}
+	sum := echo.Received(a.message)
+	return awaited.strike(func(e awaitedEntry) bool { return e.Digest == sum }), nil
+}
+
+func (s nodeSink[Tx]) await(ctx context.Context, copies []echo.Copy) (stored bool, err error) {
+	err = s.db.Update(ctx, intx.Keys(s.db, func(keys store.Keys) error {
+		list, err := loadAwaited(keys)
+		if err != nil {
+			return err
+		}
+		stored = len(list.entries) < maxAwaited
+		if !stored {
+			return nil
+		}
+		for _, c := range copies {
+			// A send that an outage has cut short may never have reached the broker. To await
+			// it twice could cost a device's message, and to await it once only lets ours in.
+			attempt := digest([]byte(c.Attempt))
+			list.strike(func(e awaitedEntry) bool { return e.Attempt == attempt })
+			list.entries, list.changed = append(list.entries, awaitedEntry{Digest: c.Digest, Attempt: attempt}), true
+			if err := noteRetained(keys, c); err != nil {
+				return err
+			}
+		}
+		return list.save(keys)
+	}))
+	return stored, err
+}
+
+// noteRetained keeps the digest before c's too, since c may never reach the broker.
+func noteRetained(keys store.Keys, c echo.Copy) error {
+	if !c.Retain {
+		return nil
+	}
+	b, err := loadBucket(keys, ownRetained+c.Topic)
+	if err != nil {
+		return err
+	}
+	if b.own.Latest != c.Digest {
+		b.own.Latest, b.own.Retained = c.Digest, b.own.Latest
+	}
+	return b.save(keys)
+}
+
+func (s nodeSink[Tx]) sweep(ctx context.Context) error {
+	var list *awaitedList
+	load := func(keys store.Keys) (err error) {
+		list, err = loadAwaited(keys)
+		return err
+	}
+	if err := s.db.View(ctx, intx.Keys(s.db, load)); err != nil || len(list.entries) == 0 {
+		return err
+	}
+	return s.db.Update(ctx, intx.Keys(s.db, func(keys store.Keys) error {
+		if err := load(keys); err != nil {
+			return err
+		}
+		list.entries, list.changed = slices.DeleteFunc(list.entries, func(e awaitedEntry) bool { return e.Swept }), true
+		for i := range list.entries {
+			list.entries[i].Swept = true
+		}
+		return list.save(keys)
+	}))
+}
+
+// tick sweeps when that is due. If it fails, the next sweep does the work.
+func (c *connection) tick(ctx context.Context) {
+	c.session.ticks++
+	if c.session.ticks%sweepTicks == 0 {
+		_ = c.session.sink.sweep(ctx)
+	}
+}
