@@ -13,9 +13,15 @@ const module = "github.com/edgepost/edgepost/"
 // parts are the features that package app runs. A new one is added here.
 const parts = "app/internal/receipts app/internal/presence app/internal/streams"
 
+// The frame is what the systems of destinations and sources have in common.
+const (
+	bridges = "app/internal/bridge"
+	frame   = "app/internal/bridge. app/internal/textfile"
+)
+
 // importRules say what each layer may import of this module. The first rule
 // that covers a package applies. A name covers the packages below it too,
-// unless it ends in a dot.
+// unless it ends in a dot, and only those if it ends in a slash. SELF stands for the system that the package belongs to.
 var importRules = []struct{ packages, may, mayNot, reason string }{
 	{"internal/testkit app/internal/bridge/bridgetest", "internal store transport outbox inbox app", "", "it serves tests alone"},
 	{"internal store/internal", "internal store. transport.", "internal/testkit", "shared plumbing knows no policy, engine or broker"},
@@ -27,7 +33,14 @@ var importRules = []struct{ packages, may, mayNot, reason string }{
 	{"inbox", "internal store. transport. inbox", "internal/testkit internal/engine", "the core knows no engine, broker or feature"},
 	{parts, "internal store. transport. outbox. inbox.", "internal/testkit internal/engine", "a part knows the core, and no other part"},
 	{"app.", "internal store. transport. outbox. inbox. " + parts, "internal/testkit internal/engine", "a node knows no engine, broker or setting"},
-	{"app", "internal store transport outbox inbox app", "internal/testkit " + parts, "the binary reaches a part through the node"},
+	{bridges + "/bridgetest", "internal store transport outbox inbox app. app/apptest " + frame, "", "the conformance suite knows no system"},
+	{bridges + ".", "internal store. transport. outbox. inbox. app. app/internal/intake " + frame, "internal/testkit internal/engine", "the frame knows no system, engine or setting"},
+	{
+		bridges, "internal store. transport. outbox. inbox. SELF app/internal/rowfile app/internal/units app/internal/mqtt " + frame,
+		"internal/testkit internal/engine", "a system knows the frame, and no other system, engine or setting",
+	},
+	{"app/internal/systems", "app/internal/settings app/internal/mqtt " + bridges, bridges + "/bridgetest", "it only makes systems from settings"},
+	{"app", "internal store transport outbox inbox app", "internal/testkit " + parts + " " + bridges + "/", "the binary reaches a part through the node, and a system through package systems"},
 	{"examples", "store transport outbox inbox app", "", "an example uses what a user's program can"},
 	{"docs", "", "", "it holds only tests"},
 }
@@ -35,7 +48,7 @@ var importRules = []struct{ packages, may, mayNot, reason string }{
 // covers reports whether one of the names in a rule's list covers pkg.
 func covers(list, pkg string) bool {
 	return slices.ContainsFunc(strings.Fields(list), func(name string) bool {
-		return name == pkg+"." || strings.HasPrefix(pkg+"/", name+"/")
+		return name == pkg+"." || strings.HasSuffix(name, "/") && strings.HasPrefix(pkg, name) || strings.HasPrefix(pkg+"/", name+"/")
 	})
 }
 
@@ -45,7 +58,8 @@ func breach(pkg, imported string) string {
 		if !covers(rule.packages, pkg) {
 			continue
 		}
-		if covers(rule.may, imported) && !covers(rule.mayNot, imported) {
+		system, _, _ := strings.Cut(strings.TrimPrefix(pkg, bridges+"/"), "/")
+		if covers(strings.ReplaceAll(rule.may, "SELF", bridges+"/"+system), imported) && !covers(rule.mayNot, imported) {
 			return ""
 		}
 		return rule.reason
@@ -84,6 +98,9 @@ func TestTheImportRulesRefuseABreachOfEachLayer(t *testing.T) {
 		"store/bolt": "store/sqlite", "transport/jetstream": "outbox", "internal/engine": "outbox",
 		"app/internal/receipts": "app/internal/presence", "app/internal/presence": "app", "app": "transport/jetstream",
 		"app/cli": "internal/testkit/wait", "app/internal/httpapi": "app/internal/receipts", "examples/till": "internal/wire", "new": "store",
+		bridges: bridges + "/logfile", bridges + "/webhook": bridges + "/postgres", bridges + "/postgres": "store/sqlite",
+		bridges + "/logfile": "app/internal/daemon", bridges + "/mqtt": "app/internal/settings", bridges + "/bridgetest": bridges + "/webhook",
+		"app/internal/daemon": bridges + "/postgres", "app/internal/systems": "app/internal/daemon",
 	} {
 		if breach(pkg, imported) == "" {
 			t.Errorf("%s may import %s", pkg, imported)
@@ -93,7 +110,8 @@ func TestTheImportRulesRefuseABreachOfEachLayer(t *testing.T) {
 
 func TestPackagesLinkOnlyWhatTheyNeed(t *testing.T) {
 	t.Parallel()
-	binary := []string{module + "app/cli", "kong", "paho", "go-toml", "prometheus"}
+	butPostgres := []string{module + "app/cli", module + "app/internal/mqtt", "kong", "paho", "go-toml", "prometheus"}
+	binary := append([]string{"jackc", module + bridges}, butPostgres...)
 	enginesAndNATS := append([]string{"sqlite", "bbolt", "nats-io"}, binary...)
 	for packages, forbidden := range map[string][]string{
 		". ../store/bolt ../transport/jetstream": append([]string{"sqlite", "nats-server", module + "app/internal"}, binary...),
@@ -101,6 +119,7 @@ func TestPackagesLinkOnlyWhatTheyNeed(t *testing.T) {
 		"../outbox":                              append([]string{module + "inbox"}, enginesAndNATS...),
 		"../inbox":                               append([]string{module + "outbox"}, enginesAndNATS...),
 		". ./admin":                              enginesAndNATS,
+		"-tags nobridges ..":                     {"jackc", module + bridges + "/"},
 	} {
 		out, err := exec.CommandContext(t.Context(), "go", append([]string{"list", "-deps"}, strings.Fields(packages)...)...).Output()
 		if err != nil || !strings.Contains(string(out), module+"store\n") {

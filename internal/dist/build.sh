@@ -5,15 +5,17 @@ cd "$(dirname "$0")/../.."
 
 nfpm=$1
 targets=${TARGETS:-linux-amd64 linux-arm64 linux-armv7 linux-riscv64 darwin-amd64 darwin-arm64 windows-amd64}
-max_bytes=${MAX_BYTES:-33000000}
+max_bytes=${MAX_BYTES:-44000000}
+max_nobridges_bytes=${MAX_NOBRIDGES_BYTES:-33000000}
 
 # The command line's parser looks methods up by name, which makes the linker
 # keep every exported method. These flags win the room back: edgepost speaks no
 # HTTP/2, and the packages that are not inlined do little of the work for a message.
-flags=(-trimpath -buildvcs=false -tags nethttpomithttp2)
+flags=(-trimpath -buildvcs=false)
+tags=nethttpomithttp2
 for cold in google.golang.org/protobuf/... github.com/alecthomas/kong github.com/pelletier/go-toml/... \
 	github.com/prometheus/... github.com/nats-io/jwt/... github.com/google/go-tpm/... \
-	github.com/edgepost/edgepost/app/{cli,admin,metrics,internal/{client,daemon,demo,joinfile,presence,settings}} \
+	github.com/edgepost/edgepost/app/{cli,admin,metrics,internal/{client,daemon,demo,joinfile,presence,settings,systems}} \
 	github.com/edgepost/edgepost/store/{{bolt,sqlite}/internal/salvage,internal/damage} \
 	github.com/nats-io/nats-server/v2/{conf,internal/ldap,server/{archive,certidp,certstore}} \
 	golang.org/x/crypto/{cryptobyte,ocsp} golang.org/x/sys/windows/svc/... go/... text/tabwriter flag net/http/pprof \
@@ -54,6 +56,20 @@ notices() {
 	done
 }
 
+# build TARGET FILE TAGS LIMIT
+build() {
+	local bytes link="-s -w -X github.com/edgepost/edgepost/internal/version.stamped=$version"
+	[[ $1 != *-amd64 ]] || link+=" -funcalign=16"
+	for_target "$1" go build "${flags[@]}" -tags "$3" -ldflags "$link" -o "$2" .
+
+	bytes=$(($(wc -c <"$2")))
+	if ((bytes > $4)); then
+		echo "$2 has $bytes bytes, and the limit is $4: look for a new import with go tool nm -size" >&2
+		exit 1
+	fi
+	echo "$2: $bytes bytes"
+}
+
 package() {
 	local arch=${1#linux-} number=${version#v}
 	DEB_ARCH=${arch/armv7/arm7} DEB_BINARY=$2 DEB_VERSION=${number//-/\~} \
@@ -73,18 +89,10 @@ rm -rf dist
 mkdir dist
 notices >dist/NOTICES.txt
 for target in $targets; do
-	binary=dist/edgepost-$target
-	[[ $target != windows-* ]] || binary+=.exe
-	link="-s -w -X github.com/edgepost/edgepost/internal/version.stamped=$version"
-	[[ $target != *-amd64 ]] || link+=" -funcalign=16"
-	for_target "$target" go build "${flags[@]}" -ldflags "$link" -o "$binary" .
-
-	bytes=$(($(wc -c <"$binary")))
-	if ((bytes > max_bytes)); then
-		echo "$binary has $bytes bytes, and the limit is $max_bytes: look for a new import with go tool nm -size" >&2
-		exit 1
-	fi
-	echo "$binary: $bytes bytes"
+	binary=dist/edgepost-$target ending=
+	[[ $target != windows-* ]] || ending=.exe
+	build "$target" "$binary$ending" "$tags" "$max_bytes"
+	build "$target" "$binary-nobridges$ending" "$tags,nobridges" "$max_nobridges_bytes"
 	[[ $target != linux-* ]] || package "$target" "$binary"
 done
 

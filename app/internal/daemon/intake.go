@@ -26,10 +26,11 @@ func addTables(ctx context.Context, d *daemon[*sql.Tx], db *sqlite.DB) error {
 	}
 	d.toSQL, d.proc.parts = tables.Receive, append(d.proc.parts, tables.Run)
 	d.proc.warnFrom("sql", func(ctx context.Context) []string {
+		warnings := tables.LeftBehind(ctx)
 		if s, _ := tables.Status(ctx); s.Stalled != "" { // the status itself tells of a failing store
-			return []string{fmt.Sprintf("The SQL tables are stalled, with %d rows in edgepost_send: %s", s.Waiting, s.Stalled)}
+			return append(warnings, fmt.Sprintf("The SQL tables are stalled, with %d rows in edgepost_send: %s", s.Waiting, s.Stalled))
 		}
-		return nil
+		return warnings
 	})
 	return nil
 }

@@ -7,7 +7,9 @@ import (
 	"database/sql"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"log/slog"
+	"slices"
 	"unicode/utf8"
 
 	"github.com/edgepost/edgepost/app/internal/intake"
@@ -28,6 +30,7 @@ const settleVanished = `
 
 // Receive adds a route that delivers to edgepost_receive. Call it before Run.
 func (t *Tables) Receive(route inbox.Route) error {
+	t.routes = append(t.routes, route.Name)
 	stamps := &stamper{expiry: &t.expiry, route: route}
 	return t.node.Inbox().HandOver(route, func(_ context.Context, tx *sql.Tx, m inbox.Message) error {
 		expiresAt, err := stamps.expiresAt(tx, m)
@@ -48,6 +51,26 @@ func (t *Tables) Receive(route inbox.Route) error {
 			route.Name, m.ID, m.Subject, textOrBlob(m.Data), string(headers), expiresAt)
 		return err
 	})
+}
+
+// LeftBehind has a warning for each route that has rows in edgepost_receive, and no
+// longer delivers there. The application may be at work on them, so they stay.
+func (t *Tables) LeftBehind(ctx context.Context) (warnings []string) {
+	const text = "Route %s no longer delivers to edgepost_receive, which holds %d of its messages: " +
+		`finish those rows, or set their error and run "edgepost dead retry"`
+	// The node's status tells of a failing store.
+	_ = t.db.View(ctx, func(tx *sql.Tx) error {
+		return eachRow(tx, `SELECT route, count(*) FROM edgepost_receive GROUP BY route`, func(rows *sql.Rows) (bool, error) {
+			var route string
+			var n int
+			err := rows.Scan(&route, &n)
+			if err == nil && !slices.Contains(t.routes, route) {
+				warnings = append(warnings, fmt.Sprintf(text, route, n))
+			}
+			return true, err
+		})
+	})
+	return warnings
 }
 
 // textOrBlob makes a payload text where that changes no byte, so that it

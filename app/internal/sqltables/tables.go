@@ -53,6 +53,8 @@ type Tables struct {
 	node *app.Node[*sql.Tx]
 	log  *slog.Logger
 	path string
+	// routes are those that deliver to edgepost_receive.
+	routes []string
 
 	sending, settling task
 	expiry            expiry
@@ -104,6 +106,9 @@ const probeColumns = `
 // Run serves the tables until ctx ends, and then returns nil. It ends early
 // only if the database is closed.
 func (t *Tables) Run(ctx context.Context) error {
+	for _, warning := range t.LeftBehind(ctx) {
+		t.log.Warn(warning)
+	}
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() error { return t.serve(ctx) })
 	g.Go(func() error { return t.expiry.run(ctx) })
