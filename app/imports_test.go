@@ -21,9 +21,10 @@ const (
 
 // importRules say what each layer may import of this module. The first rule
 // that covers a package applies. A name covers the packages below it too,
-// unless it ends in a dot, and only those if it ends in a slash. SELF stands for the system that the package belongs to.
+// unless it ends in a dot, and only those if it ends in a slash. SELF
+// stands for the system that the package belongs to.
 var importRules = []struct{ packages, may, mayNot, reason string }{
-	{"internal/testkit app/internal/bridge/bridgetest", "internal store transport outbox inbox app", "", "it serves tests alone"},
+	{"internal/testkit", "internal store transport outbox inbox app", "", "it serves tests alone"},
 	{"internal store/internal", "internal store. transport.", "internal/testkit", "shared plumbing knows no policy, engine or broker"},
 	{"store. transport.", "", "", "an interface stands alone"},
 	{"store/bolt", "internal store. store/internal store/bolt", "internal/testkit", "an engine knows no policy, and no other engine"},

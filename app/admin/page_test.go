@@ -19,6 +19,7 @@ import (
 
 	"github.com/edgepost/edgepost/app"
 	"github.com/edgepost/edgepost/app/admin"
+	"github.com/edgepost/edgepost/app/internal/api"
 	"github.com/edgepost/edgepost/inbox"
 	"github.com/edgepost/edgepost/internal/testkit/testprog"
 	"github.com/edgepost/edgepost/internal/testkit/wait"
@@ -203,4 +204,28 @@ func TestAHubsPageShowsItsFleetAndReceiptsAndCallsTheRollOnlyWhenAsked(t *testin
 	wait.Until(t, "a second roll call", func() bool { return rollCalls.Load() == 2 })
 	b.submit("#id", id)
 	b.sees("#dialog", "n1 prices done")
+}
+
+func TestThePageShowsTheBinarysSourcesAndDestinations(t *testing.T) {
+	t.Parallel()
+	b := newBrowser(t)
+	node := newNode(t, nil, app.Config{Name: "pump"})
+	own, err := node.Status(t.Context())
+	must(t, err)
+	own.Inbox = map[string]inbox.RouteStatus{"rows": {Subject: ">", Stalled: "there is no link; no host uplink.example"}}
+	status, err := api.Encode(api.Status{
+		Status: own, Destinations: map[string]api.Destination{"rows": {To: "postgres://db/plant"}},
+		Sources: map[string]api.Source{"logger": {From: "/var/log/*.csv", Taken: 7, Dead: 1, LastDead: "a.csv:3: too long", Stalled: "b.csv: denied"}},
+	})
+	must(t, err)
+	mux := http.NewServeMux()
+	mux.Handle("/", admin.New(node, admin.Options{}))
+	mux.HandleFunc("/v1/status", func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(status) })
+	server := httptest.NewServer(mux)
+	defer server.Close()
+
+	b.do(chromedp.Navigate(server.URL))
+	b.sees("#sources", "logger /var/log/*.csv 7 1")
+	b.sees("#routes", "rows > to postgres://db/plant")
+	b.sees("#notices", "Source logger is stalled: b.csv: denied", "a.csv:3: too long", "Route rows is stalled: no host uplink.example")
 }
