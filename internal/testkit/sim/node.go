@@ -40,6 +40,8 @@ type process struct {
 	db      store.DB[*tx]
 	mem     *memDB
 	link    *link
+	// batched has the Seq of each message that handleBatch has finished.
+	batched map[uint64]bool
 
 	ctx       context.Context // ends when the process does
 	end, stop context.CancelFunc
@@ -51,7 +53,7 @@ type process struct {
 }
 
 func (m *machine) boot() {
-	p := &process{world: m.world, machine: m}
+	p := &process{world: m.world, machine: m, batched: map[uint64]bool{}}
 	p.ctx, p.end = context.WithCancel(context.Background())
 	p.mem, p.link = openDB(m.disk, p), &link{world: m.world, process: p}
 	p.db, m.up = p.mem, p
@@ -71,6 +73,10 @@ func (m *machine) boot() {
 		p.node, err = app.New(p.db, way, cfg)
 		if err != nil || m.reads == "" {
 			return err
+		}
+		if plan.batches {
+			p.node.Inbox().OnSettle(p.noteBatched)
+			return p.node.HandleBatch(route, p.handleBatch)
 		}
 		return p.node.Handle(route, p.handle)
 	})
@@ -95,6 +101,31 @@ func (p *process) handle(_ context.Context, t *tx, m inbox.Message) error {
 	if p.world.strikes(failedHandler) {
 		return errors.New("simulated: the handler failed")
 	}
+	return nil
+}
+
+// handleBatch stands for outside work, which may be repeated. What must happen once and
+// in order is the record that a message is done, which noteBatched hears of.
+func (p *process) handleBatch(_ context.Context, batch []inbox.Message) error {
+	for i, m := range batch {
+		p.machine.retried = p.machine.retried || m.Attempt > 1
+		if p.world.strikes(failedHandler) {
+			failure := errors.New("simulated: the handler failed")
+			return []error{inbox.FailedAt(i, failure), inbox.FailedAt(i, inbox.Unavailable(failure)), failure}[p.pick(3)]
+		}
+		p.batched[m.Seq] = true
+	}
+	return nil
+}
+
+func (p *process) noteBatched(_ context.Context, t *tx, s inbox.Settlement) error {
+	if s.Outcome != inbox.Done || s.Skipped {
+		return nil
+	}
+	if !p.batched[s.Message.Seq] {
+		p.world.failf("%s is done, though no handler has finished it", nameIn(s.Message.Data))
+	}
+	t.note(nameIn(s.Message.Data))
 	return nil
 }
 

@@ -51,6 +51,8 @@ type plan struct {
 	// shared has receivers tell senders by the subject, as a hub does, and so hold
 	// back those that flood or are stuck.
 	shared bool
+	// batches has receivers use HandleBatch.
+	batches bool
 
 	lanes                 []string
 	keys, ttl, keepLatest bool
@@ -99,6 +101,7 @@ func newPlan(r *rand.Rand) plan {
 			p.weights = append(p.weights, 0)
 		}
 	}
+	p.batches = r.IntN(4) == 0
 	return p
 }
 
