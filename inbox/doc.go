@@ -42,7 +42,8 @@
 //   - A message that is not fresh has one index entry. Counters and indexes can be
 //     rebuilt from the log, though the totals then start again.
 //   - An order key has at most one head, and its other messages wait for that one.
-//   - A stop, a full outbox or disk, or a closed store counts as no failed attempt.
+//   - A message that a handler of HandleBatch has keeps its phase until its result is stored.
+//   - A stop, an outage, a full outbox or disk, or a closed store counts as no failed attempt.
 //     In a transaction, neither does any other failure of the store.
 //   - A transaction that changes nothing is rolled back, so an idle route writes nothing.
 //
@@ -62,7 +63,7 @@
 // Each row calls only into itself and the rows below it.
 //
 //	operators   operate.go, rewind.go, status.go, position.go
-//	handlers    batcher.go, dispatcher.go, claim.go, crash.go
+//	handlers    batcher.go, dispatcher.go, bulk.go, preview.go, claim.go, crash.go
 //	running     inbox.go, backfill.go, reader.go, local.go, repair.go, worker.go
 //	arrivals    accept.go, intake.go, share.go, passing.go, hold.go
 //	commits     transact.go, quota.go, txn.go, checkpoint.go
@@ -70,7 +71,7 @@
 //	guards      guard.go, guard_series.go, guard_event.go, guard_version.go
 //	storage     memory.go, pick.go, log.go, turn.go, account.go, keyspace.go
 //	values      identity.go, payload.go, spelling.go, config.go, route.go,
-//	            activity.go, item.go, message.go
+//	            activity.go, item.go, message.go, outcomes.go
 //
 // # Adding a guard
 //

@@ -203,7 +203,7 @@ func (s *shop) play(route inbox.Route, messages ...outbox.Message) {
 		defer cancel()
 		for ; ; time.Sleep(5 * time.Millisecond) {
 			status, err := s.Inbox().Status(ctx)
-			if r := status.Routes[route.Name]; err != nil || r.Done+r.Duplicates == uint64(len(messages)) {
+			if r := status.Routes[route.Name]; err != nil || r.Done+r.Duplicates+r.Dead == uint64(len(messages)) {
 				return
 			}
 		}
