@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/edgepost/edgepost/app/internal/intake"
 	"github.com/edgepost/edgepost/internal/backoff"
@@ -26,6 +27,8 @@ type feed[Tx any] struct {
 	db     store.DB[Tx]
 	keys   sourceKeys
 	report *report
+	// commits counts the transactions that stored records.
+	commits atomic.Uint64
 
 	turn   chan struct{} // held by Commit, and guards sorter
 	sorter sorter[Tx]
@@ -42,6 +45,8 @@ type progress struct {
 	before counts
 	// after holds the counts that the latest transaction wrote.
 	after counts
+	// reported is how many of the batch's dead letters the report knows of.
+	reported uint64
 	// inDoubt says that a commit was tried and has not succeeded. What it wrote may
 	// be visible and not on disk, until another commit succeeds.
 	inDoubt bool
@@ -70,16 +75,15 @@ func (f *feed[Tx]) Commit(ctx context.Context, b Batch) error {
 	defer f.report.stall(ofCommit, nil)
 
 	p := &progress{batch: b}
-	reported := uint64(0)
 	for limit, failures := stepRecords, 0; ; {
 		err := f.step(ctx, p, limit)
 		switch {
 		case err == nil:
-			f.report.committed(p.after.dead-p.before.dead-reported, p.after.lastDead, len(b.Records) > 0)
+			f.committed(p)
 			if p.after.records()-p.before.records() == uint64(len(b.Records)) {
 				return nil
 			}
-			limit, failures, reported = min(2*limit, stepRecords), 0, p.after.dead-p.before.dead
+			limit, failures = min(2*limit, stepRecords), 0
 			continue
 		case ctx.Err() != nil:
 			return ctx.Err()
@@ -96,6 +100,19 @@ func (f *feed[Tx]) Commit(ctx context.Context, b Batch) error {
 			return ctx.Err()
 		}
 	}
+}
+
+// committed tells the report of a transaction that succeeded.
+func (f *feed[Tx]) committed(p *progress) {
+	f.report.stall(ofCommit, nil)
+	if len(p.batch.Records) == 0 {
+		return
+	}
+	f.commits.Add(1)
+	f.report.stall(ofRead, nil)
+	dead := p.after.dead - p.before.dead
+	f.report.dead(dead-p.reported, p.after.lastDead)
+	p.reported = dead
 }
 
 // step commits up to limit more records of the batch: at least one if any is left, or it fails.

@@ -59,7 +59,7 @@ func (in *Intake[Tx]) Run(ctx context.Context) error {
 	report := in.feed.report
 	defer report.stop()
 	for failures := 1; ; failures++ {
-		start := time.Now()
+		start, before := time.Now(), in.feed.commits.Load()
 		recovered := time.AfterFunc(steady, func() { report.stall(ofRead, nil) })
 		err := in.read(ctx)
 		recovered.Stop()
@@ -68,7 +68,7 @@ func (in *Intake[Tx]) Run(ctx context.Context) error {
 			return nil
 		case errors.Is(err, store.ErrClosed):
 			return fmt.Errorf("source %s: %w", in.feed.sorter.source, err)
-		case time.Since(start) > steady:
+		case time.Since(start) > steady, in.feed.commits.Load() > before:
 			failures = 1
 		}
 		report.readFailed(cmp.Or(err, errors.New("the source has stopped, and gave no reason")))

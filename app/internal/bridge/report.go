@@ -111,15 +111,11 @@ func (r *report) readFailed(cause error) {
 	r.stall(ofRead, cause)
 }
 
-// committed is told of each commit, with its dead letters and whether it held any record.
-func (r *report) committed(dead uint64, lastDead string, moved bool) {
+// dead is told of n dead letters that were committed, and of the latest.
+func (r *report) dead(n uint64, lastDead string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.end(ofCommit)
-	if moved {
-		r.end(ofRead)
-	}
-	r.unlogged, r.lastDead = r.unlogged+dead, lastDead
+	r.unlogged, r.lastDead = r.unlogged+n, lastDead
 	if r.muted == nil {
 		r.logDead()
 	}
