@@ -18,6 +18,7 @@ import (
 	"github.com/edgepost/edgepost/app"
 	"github.com/edgepost/edgepost/app/internal/api"
 	"github.com/edgepost/edgepost/app/internal/enrol"
+	"github.com/edgepost/edgepost/app/internal/mqtt/echo"
 	"github.com/edgepost/edgepost/app/internal/settings"
 	"github.com/edgepost/edgepost/app/internal/storefile"
 	"github.com/edgepost/edgepost/inbox"
@@ -91,6 +92,8 @@ type daemon[Tx any] struct {
 	// toSQL adds a route that delivers to the SQL table.
 	toSQL func(inbox.Route) error
 	// destinations is by route.
+	// announceMQTT is set by addMQTT, for the routes that are added after it.
+	announceMQTT echo.Announce
 	destinations map[string]api.Destination
 	sources      sources
 }
@@ -136,7 +139,7 @@ func (d *daemon[Tx]) assemble(ctx context.Context, addOwn func(*daemon[Tx]) erro
 			return err
 		}
 	}
-	for _, add := range []func() error{d.addRoutes, d.addSources, d.addShares, d.addMQTT, d.proc.addReloader, d.addHTTP, d.addSystemd} {
+	for _, add := range []func() error{d.addMQTT, d.addRoutes, d.addSources, d.addShares, d.proc.addReloader, d.addHTTP, d.addSystemd} {
 		if err := add(); err != nil {
 			return err
 		}

@@ -9,12 +9,18 @@ import (
 // addDestination adds a route that has a to. It connects to nothing and needs no file,
 // so a destination that is out of order stops no start.
 func (d *daemon[Tx]) addDestination(r settings.Route) error {
-	to, err := d.role.host(d.settings, d.uplink.name, d.log).Destination(r)
+	host := d.role.host(d.settings, d.uplink.name, d.log)
+	host.AnnounceMQTT = d.announceMQTT
+	to, err := host.Destination(r)
 	if err != nil {
 		return err
 	}
+	config := r.Inbox()
+	if timed, ok := to.(bridge.Timed); ok {
+		config.Timeout = timed.Timeout()
+	}
 	route := bridge.NewRoute(r.Name, to, d.log)
-	if err := d.node.HandleBatch(r.Inbox(), route.Deliver); err != nil {
+	if err := d.node.HandleBatch(config, route.Deliver); err != nil {
 		return err
 	}
 	d.proc.parts = append(d.proc.parts, route.Run)

@@ -21,6 +21,7 @@ func (d *daemon[Tx]) addMQTT() error {
 	if err != nil {
 		return err
 	}
+	d.announceMQTT = bridge.Await
 	d.proc.parts = append(d.proc.parts, bridge.Run)
 	d.proc.collectors = append(d.proc.collectors, bridge.Collector())
 	d.proc.reloader.add(reloadable{bridge.Reload, func() []validity {

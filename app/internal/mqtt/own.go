@@ -31,8 +31,7 @@ const (
 	ownRetained = "\x00"
 )
 
-// Await tells the bridge of messages with no mark that a route is about to publish
-// at a broker. Once it has returned nil, they will not be taken in.
+// Await is an [echo.Announce]. Once it has returned nil, the copies will not be taken in.
 func (b *Bridge) Await(ctx context.Context, at broker.Broker, copies []echo.Copy) error {
 	copies = slices.DeleteFunc(slices.Clone(copies), func(c echo.Copy) bool {
 		return !slices.ContainsFunc(b.filters, func(filter string) bool { return covers(filter, c.Topic) })

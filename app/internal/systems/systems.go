@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/edgepost/edgepost/app/internal/bridge"
+	"github.com/edgepost/edgepost/app/internal/mqtt/echo"
 	"github.com/edgepost/edgepost/app/internal/settings"
 )
 
@@ -22,6 +23,8 @@ type Host struct {
 	Name     string
 	IsHub    bool
 	Logger   *slog.Logger
+	// AnnounceMQTT is nil if the host takes in no MQTT topics.
+	AnnounceMQTT echo.Announce
 }
 
 // A system makes a Product, which is a destination or a source, from a Table of the settings.

@@ -4,15 +4,18 @@ package systems
 
 import (
 	"slices"
+	"time"
 
 	"github.com/edgepost/edgepost/app/internal/bridge"
 	"github.com/edgepost/edgepost/app/internal/bridge/logfile"
+	"github.com/edgepost/edgepost/app/internal/bridge/mqtt"
 	"github.com/edgepost/edgepost/app/internal/bridge/postgres"
 	"github.com/edgepost/edgepost/app/internal/settings"
 )
 
 var destinations = []destination{
 	{"PostgreSQL", []string{"postgres", "postgresql"}, withLogin("sql"), newPostgres},
+	{"MQTT", []string{"mqtt", "mqtts"}, withLogin("topic", "retain", "reply-topic", "reply-timeout"), newMQTT},
 }
 
 var sources = []source{
@@ -37,6 +40,14 @@ func newPostgres(h Host, r settings.Route) (bridge.Destination, error) {
 		scope = r.Name
 	}
 	return postgres.New(postgres.Options{Endpoint: endpoint(r), SQL: r.SQL, Scope: scope})
+}
+
+func newMQTT(h Host, r settings.Route) (bridge.Destination, error) {
+	return mqtt.New(mqtt.Options{
+		Endpoint: endpoint(r), AllowPlaintext: h.Settings.MQTTNoTLS,
+		Topic: r.Topic, Retain: r.Retain, ReplyTopic: r.ReplyTopic, ReplyTimeout: time.Duration(r.ReplyTimeout),
+		Node: h.Name, Route: r.Name, Ordered: r.Ordered, Global: r.Global, Timeout: time.Duration(r.Timeout), Announce: h.AnnounceMQTT,
+	})
 }
 
 func newLogFile(h Host, s settings.Source) (bridge.Source, error) {

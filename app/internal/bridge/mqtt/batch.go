@@ -35,6 +35,8 @@ type batch struct {
 	lastStart, turnEnd time.Time
 	// started says that some command has left the queue.
 	started bool
+	// owing is the reply topic of a command that has had to wait for a late reply to another.
+	owing string
 }
 
 func (d *Destination) newBatch(ctx context.Context, messages []inbox.Message) *batch {
@@ -42,7 +44,7 @@ func (d *Destination) newBatch(ctx context.Context, messages []inbox.Message) *b
 	b := &batch{to: d, conn: d.conn, traffic: d.traffic, lastStart: now.Add(never), turnEnd: now.Add(never)}
 	b.window = min(cmp.Or(d.conn.client.Session().MaxInFlight, maxInFlight), maxInFlight)
 	if deadline, ok := ctx.Deadline(); ok {
-		b.lastStart = deadline.Add(-d.opts.ReplyTimeout - min(brokerTime/2, deadline.Sub(now)/4))
+		b.lastStart = deadline.Add(-d.opts.ReplyTimeout - min(leastBrokerTime/2, deadline.Sub(now)/4))
 	}
 	if d.awaitsReplies() {
 		b.turnEnd = now.Add(d.opts.ReplyTimeout)
@@ -71,7 +73,7 @@ func (b *batch) run(ctx context.Context) error {
 				return err
 			}
 			continue
-		case next.finished:
+		case !next.waiting:
 			return b.leave()
 		}
 		timer.Reset(time.Until(next.wake))
@@ -173,8 +175,11 @@ func (b *batch) outcomes() error {
 	switch {
 	case len(stopped) == 0:
 		return nil
-	case !slices.ContainsFunc(b.commands, func(c *command) bool { return c.stage == settled }):
-		return inbox.Unavailable(fmt.Errorf("%s was so slow to connect that the route's timeout left no time for a message", b.to.broker))
+	case slices.ContainsFunc(b.commands, func(c *command) bool { return c.stage == settled }):
+		return outcomes
+	case b.owing != "":
+		// To wait for that here would keep out the commands that come for other devices meanwhile.
+		return inbox.Unavailable(fmt.Errorf("a late reply may still come on %.200q, and would pass for that to the next command", b.owing))
 	}
-	return outcomes
+	return inbox.Unavailable(fmt.Errorf("%s was so slow to answer that the route's timeout left no time for a message", b.to.broker))
 }

@@ -46,9 +46,14 @@ type command struct {
 }
 
 func (d *Destination) newCommand(m *inbox.Message) *command {
-	c := &command{message: m, key: m.Key, fixedTopic: d.topic.fixed()}
-	if d.opts.Ordered {
+	c := &command{message: m, fixedTopic: d.topic.fixed()}
+	switch {
+	case d.opts.Ordered:
 		c.key = "all"
+	case d.opts.Global || m.Key == "":
+		c.key = m.Key
+	default:
+		c.key = m.Sender + "\x00" + m.Key
 	}
 	c.fault = inbox.Permanent(d.compose(c))
 	return c

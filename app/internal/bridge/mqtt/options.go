@@ -2,7 +2,6 @@ package mqtt
 
 import (
 	"cmp"
-	"context"
 	"crypto/rand"
 	"fmt"
 	"time"
@@ -15,8 +14,8 @@ import (
 const (
 	defaultReplyTimeout = 10 * time.Second
 	maxReplyTimeout     = 24 * time.Hour
-	// brokerTime is what a route's timeout must leave for the broker, beside the waits for replies.
-	brokerTime = 5 * time.Second
+	// These are what a route's timeout leaves for the broker, beside the wait for a reply.
+	leastBrokerTime, usualBrokerTime = 5 * time.Second, 30 * time.Second
 )
 
 // Options say where a route publishes. Only Endpoint is required.
@@ -34,11 +33,13 @@ type Options struct {
 
 	// Node and Route are their names. Node marks messages, so that its MQTT in knows them.
 	Node, Route string
-	// Ordered is the route's: all messages count as having one key.
-	Ordered bool
+	// Ordered and Global are the route's, and say which messages wait for each other.
+	Ordered, Global bool
+	// Timeout is the route's, if its settings give one.
+	Timeout time.Duration
 	// Announce, if set, learns of messages that cannot carry a mark before they are
 	// published. Its error is an outage.
-	Announce func(ctx context.Context, at broker.Broker, copies []echo.Copy) error
+	Announce echo.Announce
 }
 
 // New checks opts. It opens no file and no connection.
@@ -70,18 +71,20 @@ func New(opts Options) (*Destination, error) {
 		if err != nil {
 			return nil, err
 		}
+		if least := d.opts.ReplyTimeout + leastBrokerTime; d.Timeout() < least {
+			return nil, bridge.Malformed("timeout", "%v leaves no room for a reply-timeout of %v: make it at least %v, or leave it out", opts.Timeout, d.opts.ReplyTimeout, least)
+		}
 	}
 	d.traffic = newTraffic(opts.Node, d.opts.ReplyTimeout)
 	return d, nil
 }
 
-// MinTimeout is the least timeout that the route needs. A batch may have to wait for
-// a late reply to an earlier command, and then for that to its own.
-func (d *Destination) MinTimeout() time.Duration {
-	if !d.awaitsReplies() {
-		return 0
+// Timeout returns the timeout for the route, or 0 for the usual one.
+func (d *Destination) Timeout() time.Duration {
+	if d.opts.Timeout == 0 && d.awaitsReplies() {
+		return d.opts.ReplyTimeout + usualBrokerTime
 	}
-	return 2*d.opts.ReplyTimeout + brokerTime
+	return d.opts.Timeout
 }
 
 func (d *Destination) awaitsReplies() bool { return d.opts.ReplyTopic != "" }

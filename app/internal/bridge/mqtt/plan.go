@@ -11,10 +11,10 @@ const crowd = 16
 // A plan is what a batch does next. It is made in one pass over the commands, in order.
 type plan struct {
 	start []*command
-	// finished says that there is nothing to wait for. Otherwise wake is when to
-	// plan again, if nothing is heard before.
-	finished bool
-	wake     time.Time
+	// waiting says that a command is under way. Then wake is when to plan again, if
+	// nothing is heard before.
+	waiting bool
+	wake    time.Time
 
 	// room is how many more commands may start.
 	room int
@@ -30,12 +30,11 @@ func (b *batch) plan(now time.Time) plan {
 	p := plan{wake: now.Add(never), held: map[string]bool{}, failed: map[string]bool{}, asked: map[*device]bool{}}
 	b.expire(now)
 	p.room = b.room(now)
-	open, underWay := p.room > 0, false
 	for _, c := range b.commands {
 		if c.stage == queued && p.room > 0 && !p.failed[c.key] {
 			b.consider(&p, c, now)
 		}
-		underWay = underWay || c.underWay()
+		p.waiting = p.waiting || c.underWay()
 		switch {
 		case c.stage == accepted:
 			p.wakeBy(c.due)
@@ -50,7 +49,6 @@ func (b *batch) plan(now time.Time) plan {
 			p.held[c.key] = true
 		}
 	}
-	p.finished = !underWay && (b.started || !open)
 	return p
 }
 
@@ -89,6 +87,7 @@ func (b *batch) consider(p *plan, c *command, now time.Time) {
 	case d != nil && (p.asked[d] || d.busy()):
 	case d != nil && d.freeAt(c).After(now):
 		p.wakeBy(d.freeAt(c))
+		b.owing = c.publication.ResponseTopic
 	case suspect && len(b.traffic.unjudged)+len(p.start) > 0:
 		p.room = 0
 	case suspect:

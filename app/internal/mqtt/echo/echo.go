@@ -4,6 +4,7 @@
 package echo
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/edgepost/edgepost/app/internal/mqtt/broker"
 	"github.com/edgepost/edgepost/app/internal/mqtt/client"
 )
 
@@ -30,6 +32,9 @@ type Copy struct {
 	// Attempt is the same when a message is sent again after an outage.
 	Attempt string
 }
+
+// Announce tells MQTT in of copies that a route is about to publish at a broker.
+type Announce func(ctx context.Context, at broker.Broker, copies []Copy) error
 
 // Sent returns the digest of a publication's topic and payload.
 func Sent(p *client.Publication) uint64 { return digest(p.Topic, p.Payload, len(p.Payload)) }
