@@ -55,7 +55,7 @@ func (d *Destination) Connect(ctx context.Context) (err error) {
 		d.reached = true
 	}
 	d.transport = &http.Transport{
-		Proxy: d.proxy, TLSClientConfig: secure, ForceAttemptHTTP2: true, DisableCompression: true,
+		Proxy: d.proxy, TLSClientConfig: secure, DisableCompression: true,
 		MaxIdleConnsPerHost: d.options.Concurrency, IdleConnTimeout: idleTimeout, MaxResponseHeaderBytes: maxResponseHeader,
 	}
 	return nil

@@ -36,11 +36,14 @@ func readLogin(o Options, target *url.URL) (l login, err error) {
 			return l, fmt.Errorf("the URL has no user, so %s holds the signing secret: %w", o.Endpoint.PasswordFile, err)
 		}
 	}
-	if target.User != nil {
-		l.authorization = "Basic " + base64.StdEncoding.EncodeToString([]byte(target.User.Username()+":"+password))
+	secrets := []string{target.EscapedPath(), target.Path, target.RawQuery, secret}
+	if user := target.User; user != nil {
+		encoded := base64.StdEncoding.EncodeToString([]byte(user.Username() + ":" + password))
+		l.authorization, secrets = "Basic "+encoded, append(secrets, user.Username(), encoded)
 	}
-	query, _ := url.QueryUnescape(target.RawQuery)
-	secrets := []string{target.EscapedPath(), target.Path, target.RawQuery, query, target.User.Username(), secret, l.authorization}
+	for _, values := range target.Query() {
+		secrets = append(secrets, values...)
+	}
 	l.redactor = newRedactor(password, slices.AppendSeq(secrets, maps.Values(o.Headers)))
 	return l, nil
 }
