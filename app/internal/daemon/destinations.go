@@ -11,7 +11,7 @@ import (
 func (d *daemon[Tx]) addDestination(r settings.Route) error {
 	host := d.role.host(d.settings, d.uplink.name, d.log)
 	host.AnnounceMQTT = d.announceMQTT
-	to, err := host.Destination(r)
+	to, err := host.Destination(&r)
 	if err != nil {
 		return err
 	}

@@ -39,7 +39,7 @@ type system[Table, Product any] struct {
 }
 
 type (
-	destination = system[settings.Route, bridge.Destination]
+	destination = system[*settings.Route, bridge.Destination]
 	source      = system[settings.Source, bridge.Source]
 )
 
@@ -51,7 +51,7 @@ func Check(h Host) error {
 	var errs []error
 	for _, r := range h.Settings.RoutesInForce() {
 		if r.To != "" {
-			_, err := h.Destination(r)
+			_, err := h.Destination(&r)
 			errs = append(errs, err)
 		}
 	}
@@ -62,8 +62,9 @@ func Check(h Host) error {
 	return errors.Join(errs...)
 }
 
-// Destination makes that of a route with a to. An error starts with the origin of the key at fault.
-func (h Host) Destination(r settings.Route) (bridge.Destination, error) {
+// Destination makes that of a route with a to, and fits the route's timeout to it. An
+// error starts with the origin of the key at fault.
+func (h Host) Destination(r *settings.Route) (bridge.Destination, error) {
 	found, err := choose(destinations, "to", r.To.Scheme(), r.SystemKeys())
 	if err != nil {
 		return nil, blame(r.Origins, "to", err)

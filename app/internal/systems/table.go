@@ -10,11 +10,14 @@ import (
 	"github.com/edgepost/edgepost/app/internal/bridge/logfile"
 	"github.com/edgepost/edgepost/app/internal/bridge/mqtt"
 	"github.com/edgepost/edgepost/app/internal/bridge/postgres"
+	"github.com/edgepost/edgepost/app/internal/bridge/webhook"
 	"github.com/edgepost/edgepost/app/internal/settings"
+	"github.com/edgepost/edgepost/app/internal/units"
 )
 
 var destinations = []destination{
 	{"PostgreSQL", []string{"postgres", "postgresql"}, withLogin("sql"), newPostgres},
+	{"a webhook", []string{"http", "https"}, withLogin("secret", "headers"), newWebhook},
 	{"MQTT", []string{"mqtt", "mqtts"}, withLogin("topic", "retain", "reply-topic", "reply-timeout"), newMQTT},
 }
 
@@ -27,13 +30,13 @@ func withLogin(keys ...string) []string {
 	return slices.Concat(keys, []string{"password-file", "ca", "cert", "key"})
 }
 
-func endpoint(r settings.Route) bridge.Endpoint {
+func endpoint(r *settings.Route) bridge.Endpoint {
 	return bridge.Endpoint{
 		URL: string(r.To), PasswordFile: string(r.PasswordFile), CAFile: string(r.CA), CertFile: string(r.Cert), KeyFile: string(r.Key),
 	}
 }
 
-func newPostgres(h Host, r settings.Route) (bridge.Destination, error) {
+func newPostgres(h Host, r *settings.Route) (bridge.Destination, error) {
 	// Many nodes may deliver one command to one database, and each counts for itself.
 	scope := h.Name + "/" + r.Name
 	if h.IsHub {
@@ -42,7 +45,19 @@ func newPostgres(h Host, r settings.Route) (bridge.Destination, error) {
 	return postgres.New(postgres.Options{Endpoint: endpoint(r), SQL: r.SQL, Scope: scope})
 }
 
-func newMQTT(h Host, r settings.Route) (bridge.Destination, error) {
+func newWebhook(_ Host, r *settings.Route) (bridge.Destination, error) {
+	r.Timeout = units.Duration(webhook.BatchTimeout(time.Duration(r.Timeout)))
+	headers := map[string]string{}
+	for name, value := range r.Headers {
+		headers[name] = string(value)
+	}
+	return webhook.New(webhook.Options{
+		Endpoint: endpoint(r), Secret: string(r.Secret), Headers: headers,
+		Concurrency: r.Concurrency, Ordered: r.Ordered, Global: r.Global,
+	})
+}
+
+func newMQTT(h Host, r *settings.Route) (bridge.Destination, error) {
 	return mqtt.New(mqtt.Options{
 		Endpoint: endpoint(r), AllowPlaintext: h.Settings.MQTTNoTLS,
 		Topic: r.Topic, Retain: r.Retain, ReplyTopic: r.ReplyTopic, ReplyTimeout: time.Duration(r.ReplyTimeout),
