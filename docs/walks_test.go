@@ -40,6 +40,7 @@ var walks = map[string]func(*testing.T, *reader){
 	"docs/reference/link.md":          walkLink,
 	"docs/reference/packing.md":       walkPacking,
 	"docs/reference/security.md":      walkSecurity,
+	"docs/reference/webhooks.md":      walkWebhooks,
 	"examples/README.md":              walkExamples,
 }
 
