@@ -24,7 +24,7 @@ type address struct {
 }
 
 func parseAddress(e bridge.Endpoint) (address, error) {
-	base, params, err := splitURL(e.URL)
+	params, err := readParams(e.URL)
 	if err != nil {
 		return address{}, &bridge.SettingError{Key: "to", Err: err}
 	}
@@ -39,63 +39,74 @@ func parseAddress(e bridge.Endpoint) (address, error) {
 	case e.CertFile != "" && mode == "disable":
 		return address{}, bridge.Malformed("cert", "sslmode=disable in the URL sends no certificate; take out one of them")
 	}
+	added := url.Values{}
 	if e.CAFile != "" {
-		params.Set("sslrootcert", e.CAFile)
-		params.Set("sslmode", cmp.Or(mode, "verify-full"))
+		added.Set("sslrootcert", e.CAFile)
+		added.Set("sslmode", cmp.Or(mode, "verify-full"))
 	}
 	if e.CertFile != "" {
-		params.Set("sslcert", e.CertFile)
-		params.Set("sslkey", e.KeyFile)
+		added.Set("sslcert", e.CertFile)
+		added.Set("sslkey", e.KeyFile)
 	}
-	a := address{url: joinURL(base, params), endpoint: e}
-
 	// pgx checks the rest. It gets no file to read, since one that is missing is an outage.
-	for _, file := range []string{"sslrootcert", "sslcert", "sslkey", "passfile"} {
-		params.Set(file, "")
+	if !params.Has("service") {
+		_, err = parseConfig(withParams(e.URL, url.Values{"sslrootcert": {""}, "sslcert": {""}, "sslkey": {""}, "passfile": {""}}))
 	}
-	params.Del("service")
-	if _, err := parseConfig(joinURL(base, params)); err != nil {
+	if err != nil {
 		return address{}, &bridge.SettingError{Key: "to", Err: err}
 	}
-	return a, nil
+	return address{url: withParams(e.URL, added), endpoint: e}, nil
 }
 
 // errUnescaped quotes nothing, since any part of such a URL may be a piece of the password.
 var errUnescaped = errors.New("the URL is malformed; in a login or a parameter, write each of @ / ? & = % and space as %40 %2F %3F %26 %3D %25 and %20")
 
-// splitURL cuts off the parameters as PostgreSQL's own client does. Package url would
-// differ on lists of hosts, on # and on +.
-func splitURL(text string) (base string, params url.Values, err error) {
-	scheme, rest, _ := strings.Cut(text, "://")
-	if scheme != "postgres" && scheme != "postgresql" || !strings.Contains(text, "://") {
-		return "", nil, errors.New("the URL must start with postgres:// or postgresql://")
-	}
-	var login string
+// splitURL splits as PostgreSQL's own client does. Package url would differ on lists of
+// hosts, on # and on +.
+func splitURL(text string) (login, place, query string) {
+	_, rest, _ := strings.Cut(text, "://")
 	if i := strings.IndexAny(rest, "@/"); i >= 0 && rest[i] == '@' {
-		login, rest = rest[:i+1], rest[i+1:]
+		login, rest = rest[:i], rest[i+1:]
 	}
-	place, query, _ := strings.Cut(rest, "?")
-	_, err = url.PathUnescape(text)
-	// An @ in the parameters of a URL without a path is taken for the end of a login.
-	misread := strings.Contains(place, "@") || strings.Contains(strings.Split(login, ":")[0], "?")
-	if err != nil || misread || strings.Contains(text, " ") || strings.Contains(text, "%00") {
-		return "", nil, errUnescaped
+	place, query, _ = strings.Cut(rest, "?")
+	return login, place, query
+}
+
+// readParams also refuses each URL in which pgx would take a piece of the password for
+// something else, and show it in an error.
+func readParams(text string) (url.Values, error) {
+	if !strings.HasPrefix(text, "postgres://") && !strings.HasPrefix(text, "postgresql://") {
+		return nil, errors.New("the URL must start with postgres:// or postgresql://")
 	}
-	params = url.Values{}
+	login, place, query := splitURL(text)
+	user, _, _ := strings.Cut(login, ":")
+	_, err := url.PathUnescape(text)
+	if err != nil || strings.Contains(text, " ") || strings.Contains(text, "%00") || strings.Contains(place, "@") || strings.Contains(user, "?") {
+		return nil, errUnescaped
+	}
+	params := url.Values{}
 	for _, pair := range strings.FieldsFunc(query, func(r rune) bool { return r == '&' }) {
 		name, value, _ := strings.Cut(pair, "=")
 		if strings.Count(pair, "=") != 1 || strings.Contains(name, "@") {
-			return "", nil, errUnescaped
+			return nil, errUnescaped
 		}
 		name, _ = url.PathUnescape(name) // The whole text has passed.
 		value, _ = url.PathUnescape(value)
 		params.Set(name, value)
 	}
-	return scheme + "://" + login + place, params, nil
+	return params, nil
 }
 
-func joinURL(base string, params url.Values) string {
-	return base + "?" + strings.ReplaceAll(params.Encode(), "+", "%20")
+// withParams adds parameters, which win over those of the same name.
+func withParams(text string, params url.Values) string {
+	if len(params) == 0 {
+		return text
+	}
+	separator := "&"
+	if _, _, query := splitURL(text); query == "" {
+		separator = "?"
+	}
+	return strings.TrimSuffix(text, separator) + separator + strings.ReplaceAll(params.Encode(), "+", "%20")
 }
 
 // parseConfig is that of pgx, without the URL in its error.
