@@ -91,9 +91,9 @@ type daemon[Tx any] struct {
 	node     *app.Node[Tx]
 	// toSQL adds a route that delivers to the SQL table.
 	toSQL func(inbox.Route) error
-	// destinations is by route.
 	// announceMQTT is set by addMQTT, for the routes that are added after it.
 	announceMQTT echo.Announce
+	// destinations is by route.
 	destinations map[string]api.Destination
 	sources      sources
 }

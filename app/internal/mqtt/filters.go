@@ -65,6 +65,14 @@ func covers(wide, narrow string) bool {
 	return len(w) == len(n)
 }
 
+// unshared returns the filter within a shared subscription, and any other as it is.
+func unshared(filter string) string {
+	if parts := strings.SplitN(filter, "/", 3); len(parts) == 3 && parts[0] == "$share" && parts[2] != "" {
+		return parts[2]
+	}
+	return filter
+}
+
 // overlap reports whether some topic may match both filters.
 func overlap(a, b string) bool {
 	x, y := strings.Split(a, "/"), strings.Split(b, "/")

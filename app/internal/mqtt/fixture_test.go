@@ -5,12 +5,9 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
-	"io"
 	"log/slog"
 	"net"
 	"os"
-	"os/exec"
-	"os/user"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -25,6 +22,7 @@ import (
 
 	"github.com/edgepost/edgepost/app"
 	"github.com/edgepost/edgepost/internal/intx"
+	"github.com/edgepost/edgepost/internal/testkit/mqtttest"
 	"github.com/edgepost/edgepost/internal/testkit/natstest"
 	"github.com/edgepost/edgepost/internal/testkit/testlog"
 	"github.com/edgepost/edgepost/internal/testkit/testprog"
@@ -57,32 +55,16 @@ func until(t *testing.T, what string, ok func() bool) {
 
 // A mosquitto keeps its port through restarts, and nothing else.
 type mosquitto struct {
-	t                     *testing.T
-	program, dir, address string
-	stop                  func()
+	t            *testing.T
+	dir, address string
+	stop         func()
 }
 
 func newMosquitto(t *testing.T) *mosquitto {
-	return &mosquitto{t: t, program: testprog.Path(t, "mosquitto"), dir: t.TempDir(), address: testprog.Address(t)}
+	return &mosquitto{t: t, dir: t.TempDir(), address: testprog.Address(t)}
 }
 
-func (m *mosquitto) start(config ...string) {
-	_, port, _ := net.SplitHostPort(m.address)
-	file := filepath.Join(m.dir, "mosquitto.conf")
-	check(os.WriteFile(file, fmt.Appendf(nil, "user %s\nmax_queued_messages 0\nset_tcp_nodelay true\nlistener %s 127.0.0.1\nallow_anonymous true\n%s\n",
-		must(user.Current()).Username, port, strings.Join(config, "\n")), 0o600))
-	cmd := exec.Command(m.program, "-c", file)
-	check(cmd.Start())
-	m.stop = sync.OnceFunc(func() {
-		_ = cmd.Process.Kill()
-		_ = cmd.Wait()
-	})
-	m.t.Cleanup(m.stop)
-	until(m.t, "mosquitto listens", func() bool {
-		conn, err := net.Dial("tcp", m.address)
-		return err == nil && conn.Close() == nil
-	})
-}
+func (m *mosquitto) start(config ...string) { m.stop = mqtttest.Start(m.t, m.address, config...) }
 
 // publish returns once the broker has dealt with the payloads.
 func (m *mosquitto) publish(topic string, qos byte, retain bool, payloads ...string) {
@@ -136,38 +118,9 @@ func series(n, size int, topic string, retain bool) (all []*packets.Publish) {
 	return all
 }
 
-// front returns the address of a relay to the broker, which hangs up on each
-// CONNECT whose version it is told to refuse.
 func (m *mosquitto) front(refuse func(version byte) bool) string {
-	const versionAt = 8 // in a CONNECT of under 128 bytes
-	listener := must(net.Listen("tcp", "127.0.0.1:0"))
-	m.t.Cleanup(func() { _ = listener.Close() })
-	relay := func(near net.Conn) {
-		defer near.Close()
-		in := bufio.NewReader(near)
-		if start, err := in.Peek(versionAt + 1); err != nil || refuse(start[versionAt]) {
-			return
-		}
-		far, err := net.Dial("tcp", m.address)
-		if err != nil {
-			return
-		}
-		defer far.Close()
-		go func() {
-			_, _ = io.Copy(far, in)
-			_ = far.(*net.TCPConn).CloseWrite()
-		}()
-		_, _ = io.Copy(near, far)
-	}
-	go func() {
-		for near, err := listener.Accept(); err == nil; near, err = listener.Accept() {
-			go relay(near)
-		}
-	}()
-	return listener.Addr().String()
+	return mqtttest.Front(m.t, m.address, refuse)
 }
-
-func refuseV5(version byte) bool { return version == 5 }
 
 // A site is a broker, a node that relays only if told to, and a bridge that can be restarted.
 type site struct {

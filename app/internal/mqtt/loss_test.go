@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/edgepost/edgepost/internal/testkit/mqtttest"
 	"github.com/edgepost/edgepost/outbox"
 )
 
@@ -18,7 +19,7 @@ func inBothVersions(t *testing.T, test func(*site)) {
 	t.Run("5", func(t *testing.T) { onBothEngines(t, outbox.Config{}, test) })
 	t.Run("3.1.1", func(t *testing.T) {
 		onBothEngines(t, outbox.Config{}, func(s *site) {
-			s.opts.Broker = s.broker.front(refuseV5)
+			s.opts.Broker = s.broker.front(mqtttest.RefuseV5)
 			test(s)
 		})
 	})
@@ -102,7 +103,7 @@ func TestThousandsOfRetainedTopicsAllArriveOnce(t *testing.T) {
 
 func TestRetainedTopicsThatAnOldBrokerCannotQueueAreReported(t *testing.T) {
 	onBothEngines(t, outbox.Config{}, func(s *site) {
-		s.opts.Broker = s.broker.front(refuseV5)
+		s.opts.Broker = s.broker.front(mqtttest.RefuseV5)
 		s.broker.start(defaultQueue)
 		s.broker.send(series(1200, 0, "r", true)...)
 		s.start()
@@ -170,7 +171,7 @@ func TestAFloodAtQoS0IsReported(t *testing.T) {
 
 func TestARetainedChangeThatWasDroppedWhileConnectedIsFetched(t *testing.T) {
 	onBothEngines(t, outbox.Config{}, func(s *site) {
-		s.opts.Broker = s.broker.front(refuseV5)
+		s.opts.Broker = s.broker.front(mqtttest.RefuseV5)
 		s.broker.start("max_queued_messages 10")
 		s.start()
 		s.failing.Store(true)

@@ -34,15 +34,18 @@ const (
 // Await is an [echo.Announce]. Once it has returned nil, the copies will not be taken in.
 func (b *Bridge) Await(ctx context.Context, at broker.Broker, copies []echo.Copy) error {
 	copies = slices.DeleteFunc(slices.Clone(copies), func(c echo.Copy) bool {
-		return !slices.ContainsFunc(b.filters, func(filter string) bool { return covers(filter, c.Topic) })
+		return !slices.ContainsFunc(b.filters, func(filter string) bool { return covers(unshared(filter), c.Topic) })
 	})
 	if len(copies) == 0 || !b.broker.Same(at) {
 		return nil
 	}
 	for start, tries := time.Now(), 1; ; tries++ {
 		stored, err := b.sink.await(ctx, copies)
-		if stored || err != nil {
-			return err
+		if err != nil {
+			return fmt.Errorf("record the messages for MQTT in to leave out: %w", err)
+		}
+		if stored {
+			return nil
 		}
 		if time.Since(start) > roomWait || !backoff.Sleep(ctx, backoff.Delay(tries, 5*time.Millisecond, 200*time.Millisecond)) {
 			return fmt.Errorf("MQTT in has yet to read back about %d messages that the node has published in MQTT 3.1.1, and could not tell more from a device's", maxAwaited)
@@ -106,7 +109,7 @@ func (s nodeSink[Tx]) isOwn(keys store.Keys, awaited *awaitedList, a arrival) (b
 		}
 		sum := echo.Received(m)
 		return sum == b.own.Latest || sum == b.own.Retained, nil
-	case len(awaited.entries) == 0 || m.QoS == 0 || a.twin:
+	case len(awaited.entries) == 0 || a.twin:
 		return false, nil
 	}
 	sum := echo.Received(a.message)

@@ -74,7 +74,7 @@ func (b *batch) run(ctx context.Context) error {
 			}
 			continue
 		case !next.waiting:
-			return b.leave()
+			return b.finish(ctx)
 		}
 		timer.Reset(time.Until(next.wake))
 		select {
@@ -116,8 +116,14 @@ func (b *batch) copies(commands []*command) (copies []echo.Copy) {
 	return copies
 }
 
-// leave unsubscribes, so that an idle route hears next to nothing.
-func (b *batch) leave() error {
+// finish makes sure that it was not the broker that was silent. Then it unsubscribes,
+// so that an idle route hears next to nothing.
+func (b *batch) finish(ctx context.Context) error {
+	if slices.ContainsFunc(b.commands, func(c *command) bool { return errors.Is(c.result, errNoReply) }) {
+		if err := b.conn.client.Ping(ctx); err != nil {
+			return err
+		}
+	}
 	if topics := b.traffic.dismiss(); len(topics) > 0 {
 		return b.conn.client.Leave(topics)
 	}
@@ -136,10 +142,10 @@ func (b *batch) abandon(ctx context.Context, err error) {
 	lost := outage{fmt.Errorf("%s: the connection was lost: %w", b.to.broker, err)}
 	var unjudged []*command
 	for _, c := range b.commands {
-		if c.stage == sent {
+		if c.stage == sent || !b.started && c.device != nil && !c.device.subscribed {
 			unjudged = append(unjudged, c)
 		}
-		if c.underWay() {
+		if c.underWay() || errors.Is(c.result, errNoReply) {
 			c.settle(lost)
 		}
 	}
@@ -152,8 +158,8 @@ func (b *batch) abandon(ctx context.Context, err error) {
 }
 
 // outcomes has a command sent again if one of its key has failed before it, so that
-// the last copies are in order.
-func (b *batch) outcomes() error {
+// the last copies are in order. The batch was made from the first of n messages.
+func (b *batch) outcomes(n int) error {
 	b.traffic.mu.Lock()
 	defer b.traffic.mu.Unlock()
 	outcomes, stopped := make(inbox.Outcomes, len(b.commands)), map[string]bool{}
@@ -168,12 +174,10 @@ func (b *batch) outcomes() error {
 		}
 		if outcomes[i] != nil {
 			stopped[c.key] = true
-		} else {
-			delete(b.to.suspects, c.message.IdempotencyKey)
 		}
 	}
 	switch {
-	case len(stopped) == 0:
+	case len(stopped) == 0 && len(outcomes) == n:
 		return nil
 	case slices.ContainsFunc(b.commands, func(c *command) bool { return c.stage == settled }):
 		return outcomes

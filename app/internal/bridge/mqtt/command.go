@@ -114,4 +114,7 @@ type outage struct{ cause error }
 
 func (o outage) Error() string { return o.cause.Error() }
 
-func isOutage(result error) bool { return errors.As(result, new(outage)) }
+func isOutage(result error) bool {
+	_, is := errors.AsType[outage](result)
+	return is
+}

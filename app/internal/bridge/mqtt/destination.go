@@ -104,15 +104,17 @@ func (d *Destination) Deliver(ctx context.Context, messages []inbox.Message) err
 	if err := d.Connect(ctx); err != nil {
 		return inbox.Unavailable(err)
 	}
-	b := d.newBatch(ctx, messages)
+	b := d.newBatch(ctx, d.suspects.cut(messages))
 	// A broker that has stopped reading would block a write.
 	spare := context.AfterFunc(ctx, d.conn.client.Close)
 	err := b.run(ctx)
 	spare()
 	if err != nil {
 		b.abandon(ctx, err)
+	} else {
+		d.suspects.acquit(b.commands)
 	}
-	return b.outcomes()
+	return b.outcomes(len(messages))
 }
 
 // hangUp returns once the reader has.

@@ -1,12 +1,16 @@
 package mqtt
 
 import (
+	"errors"
 	"fmt"
+	"slices"
 	"time"
 )
 
 // crowd is the least size of a batch behind which further messages may wait.
 const crowd = 16
+
+var errNoReply = errors.New("no reply came")
 
 // A plan is what a batch does next. It is made in one pass over the commands, in order.
 type plan struct {
@@ -65,10 +69,8 @@ func (b *batch) room(now time.Time) int {
 	if now.After(b.lastStart) || b.started && now.After(b.turnEnd) || unjudged > b.window/2 {
 		return 0
 	}
-	for _, c := range b.commands {
-		if c.stage == sent && b.to.suspects.has(c) || c.stage == settled && isOutage(c.result) {
-			return 0
-		}
+	if slices.ContainsFunc(b.commands, func(c *command) bool { return isOutage(c.result) }) {
+		return 0
 	}
 	return b.window - unjudged
 }
@@ -76,7 +78,7 @@ func (b *batch) room(now time.Time) int {
 // consider starts c if it may go now. Only a command that waits for a device is
 // overtaken, and only by those for other devices and with other keys.
 func (b *batch) consider(p *plan, c *command, now time.Time) {
-	d, suspect := c.device, b.to.suspects.has(c)
+	d := c.device
 	switch {
 	case p.held[c.key] && !b.to.awaitsReplies():
 		p.room = 0
@@ -88,10 +90,6 @@ func (b *batch) consider(p *plan, c *command, now time.Time) {
 	case d != nil && d.freeAt(c).After(now):
 		p.wakeBy(d.freeAt(c))
 		b.owing = c.publication.ResponseTopic
-	case suspect && len(b.traffic.unjudged)+len(p.start) > 0:
-		p.room = 0
-	case suspect:
-		p.start, p.room, b.started = append(p.start, c), 0, true
 	default:
 		p.start, p.room, b.started = append(p.start, c), p.room-1, true
 	}
@@ -112,7 +110,7 @@ func (b *batch) expire(now time.Time) {
 		if c.stage != accepted || c.due.After(now) {
 			continue
 		}
-		c.settle(fmt.Errorf("no reply came on %.200q within %v", c.publication.ResponseTopic, b.to.opts.ReplyTimeout))
+		c.settle(fmt.Errorf("%w on %.200q within %v", errNoReply, c.publication.ResponseTopic, b.to.opts.ReplyTimeout))
 		if len(b.commands) >= crowd {
 			b.failFollowers(c)
 		}

@@ -9,6 +9,7 @@ import (
 	v5 "github.com/eclipse/paho.golang/packets"
 
 	"github.com/edgepost/edgepost/app/internal/mqtt/client"
+	"github.com/edgepost/edgepost/inbox"
 )
 
 const (
@@ -19,14 +20,29 @@ const (
 	maxSuspects = 10_000
 )
 
-// suspects are the messages that had no verdict when the broker hung up, by their
-// idempotency keys. A broker does that to a message that it cannot take, and in MQTT
-// 3.1.1 it has no other way. Each goes alone, and has a count of the times that it happened then.
+// suspects are the messages that had no verdict, on themselves or on their reply topics,
+// when the broker hung up. A broker does that to a message that it cannot take, and in
+// MQTT 3.1.1 it has no other way. Each goes alone from then on, and its idempotency key
+// maps to the number of times that it has happened since.
 type suspects map[string]int
 
-func (s suspects) has(c *command) bool {
-	_, ok := s[c.message.IdempotencyKey]
-	return ok
+// cut returns the messages before the first suspect, or that alone if it comes first.
+func (s suspects) cut(messages []inbox.Message) []inbox.Message {
+	for i := range messages {
+		if _, suspect := s[messages[i].IdempotencyKey]; suspect {
+			return messages[:max(i, 1)]
+		}
+	}
+	return messages
+}
+
+// acquit is called for a batch whose connection has held.
+func (s suspects) acquit(commands []*command) {
+	for _, c := range commands {
+		if c.stage == settled {
+			delete(s, c.message.IdempotencyKey)
+		}
+	}
 }
 
 // mayBeProvoked reports whether a message can have caused the end of a connection.
@@ -58,7 +74,7 @@ func (d *Destination) accuse(ctx context.Context, unjudged []*command, cause err
 		}
 		d.suspects[key] = times
 		if times >= proof {
-			c.result = fmt.Errorf("the broker hangs up whenever it gets this message, of %d bytes on %.200q: %w", c.size, c.publication.Topic, cause)
+			c.settle(fmt.Errorf("the broker hangs up whenever it gets this message, of %d bytes on %.200q: %w", c.size, c.publication.Topic, cause))
 		}
 	}
 }

@@ -95,6 +95,7 @@ func (f Farewell) Error() string {
 func (c *Conn) handle(kind byte, body []byte) error {
 	switch {
 	case kind == v5.PINGRESP:
+		c.answer(pingID, nil)
 		return nil
 	case kind == v5.DISCONNECT && len(body) == 0:
 		return io.EOF
@@ -184,6 +185,22 @@ func (c *Conn) read(p []byte) (int, error) {
 		return 0, err
 	}
 	return c.socket.Read(p)
+}
+
+// pingID stands for the packet ID that a ping lacks. No packet has it.
+const pingID = 0
+
+// Ping returns once the broker has answered a ping. Only one call may wait at a time.
+func (c *Conn) Ping(ctx context.Context) error {
+	answer := make(chan []byte, 1)
+	c.mu.Lock()
+	c.requests[pingID] = answer
+	c.mu.Unlock()
+	if err := c.send(v3.NewControlPacket(v3.Pingreq).Write); err != nil {
+		return err
+	}
+	_, err := c.await(ctx, answer)
+	return err
 }
 
 func (c *Conn) ping() {

@@ -49,7 +49,7 @@ func (c *Conn) Subscribe(ctx context.Context, subscriptions []Subscription) ([]G
 	}
 	var grants []Grant
 	for _, answer := range answers {
-		codes, err := c.await(ctx, answer)
+		codes, err := c.awaitCodes(ctx, answer)
 		if err != nil {
 			return grants, err
 		}
@@ -80,7 +80,7 @@ func (c *Conn) Unsubscribe(ctx context.Context, filter string) (bool, error) {
 	if err := c.send(c.unsubscribePacket(id, filter)); err != nil {
 		return false, err
 	}
-	codes, err := c.await(ctx, answer)
+	codes, err := c.awaitCodes(ctx, answer)
 	if err != nil {
 		return false, err
 	}
@@ -129,19 +129,27 @@ func (c *Conn) answer(id uint16, body []byte) {
 	}
 }
 
-// await returns the codes in an answer, which follow its ID and its properties.
+// awaitCodes returns the codes in an answer, which follow its ID and its properties.
+func (c *Conn) awaitCodes(ctx context.Context, answer <-chan []byte) ([]byte, error) {
+	body, err := c.await(ctx, answer)
+	if err != nil {
+		return nil, err
+	}
+	rest := bytes.NewBuffer(body[2:])
+	if c.session.Version == V5 {
+		length, err := readLength(rest)
+		if err != nil {
+			return nil, fmt.Errorf("%w: %w", errMalformed, err)
+		}
+		rest.Next(length)
+	}
+	return rest.Bytes(), nil
+}
+
 func (c *Conn) await(ctx context.Context, answer <-chan []byte) ([]byte, error) {
 	select {
 	case body := <-answer:
-		rest := bytes.NewBuffer(body[2:])
-		if c.session.Version == V5 {
-			length, err := readLength(rest)
-			if err != nil {
-				return nil, fmt.Errorf("%w: %w", errMalformed, err)
-			}
-			rest.Next(length)
-		}
-		return rest.Bytes(), nil
+		return body, nil
 	case <-c.open.Done():
 		return nil, ErrClosed
 	case <-ctx.Done():
