@@ -105,18 +105,18 @@ func (d *lineDestination) send(conn net.Conn, m inbox.Message) error {
 
 func (d *lineDestination) failed(conn net.Conn, batch []inbox.Message, i int, err error) error {
 	refused := errors.Is(err, errLineRefused)
-	switch {
-	case d.fault == "shows its password":
+	switch d.fault {
+	case "shows its password":
 		err = fmt.Errorf("%s: %w", linePassword, err)
-	case d.fault == "ignores failures":
+	case "ignores failures":
 		return nil
-	case d.fault == "blames the message":
+	case "blames the message":
 		refused = true
-	case d.fault == "blames the server":
+	case "blames the server":
 		refused = false
-	case d.fault == "blames the first message":
+	case "blames the first message":
 		i = 0
-	case d.fault == "sends past a refusal":
+	case "sends past a refusal":
 		for _, m := range batch[i+1:] {
 			_ = d.send(conn, m)
 		}
