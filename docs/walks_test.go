@@ -37,6 +37,7 @@ var walks = map[string]func(*testing.T, *reader){
 	"docs/guides/sql.md":              walkSQL,
 	"docs/reference/commands.md":      walkCommands,
 	"docs/reference/configuration.md": walkConfiguration,
+	"docs/reference/destinations.md":  walkDestinations,
 	"docs/reference/link.md":          walkLink,
 	"docs/reference/packing.md":       walkPacking,
 	"docs/reference/security.md":      walkSecurity,
@@ -87,6 +88,16 @@ func walkConfiguration(t *testing.T, r *reader) {
 
 	l.write("edgepost.toml", strings.Replace(file, "quota", "qouta", 1))
 	expectShown(t, l.refused("edgepost config --config edgepost.toml"), r.next(""))
+}
+
+func walkDestinations(t *testing.T, r *reader) {
+	l := newLaptop(t)
+	file := r.next("toml")
+	l.write("hub.toml", file)
+	expect(t, l.sh("edgepost config hub --config hub.toml"), `to = "postgres://\(hidden\)@db/plant"`)
+
+	l.write("hub.toml", file+"topic = \"readings\"\n")
+	expectShown(t, l.refused("edgepost config hub --config hub.toml"), r.next(""))
 }
 
 func walkSecurity(t *testing.T, r *reader) {

@@ -2,7 +2,6 @@ package bridge
 
 import (
 	"context"
-	"time"
 
 	"github.com/edgepost/edgepost/inbox"
 )
@@ -20,10 +19,4 @@ type Destination interface {
 	Deliver(ctx context.Context, batch []inbox.Message) error
 	// Close is the last call.
 	Close() error
-}
-
-// Timed is a destination that may need more time for a batch than a route has by default.
-type Timed interface {
-	// Timeout returns the route's timeout, or 0 for the default.
-	Timeout() time.Duration
 }

@@ -4,6 +4,7 @@ import (
 	"github.com/edgepost/edgepost/app/internal/api"
 	"github.com/edgepost/edgepost/app/internal/bridge"
 	"github.com/edgepost/edgepost/app/internal/settings"
+	"github.com/edgepost/edgepost/app/internal/systems"
 )
 
 // addDestination adds a route that has a to. It connects to nothing and needs no file,
@@ -12,15 +13,11 @@ func (d *daemon[Tx]) addDestination(r settings.Route) error {
 	host := d.role.host(d.settings, d.uplink.name, d.log)
 	host.AnnounceMQTT = d.announceMQTT
 	to, err := host.Destination(&r)
-	if err != nil {
+	if !systems.Linked || err != nil {
 		return err
 	}
-	config := r.Inbox()
-	if timed, ok := to.(bridge.Timed); ok {
-		config.Timeout = timed.Timeout()
-	}
 	route := bridge.NewRoute(r.Name, to, d.log)
-	if err := d.node.HandleBatch(config, route.Deliver); err != nil {
+	if err := d.node.HandleBatch(r.Inbox(), route.Deliver); err != nil {
 		return err
 	}
 	d.proc.parts = append(d.proc.parts, route.Run)

@@ -7,6 +7,7 @@ import (
 	"github.com/edgepost/edgepost/app/internal/api"
 	"github.com/edgepost/edgepost/app/internal/bridge"
 	"github.com/edgepost/edgepost/app/internal/metric"
+	"github.com/edgepost/edgepost/app/internal/systems"
 )
 
 // sources are those that run, by name.
@@ -21,7 +22,7 @@ func (d *daemon[Tx]) addSources() error {
 	host := d.role.host(d.settings, d.uplink.name, d.log)
 	for _, s := range d.settings.Sources {
 		from, err := host.Source(s)
-		if err != nil {
+		if !systems.Linked || err != nil {
 			return err
 		}
 		intake := bridge.NewIntake(d.db, d.node, from, bridge.IntakeOptions{Name: s.Name, Lane: s.Lane, Logger: d.log})

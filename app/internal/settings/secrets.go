@@ -39,11 +39,11 @@ type URL string
 
 // urlParts matches only a URL in which no part can pass for another. A password with
 // a slash or a question mark in it would end the host early, but leaves an @ behind.
-var urlParts = regexp.MustCompile(`^[^:]*://([^/?#]*@)?([\pL\pN_.:,%\[\]-]*)(/[^?#@]*)?([?#][^@]*)?$`)
+var urlParts = regexp.MustCompile(`^[^:]*://([^/?#]*@)?([\w[:^ascii:].:,%\[\]-]*)(/[^?#@]*)?([?#][^@]*)?$`)
 
 var (
 	urlScheme = regexp.MustCompile(`^([A-Za-z][A-Za-z0-9+.-]{0,19})://`)
-	plainPath = regexp.MustCompile(`^[\pL\pN_./%-]*$`)
+	plainPath = regexp.MustCompile(`^[\w[:^ascii:]./%-]*$`)
 )
 
 // Scheme is in lower case, and empty if the URL starts with none.

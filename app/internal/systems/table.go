@@ -15,6 +15,9 @@ import (
 	"github.com/edgepost/edgepost/app/internal/units"
 )
 
+// Linked says that this build has the systems.
+const Linked = true
+
 var destinations = []destination{
 	{"PostgreSQL", []string{"postgres", "postgresql"}, withLogin("sql"), newPostgres},
 	{"a webhook", []string{"http", "https"}, withLogin("secret", "headers"), newWebhook},
@@ -58,11 +61,16 @@ func newWebhook(_ Host, r *settings.Route) (bridge.Destination, error) {
 }
 
 func newMQTT(h Host, r *settings.Route) (bridge.Destination, error) {
-	return mqtt.New(mqtt.Options{
+	to, err := mqtt.New(mqtt.Options{
 		Endpoint: endpoint(r), AllowPlaintext: h.Settings.MQTTNoTLS,
 		Topic: r.Topic, Retain: r.Retain, ReplyTopic: r.ReplyTopic, ReplyTimeout: time.Duration(r.ReplyTimeout),
 		Node: h.Name, Route: r.Name, Ordered: r.Ordered, Global: r.Global, Timeout: time.Duration(r.Timeout), Announce: h.AnnounceMQTT,
 	})
+	if err != nil {
+		return nil, err
+	}
+	r.Timeout = units.Duration(to.Timeout())
+	return to, nil
 }
 
 func newLogFile(h Host, s settings.Source) (bridge.Source, error) {
