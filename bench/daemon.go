@@ -91,15 +91,31 @@ func (d *daemon) post(route string, body []byte) []byte {
 // flush returns once the daemon has sent all, and stored that it has.
 func (d *daemon) flush() { d.post("flush?timeout=10m", nil) }
 
-// kept counts the messages that the outbox holds, in whatever state.
-func (d *daemon) kept() int {
+// status is what the benchmarks read of GET /v1/status.
+type status struct {
+	Outbox  struct{ Pending, Unconfirmed, History int }
+	Inbox   map[string]struct{ Done int }
+	Sources map[string]struct{ Taken int }
+}
+
+func (d *daemon) status() (s status) {
 	answer, err := d.client.Get("http://localhost/v1/status")
 	d.t.check(err)
 	defer answer.Body.Close()
-	var s struct {
-		Outbox struct{ Pending, Unconfirmed, History int }
-	}
 	d.t.check(json.NewDecoder(answer.Body).Decode(&s))
+	return s
+}
+
+// await asks seldom, since an answer takes the daemon some work.
+func (d *daemon) await(done func(status) bool) {
+	for !done(d.status()) {
+		time.Sleep(40 * time.Millisecond)
+	}
+}
+
+// kept counts the messages that the outbox holds, in whatever state.
+func (d *daemon) kept() int {
+	s := d.status()
 	return s.Outbox.Pending + s.Outbox.Unconfirmed + s.Outbox.History
 }
 

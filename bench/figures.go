@@ -136,6 +136,11 @@ func ratio(f figure, contender string, others ...string) formula {
 	})
 }
 
+// lowest is the lower of two contenders' figures.
+func lowest(f figure, a, b string) formula {
+	return func(get lookup) float64 { return min(get(a, f), get(b, f)) }
+}
+
 func quotient(a, b formula) formula { return func(get lookup) float64 { return a(get) / b(get) } }
 
 func rounded(f formula) formula {

@@ -87,20 +87,26 @@ func (f *feed) Read(ctx context.Context, _ transport.Query, accept func(transpor
 	}
 }
 
-// send passes on the messages from first up to end. Each 100,000 have a series
-// of their own, as if the sender had restarted.
-func (f *feed) send(first, end int, payload func(int) []byte) {
-	const perBatch, perSeries = 2048, 100_000
+// fromOneNode makes messages of which each 100,000 have a series of their own, as if
+// the sender had restarted.
+func fromOneNode(payload func(int) []byte) func(int) transport.Message {
+	const perSeries = 100_000
+	return func(i int) transport.Message {
+		id := ids.ID{Series: series, N: uint64(i%perSeries) + 1}
+		binary.LittleEndian.PutUint32(id.Series[:], uint32(i/perSeries))
+		return transport.Message{Subject: fullSubject, Headers: map[string]string{natsjs.MsgIDHeader: id.String()}, Data: payload(i)}
+	}
+}
+
+// send passes on the messages from first up to end.
+func (f *feed) send(first, end int, message func(int) transport.Message) {
+	const perBatch = 2048
 	for i := first; i < end; {
 		now := time.Now()
 		batch := transport.Batch{Now: now, Messages: make([]transport.Delivery, min(perBatch, end-i))}
 		for j := range batch.Messages {
-			id := ids.ID{Series: series, N: uint64(i%perSeries) + 1}
-			binary.LittleEndian.PutUint32(id.Series[:], uint32(i/perSeries))
 			f.seq++
-			batch.Messages[j] = transport.Delivery{Seq: f.seq, Time: now, Message: transport.Message{
-				Subject: fullSubject, Headers: map[string]string{natsjs.MsgIDHeader: id.String()}, Data: payload(i),
-			}}
+			batch.Messages[j] = transport.Delivery{Seq: f.seq, Time: now, Message: message(i)}
 			i++
 		}
 		batch.Position = transport.Position{Stream: "UP", Created: f.created, Seq: f.seq, Time: now}
@@ -108,8 +114,7 @@ func (f *feed) send(first, end int, payload func(int) []byte) {
 	}
 }
 
-// fed is a running node on a feed. Its handler writes state for the messages
-// that have a payload.
+// fed is a node on a feed.
 type fed[Tx any] struct {
 	node  *node[Tx]
 	feed  feed
@@ -117,9 +122,15 @@ type fed[Tx any] struct {
 	sent  int
 }
 
-func (e engine[Tx]) fed(t *trial) *fed[Tx] {
+func (e engine[Tx]) unstarted(t *trial) *fed[Tx] {
 	f := &fed[Tx]{feed: feed{batches: make(chan transport.Batch, 2), created: time.Now()}}
 	f.node = e.node(t, &f.feed, "")
+	return f
+}
+
+// fed returns a running node whose handler writes state for the messages that have a payload.
+func (e engine[Tx]) fed(t *trial) *fed[Tx] {
+	f := e.unstarted(t)
 	t.check(f.node.app.Handle(route, func(_ context.Context, tx Tx, m inbox.Message) error {
 		i := f.calls.Add(1)
 		if len(m.Data) > 0 {
@@ -131,43 +142,49 @@ func (e engine[Tx]) fed(t *trial) *fed[Tx] {
 	return f
 }
 
-func (f *fed[Tx]) take(n int, payload func(int) []byte) {
-	f.feed.send(f.sent, f.sent+n, payload)
+func (f *fed[Tx]) take(n int, message func(int) transport.Message) {
+	f.feed.send(f.sent, f.sent+n, message)
 	f.sent += n
 	f.node.awaitDone(&f.calls, f.sent)
 }
 
+// takeTurns times two nodes in turn, and returns how many messages each has taken.
+func takeTurns[Tx any](t *trial, young, old *fed[Tx], message func(int) transport.Message) (each int) {
+	const repeats = 5
+	n, rates := t.count(30_000), map[*fed[Tx]][]float64{}
+	t.timed(func() {
+		for range repeats {
+			for _, f := range []*fed[Tx]{young, old} {
+				began := time.Now()
+				f.take(n, message)
+				rates[f] = append(rates[f], float64(n)/time.Since(began).Seconds())
+			}
+		}
+	})
+	t.figures[rate], t.figures[rateWhenNew] = quantile(rates[old], 0.5), quantile(rates[young], 0.5)
+	return repeats * n
+}
+
 // inboxAged has a new inbox and one that has seen ten million IDs take turns.
 func (e engine[Tx]) inboxAged(t *trial) {
-	const repeats = 5
-	history, n := t.count(10_000_000), t.count(30_000)
+	history, readings := t.count(10_000_000), fromOneNode(t.payloads.at)
 	// The engines age side by side, to save time, and are then timed alone.
 	machine := flock.New(filepath.Join(t.order.Dir, "..", "machine"))
 	defer machine.Close()
 	t.check(machine.RLock())
 	young, old := e.fed(t), e.fed(t)
-	old.take(history, func(int) []byte { return nil })
+	old.take(history, fromOneNode(func(int) []byte { return nil }))
 	t.check(machine.Unlock())
 	t.check(machine.Lock())
 
-	rates := map[*fed[Tx]][]float64{}
-	t.timed(func() {
-		for range repeats {
-			for _, f := range []*fed[Tx]{young, old} {
-				began := time.Now()
-				f.take(n, t.payloads.at)
-				rates[f] = append(rates[f], float64(n)/time.Since(began).Seconds())
-			}
-		}
-	})
+	each := takeTurns(t, young, old, readings)
 
 	// State that is small because it forgot would be worth nothing.
-	old.feed.send(0, 1, t.payloads.at)
-	old.take(1, t.payloads.at)
+	old.feed.send(0, 1, readings)
+	old.take(1, readings)
 	s := old.node.status().Inbox[route.Name]
 	t.expect("duplicates after repeating the very first message", int(s.Duplicates), 1)
-	t.expect("state writes of the new inbox", young.node.state.total(), repeats*n)
-	t.expect("state writes of the old inbox", old.node.state.total(), repeats*n+1)
+	t.expect("state writes of the new inbox", young.node.state.total(), each)
+	t.expect("state writes of the old inbox", old.node.state.total(), each+1)
 	t.figures[idsSeen], t.figures[dedupBytes] = float64(history), float64(s.MemoryBytes)
-	t.figures[rate], t.figures[rateWhenNew] = quantile(rates[old], 0.5), quantile(rates[young], 0.5)
 }

@@ -70,6 +70,9 @@ func (p *payloads) at(i int) []byte {
 	return out
 }
 
+// line returns payload i with nothing swapped, so that JSON stays JSON.
+func (p *payloads) line(i int) []byte { return p.lines[i%len(p.lines)] }
+
 func (p *payloads) meanSize() int {
 	total := 0
 	for _, line := range p.lines {
