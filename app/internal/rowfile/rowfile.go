@@ -1,6 +1,7 @@
 // Package rowfile cuts a user's file into the payloads of messages, and refuses
-// one that would be misread. Its errors name the flags of publish. It knows no
-// node.
+// one that would be misread. The errors of a [Source] name the flags of publish.
+// [Dialect] and [Columns] hold the rules for CSV, so that a file gives the same
+// messages when it is followed. It knows no node.
 package rowfile
 
 import (

@@ -90,7 +90,7 @@ func (s *Source) check(ctx context.Context) error {
 	if !backoff.Sleep(ctx, min(quietTime-time.Since(s.info.ModTime()), quietTime)) {
 		return ctx.Err()
 	}
-	if s.Grown() || openForWriting(s.file) {
+	if open, _ := OpenForWriting(s.file); open || s.Grown() {
 		return &textfile.LineError{Number: last.Number, Err: errGrowing}
 	}
 	return nil

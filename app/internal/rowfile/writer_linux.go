@@ -20,22 +20,24 @@ func tellsOfWriters(file *os.File) bool {
 	return unix.Fstatfs(int(file.Fd()), &system) == nil && slices.Contains(leasesLocally, uint32(system.Type))
 }
 
-// openForWriting reports whether any program is known to have the file open for
-// writing. A logger that buffers can leave half a line there for minutes.
+// OpenForWriting reports whether any program has the file open for writing, and
+// whether that can be known. A logger that buffers can leave half a line there
+// for minutes.
 //
 // Linux refuses a read lease on such a file. It answers only the file's owner
 // and root.
-func openForWriting(file *os.File) bool {
+func OpenForWriting(file *os.File) (open, known bool) {
 	if !tellsOfWriters(file) {
-		return false
+		return false, false
 	}
 	// Standard input may itself have been opened for writing too.
 	if flags, err := unix.FcntlInt(file.Fd(), unix.F_GETFL, 0); err != nil || flags&unix.O_ACCMODE != unix.O_RDONLY {
-		return false
+		return false, false
 	}
 	_, err := unix.FcntlInt(file.Fd(), unix.F_SETLEASE, unix.F_RDLCK)
 	if err == nil {
 		_, _ = unix.FcntlInt(file.Fd(), unix.F_SETLEASE, unix.F_UNLCK) // closing the file ends it too
 	}
-	return errors.Is(err, unix.EAGAIN)
+	open = errors.Is(err, unix.EAGAIN)
+	return open, open || err == nil
 }

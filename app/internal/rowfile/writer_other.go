@@ -4,5 +4,5 @@ package rowfile
 
 import "os"
 
-// openForWriting reports false, since only Linux tells.
-func openForWriting(*os.File) bool { return false }
+// OpenForWriting never knows, since only Linux tells.
+func OpenForWriting(*os.File) (open, known bool) { return false, false }

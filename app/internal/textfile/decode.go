@@ -33,6 +33,9 @@ const (
 	UTF8 Encoding = "utf-8"
 	// Raw takes any bytes for text.
 	Raw Encoding = "raw"
+	// UTF16LE and UTF16BE have units of two bytes.
+	UTF16LE Encoding = "utf-16le"
+	UTF16BE Encoding = "utf-16be"
 )
 
 // The indexes of x/text would link over 600 kB of East Asian tables. As on the
@@ -40,8 +43,8 @@ const (
 var encodings = map[Encoding]encoding.Encoding{
 	UTF8: encoding.Nop, Raw: encoding.Nop,
 
-	"utf-16le": unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM),
-	"utf-16be": unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM),
+	UTF16LE: unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM),
+	UTF16BE: unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM),
 
 	"windows-1250": charmap.Windows1250, "windows-1251": charmap.Windows1251, "windows-1252": charmap.Windows1252,
 	"latin-1": charmap.Windows1252, "iso-8859-1": charmap.Windows1252, "iso-8859-2": charmap.ISO8859_2, "iso-8859-15": charmap.ISO8859_15,
@@ -65,7 +68,32 @@ func ParseEncoding(name string) (Encoding, error) {
 // said to be UTF-8 already passes as it is: see [Encoding.Check].
 func (e Encoding) Decode(r io.Reader) io.Reader {
 	decoder := unicode.BOMOverride(encodings[e].NewDecoder())
-	return transform.NewReader(r, &exact{decoder: decoder, wide: strings.HasPrefix(string(e), "utf-16")})
+	return transform.NewReader(r, &exact{decoder: decoder, wide: e.Wide()})
+}
+
+// Wide reports whether a line feed takes two bytes.
+func (e Encoding) Wide() bool { return e == UTF16LE || e == UTF16BE }
+
+// Marked returns the encoding that a byte-order mark at a file's start names, if there is one.
+func Marked(start []byte) (Encoding, bool) {
+	for e, mark := range map[Encoding]string{UTF8: byteOrderMark, UTF16LE: "\xff\xfe", UTF16BE: "\xfe\xff"} {
+		if bytes.HasPrefix(start, []byte(mark)) {
+			return e, true
+		}
+	}
+	return "", false
+}
+
+// DecodeLine returns the [Line.Text] of a line's bytes, which come without their LF.
+// The result may share their memory.
+func (e Encoding) DecodeLine(line []byte) ([]byte, error) {
+	if e != UTF8 && e != Raw {
+		var err error
+		if line, err = encodings[e].NewDecoder().Bytes(line); err != nil || bytes.Contains(line, []byte("\ufffd")) {
+			return nil, ErrBroken
+		}
+	}
+	return bytes.TrimPrefix(bytes.TrimRight(line, "\r"), []byte(byteOrderMark)), nil
 }
 
 // Check says why a piece of what Decode gave is not text.

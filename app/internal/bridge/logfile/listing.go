@@ -1,0 +1,276 @@
+package logfile
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// A fileID is only a hint: numbers are reused, and on some file systems they change
+// at each mount. The zero value gives no hint.
+type fileID struct{ Device, Inode uint64 }
+
+func (id fileID) is(other fileID) bool { return id == other && id.Inode != 0 }
+
+// A status is what tells that a file has changed.
+type status struct {
+	id       fileID
+	size     int64
+	modified int64
+	mode     fs.FileMode
+}
+
+// An entry is a file in one state. When the file changes, it gets a new entry.
+type entry struct {
+	path   string
+	status status
+	// matched is set if the pattern matches the path.
+	matched bool
+	// origin is the path under which its name says that it was written. It is empty for
+	// a file that is listed only since a track has led to it.
+	origin string
+	// stamp is what rotation added to the name, and packed is set if it also compressed the file.
+	stamp  string
+	packed bool
+
+	// since is when the file was first seen in this state, and made when this entry was.
+	since, made time.Time
+	// glance is of the file's start, from before anything else was learnt of the file.
+	// While it holds, the file has not been truncated since.
+	glance *digest
+	// err says why the file cannot be opened or read, and refusal why it cannot be understood.
+	err, refusal error
+	// drained is set once every whole row has been read, and waiting says what is left.
+	drained bool
+	waiting string
+	synced  bool
+	// textAt is an offset, behind some NULs, at which there is text.
+	textAt int64
+}
+
+func (e *entry) rotated() bool { return e.origin != e.path }
+
+// A listing has the files that match the pattern, and those that rotation made of them.
+type listing struct {
+	// entries are in the order of their names.
+	entries []*entry
+	byPath  map[string]*entry
+	byID    map[fileID]*entry
+	// others has the names of the remaining files in each folder that could be read.
+	others map[string][]string
+	// failed has the folders that are there and could not be read.
+	failed map[string]error
+}
+
+// A lister makes listings. It keeps what it has worked out about each name.
+type lister struct {
+	pattern string
+	names   map[string]nameFacts
+}
+
+type nameFacts struct {
+	matched, packed bool
+	// origins are those that the pattern matches.
+	origins []struct{ name, stamp string }
+}
+
+// list looks at the folders. tracked has the paths and origins of all tracks.
+func (r *lister) list(tracked map[string]bool) *listing {
+	l := &listing{byPath: map[string]*entry{}, byID: map[fileID]*entry{}, others: map[string][]string{}, failed: map[string]error{}}
+	known := r.names
+	r.names = make(map[string]nameFacts, len(known))
+	var found []*entry
+	for _, folder := range l.folders(filepath.Dir(r.pattern)) {
+		names, ok := l.read(folder)
+		if !ok {
+			continue
+		}
+		l.others[folder] = nil
+		for _, name := range names {
+			facts, ok := known[name]
+			if !ok {
+				facts = r.factsOf(name)
+			}
+			r.names[name] = facts
+			if e := facts.entry(folder, name, names, tracked); e != nil {
+				found = append(found, e)
+			} else if !isScratch(name, filepath.Base(r.pattern)) {
+				l.others[folder] = append(l.others[folder], name)
+			}
+		}
+	}
+	slices.SortFunc(found, func(a, b *entry) int { return compareNames(a.path, b.path) })
+	// A logger finishes one file before it starts the next. So with the later name
+	// measured first, no row of it is read before the last of the earlier one.
+	for _, e := range slices.Backward(found) {
+		l.add(e)
+	}
+	l.entries = slices.DeleteFunc(found, func(e *entry) bool { return l.byPath[e.path] != e })
+	return l
+}
+
+// folders returns those that match a pattern. Unlike [filepath.Glob], it notes each that it cannot search.
+func (l *listing) folders(pattern string) (found []string) {
+	if !strings.ContainsAny(pattern, "*?[") || filepath.Dir(pattern) == pattern {
+		return []string{pattern}
+	}
+	for _, parent := range l.folders(filepath.Dir(pattern)) {
+		names, _ := l.read(parent)
+		for _, name := range names {
+			if matches(filepath.Base(pattern), name) {
+				found = append(found, filepath.Join(parent, name))
+			}
+		}
+	}
+	return found
+}
+
+// matches also takes a pattern as it is written, for names such as "log [1].csv".
+func matches(pattern, name string) bool {
+	ok, _ := filepath.Match(pattern, name) // New has checked it
+	return ok || pattern == name
+}
+
+// read returns the sorted names in a folder.
+func (l *listing) read(folder string) ([]string, bool) {
+	dir, err := os.OpenFile(folder, openFlags, 0)
+	var names []string
+	if err == nil {
+		names, err = dir.Readdirnames(0)
+		_ = dir.Close() // it was only read
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR) {
+		l.failed[folder] = cause(err)
+	}
+	slices.Sort(names)
+	return names, err == nil
+}
+
+// cause leaves out the path, which the status gives anyway.
+func cause(err error) error {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		return pathErr.Err
+	}
+	return err
+}
+
+func (r *lister) factsOf(name string) (facts nameFacts) {
+	pattern := filepath.Base(r.pattern)
+	if isScratch(name, pattern) {
+		return facts
+	}
+	plain := packedName.ReplaceAllString(name, "")
+	facts.matched, facts.packed = matches(pattern, name), plain != name
+	add := func(origin, stamp string) {
+		if matches(pattern, origin) {
+			facts.origins = append(facts.origins, struct{ name, stamp string }{origin, stamp})
+		}
+	}
+	for origin, stamp := range origins(plain) {
+		add(origin, stamp)
+	}
+	if facts.packed {
+		add(plain, "")
+	}
+	return facts
+}
+
+// entry returns nil for a file that is of no concern. One that matches the pattern counts
+// as rotated only if its origin is known, since many loggers put a date in every name.
+func (n nameFacts) entry(folder, name string, names []string, tracked map[string]bool) *entry {
+	path := filepath.Join(folder, name)
+	for i, o := range n.origins {
+		origin := filepath.Join(folder, o.name)
+		_, there := slices.BinarySearch(names, o.name)
+		if there || tracked[origin] || i == len(n.origins)-1 && (!n.matched || n.packed) {
+			return &entry{path: path, matched: n.matched, origin: origin, stamp: o.stamp, packed: n.packed}
+		}
+	}
+	switch {
+	case n.matched:
+		return &entry{path: path, matched: true, origin: path}
+	case tracked[path]:
+		return &entry{path: path}
+	}
+	return nil
+}
+
+// add measures a file. Of two names for one file, it keeps the one that a logger would write to.
+func (l *listing) add(e *entry) {
+	info, err := os.Stat(e.path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return
+	case err != nil:
+		e.err = cause(err)
+	case info.IsDir():
+		e.err = errors.New("it is a folder: to follow the files in it, end from with /*")
+	case !info.Mode().IsRegular():
+		e.err = errors.New("it is a pipe or a device, which has no position: use edgepost publish --file")
+	}
+	if e.err != nil && !e.matched {
+		return
+	}
+	if err == nil {
+		e.status = status{id: idOf(info), size: info.Size(), modified: info.ModTime().UnixNano(), mode: info.Mode()}
+	}
+	if twin := l.byID[e.status.id]; twin != nil && e.status.id.Inode != 0 && os.SameFile(info, statOf(twin.path)) {
+		if e.rotated() && !twin.rotated() || e.rotated() == twin.rotated() && !isLink(twin.path) {
+			return
+		}
+		delete(l.byPath, twin.path)
+	}
+	l.byPath[e.path], l.byID[e.status.id] = e, e
+}
+
+func statOf(path string) fs.FileInfo {
+	info, _ := os.Stat(path) // nil is the same as no file
+	return info
+}
+
+func isLink(path string) bool {
+	info, err := os.Lstat(path)
+	return err == nil && info.Mode()&fs.ModeSymlink != 0
+}
+
+// addOthers lists the rest of a folder, where a file may have got any name.
+func (l *listing) addOthers(folder string) {
+	for _, name := range l.others[folder] {
+		e := &entry{path: filepath.Join(folder, name), since: time.Now(), made: time.Now()}
+		l.add(e)
+		if l.byPath[e.path] == e {
+			l.entries = append(l.entries, e)
+		}
+	}
+	delete(l.others, folder)
+}
+
+// carryOver takes the entries of the files that have not changed from the listing before,
+// and reports whether that was all of them. A file is looked at once more when it has
+// been quiet for a while, since its time may be too coarse to show a change.
+func (l *listing) carryOver(before *listing) (same bool) {
+	now := time.Now()
+	same = len(l.entries) == len(before.entries)
+	for i, e := range l.entries {
+		e.since, e.made = now, now
+		old := before.byPath[e.path]
+		if old == nil || old.status != e.status || old.origin != e.origin {
+			same = false
+			continue
+		}
+		e.since, e.synced, e.waiting = old.since, old.synced, old.waiting
+		if !old.quiet() && now.Sub(old.since) >= quietTime || old.err != nil && now.Sub(old.made) >= retryTime {
+			same = false
+			continue
+		}
+		l.entries[i], l.byPath[e.path], l.byID[e.status.id] = old, old, old
+	}
+	return same
+}
+
+func (e *entry) quiet() bool { return e.made.Sub(e.since) >= quietTime }
