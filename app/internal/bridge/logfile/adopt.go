@@ -64,7 +64,7 @@ func (a *adoption) adopt(f *family) {
 			t.pos.Order = a.next()
 		}
 	}
-	renamed := moved != nil && moved.file.status.id.is(moved.pos.ID)
+	renamed := moved != nil && !a.m.ignoreIDs && moved.file.status.id.is(moved.pos.ID)
 	reorder := moved != nil || slices.ContainsFunc(f.fresh, a.m.free)
 	current := a.m.files.byPath[f.origin]
 	reader := a.m.owner[current]

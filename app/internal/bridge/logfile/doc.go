@@ -9,8 +9,8 @@
 // Each round of [Source.Read] has these steps:
 //
 //  1. List the files that match, and those that are named as their rotations (listing.go, names.go).
-//  2. If any has changed, find the file of each track (match.go, powercut.go), give tracks to
-//     the new files (adopt.go), and report what is gone (loss.go). survey.go stores the
+//  2. If any has changed, find the file of each track (match.go, find.go, powercut.go), give
+//     tracks to the new files (adopt.go), and report what is gone (loss.go). survey.go stores the
 //     result, unless a second listing shows that a rotation was under way.
 //  3. Read each file up to its listed size (read.go), and commit the rows (batch.go).
 //

@@ -69,7 +69,7 @@ func (f format) findHeader(l *layout, w *window, prior *layout) error {
 	if f.headerLine != 0 {
 		return nil
 	}
-	return l.checkRivals(rows[at+1:], rest, w.final)
+	return l.checkRivals(rows[at+1:], rest, w.final || len(w.data) >= probeSize)
 }
 
 // candidates returns the first rows that are not empty, and the number of an unfinished
@@ -90,7 +90,8 @@ func (f format) candidates(l *layout, w *window) (rows []candidate, rest int64) 
 		} else if r.err == nil && !blank(r.text) {
 			r.parse(s, w, separator, r.line >= int64(f.headerLine))
 		}
-		if errors.Is(r.err, errUnfinished) {
+		// Below the header, an open quote may be a stray one that is never closed.
+		if errors.Is(r.err, errUnfinished) && !slices.ContainsFunc(rows, f.mayBeHeader) {
 			return rows, r.line
 		}
 		c, spaced = r.after, !r.isHint() && r.err == nil && rowfile.Filled(r.fields) == 0
@@ -116,6 +117,7 @@ func (r *candidate) parse(s *scanner, w *window, separator rune, multiline bool)
 		r.fields, err = s.fields.parse(r.text)
 	}
 	if err != nil {
+		r.fields = strings.Split(string(r.text), string(r.dialect.Separator))
 		r.err = fmt.Errorf("%w: if this is not the header, set header-line", err)
 		return
 	}

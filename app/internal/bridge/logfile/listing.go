@@ -11,50 +11,6 @@ import (
 	"time"
 )
 
-// A fileID is only a hint: numbers are reused, and on some file systems they change
-// at each mount. The zero value gives no hint.
-type fileID struct{ Device, Inode uint64 }
-
-func (id fileID) is(other fileID) bool { return id == other && id.Inode != 0 }
-
-// A status is what tells that a file has changed.
-type status struct {
-	id       fileID
-	size     int64
-	modified int64
-	mode     fs.FileMode
-}
-
-// An entry is a file in one state. When the file changes, it gets a new entry.
-type entry struct {
-	path   string
-	status status
-	// matched is set if the pattern matches the path.
-	matched bool
-	// origin is the path under which its name says that it was written. It is empty for
-	// a file that is listed only since a track has led to it.
-	origin string
-	// stamp is what rotation added to the name, and packed is set if it also compressed the file.
-	stamp  string
-	packed bool
-
-	// since is when the file was first seen in this state, and made when this entry was.
-	since, made time.Time
-	// glance is of the file's start, from before anything else was learnt of the file.
-	// While it holds, the file has not been truncated since.
-	glance *digest
-	// err says why the file cannot be opened or read, and refusal why it cannot be understood.
-	err, refusal error
-	// drained is set once every whole row has been read, and waiting says what is left.
-	drained bool
-	waiting string
-	synced  bool
-	// textAt is an offset, behind some NULs, at which there is text.
-	textAt int64
-}
-
-func (e *entry) rotated() bool { return e.origin != e.path }
-
 // A listing has the files that match the pattern, and those that rotation made of them.
 type listing struct {
 	// entries are in the order of their names.
@@ -63,6 +19,8 @@ type listing struct {
 	byID    map[fileID]*entry
 	// others has the names of the remaining files in each folder that could be read.
 	others map[string][]string
+	// strays are those of the others that have been given entries.
+	strays []*entry
 	// failed has the folders that are there and could not be read.
 	failed map[string]error
 }
@@ -76,7 +34,14 @@ type lister struct {
 type nameFacts struct {
 	matched, packed bool
 	// origins are those that the pattern matches.
-	origins []struct{ name, stamp string }
+	origins []origin
+}
+
+// An origin is a name that rotation may have turned into another, by adding a stamp.
+type origin struct {
+	name, stamp string
+	// evident is set if the pattern spells it out, as app.log* does app.log.
+	evident bool
 }
 
 // list looks at the folders. tracked has the paths and origins of all tracks.
@@ -166,9 +131,10 @@ func (r *lister) factsOf(name string) (facts nameFacts) {
 	}
 	plain := packedName.ReplaceAllString(name, "")
 	facts.matched, facts.packed = matches(pattern, name), plain != name
-	add := func(origin, stamp string) {
-		if matches(pattern, origin) {
-			facts.origins = append(facts.origins, struct{ name, stamp string }{origin, stamp})
+	add := func(name, stamp string) {
+		if matches(pattern, name) {
+			stem, open := strings.CutSuffix(pattern, "*")
+			facts.origins = append(facts.origins, origin{name, stamp, open && filepath.Ext(stem) != "" && matches(stem, name)})
 		}
 	}
 	for origin, stamp := range origins(plain) {
@@ -187,7 +153,7 @@ func (n nameFacts) entry(folder, name string, names []string, tracked map[string
 	for i, o := range n.origins {
 		origin := filepath.Join(folder, o.name)
 		_, there := slices.BinarySearch(names, o.name)
-		if there || tracked[origin] || i == len(n.origins)-1 && (!n.matched || n.packed) {
+		if there || o.evident || tracked[origin] || i == len(n.origins)-1 && (!n.matched || n.packed) {
 			return &entry{path: path, matched: n.matched, origin: origin, stamp: o.stamp, packed: n.packed}
 		}
 	}
@@ -244,7 +210,7 @@ func (l *listing) addOthers(folder string) {
 		e := &entry{path: filepath.Join(folder, name), since: time.Now(), made: time.Now()}
 		l.add(e)
 		if l.byPath[e.path] == e {
-			l.entries = append(l.entries, e)
+			l.entries, l.strays = append(l.entries, e), append(l.strays, e)
 		}
 	}
 	delete(l.others, folder)
@@ -272,5 +238,3 @@ func (l *listing) carryOver(before *listing) (same bool) {
 	}
 	return same
 }
-
-func (e *entry) quiet() bool { return e.made.Sub(e.since) >= quietTime }

@@ -113,8 +113,7 @@ func (v *survey) update(ctx context.Context) (ok bool, took time.Duration, err e
 		return true, took, nil
 	}
 	restarted := v.listed.IsZero()
-	m := newMatching(files, v.tracks, restarted, v.tailSize())
-	m.run()
+	m := match(files, v.tracks, restarted, v.tailSize())
 	a := &adoption{m: m, first: v.stored != v.lister.pattern, skip: v.stored == "" && v.source.startNew, counter: v.counter}
 	audit := newAudit(a, restarted || start.Sub(v.listed) > 2*longestPause)
 	families := m.families()
