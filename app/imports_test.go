@@ -37,10 +37,11 @@ var importRules = []struct{ packages, may, mayNot, reason string }{
 	{bridges + "/bridgetest", "internal store transport outbox inbox app. app/apptest " + frame, "", "the conformance suite knows no system"},
 	{bridges + ".", "internal store. transport. outbox. inbox. app. app/internal/intake " + frame, "internal/testkit internal/engine", "the frame knows no system, engine or setting"},
 	{
-		bridges, "internal store. transport. outbox. inbox. SELF app/internal/rowfile app/internal/units app/internal/mqtt " + frame,
+		bridges, "internal store. transport. outbox. inbox. SELF app/internal/rowfile app/internal/units app/internal/mqtt app/internal/pgapply " + frame,
 		"internal/testkit internal/engine", "a system knows the frame, and no other system, engine or setting",
 	},
-	{"app/internal/systems", "app/internal/settings app/internal/mqtt " + bridges, bridges + "/bridgetest", "it only makes systems from settings"},
+	{"app/postgres app/internal/pgapply", "internal store. inbox. app. app/internal/pgapply", "internal/testkit internal/engine", "it serves Go programs, and knows no engine and nothing of the binary"},
+	{"app/internal/systems", "app/internal/settings app/internal/units app/internal/mqtt " + bridges, bridges + "/bridgetest", "it only makes systems from settings"},
 	{"app", "internal store transport outbox inbox app", "internal/testkit " + parts + " " + bridges + "/", "the binary reaches a part through the node, and a system through package systems"},
 	{"examples", "store transport outbox inbox app", "", "an example uses what a user's program can"},
 	{"docs", "", "", "it holds only tests"},
@@ -101,7 +102,7 @@ func TestTheImportRulesRefuseABreachOfEachLayer(t *testing.T) {
 		"app/cli": "internal/testkit/wait", "app/internal/httpapi": "app/internal/receipts", "examples/till": "internal/wire", "new": "store",
 		bridges: bridges + "/logfile", bridges + "/webhook": bridges + "/postgres", bridges + "/postgres": "store/sqlite",
 		bridges + "/logfile": "app/internal/daemon", bridges + "/mqtt": "app/internal/settings", bridges + "/bridgetest": bridges + "/webhook",
-		"app/internal/daemon": bridges + "/postgres", "app/internal/systems": "app/internal/daemon",
+		"app/internal/daemon": bridges + "/postgres", "app/internal/systems": "app/internal/daemon", "app/postgres": bridges + "/postgres",
 	} {
 		if breach(pkg, imported) == "" {
 			t.Errorf("%s may import %s", pkg, imported)
@@ -111,8 +112,8 @@ func TestTheImportRulesRefuseABreachOfEachLayer(t *testing.T) {
 
 func TestPackagesLinkOnlyWhatTheyNeed(t *testing.T) {
 	t.Parallel()
-	butPostgres := []string{module + "app/cli", module + "app/internal/mqtt", "kong", "paho", "go-toml", "prometheus"}
-	binary := append([]string{"jackc", module + bridges}, butPostgres...)
+	besidesPgx := []string{module + "app/cli", module + "app/internal/mqtt", module + bridges, "kong", "paho", "go-toml", "prometheus"}
+	binary := append([]string{"jackc"}, besidesPgx...)
 	enginesAndNATS := append([]string{"sqlite", "bbolt", "nats-io"}, binary...)
 	for packages, forbidden := range map[string][]string{
 		". ../store/bolt ../transport/jetstream": append([]string{"sqlite", "nats-server", module + "app/internal"}, binary...),
@@ -120,6 +121,7 @@ func TestPackagesLinkOnlyWhatTheyNeed(t *testing.T) {
 		"../outbox":                              append([]string{module + "inbox"}, enginesAndNATS...),
 		"../inbox":                               append([]string{module + "outbox"}, enginesAndNATS...),
 		". ./admin":                              enginesAndNATS,
+		"./postgres":                             append([]string{"sqlite", "bbolt", "nats-io"}, besidesPgx...),
 		"-tags nobridges ..":                     {"jackc", module + bridges + "/"},
 	} {
 		out, err := exec.CommandContext(t.Context(), "go", append([]string{"list", "-deps"}, strings.Fields(packages)...)...).Output()
