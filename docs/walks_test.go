@@ -23,6 +23,7 @@ var walks = map[string]func(*testing.T, *reader){
 	"README.md":                       walkReadme,
 	"docs/getting-started.md":         walkGettingStarted,
 	"docs/guides/backup.md":           walkBackup,
+	"docs/guides/csv-to-postgres.md":  walkCSVToPostgres,
 	"docs/guides/dead-letters.md":     walkDeadLetters,
 	"docs/guides/disk.md":             walkDisk,
 	"docs/guides/failures.md":         walkFailures,
@@ -41,6 +42,7 @@ var walks = map[string]func(*testing.T, *reader){
 	"docs/reference/link.md":          walkLink,
 	"docs/reference/packing.md":       walkPacking,
 	"docs/reference/security.md":      walkSecurity,
+	"docs/reference/sources.md":       walkSources,
 	"docs/reference/webhooks.md":      walkWebhooks,
 	"examples/README.md":              walkExamples,
 }
