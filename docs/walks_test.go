@@ -183,6 +183,7 @@ func walkSQL(t *testing.T, r *reader) {
 func walkMQTT(t *testing.T, r *reader) {
 	testprog.Path(t, "mosquitto")
 	testprog.Path(t, "mosquitto_pub")
+	testprog.Path(t, "mosquitto_sub")
 	broker := newPort(t)
 	l := newLaptop(t)
 	commands, config := r.next("sh"), r.next("")
@@ -191,7 +192,7 @@ func walkMQTT(t *testing.T, r *reader) {
 	short := must(os.MkdirTemp("", "mqtt")) //nolint:usetesting // see above
 	t.Cleanup(func() { os.RemoveAll(short) })
 	socket := filepath.Join(short, "socket")
-	l.write("mosquitto.conf", config+"user root\nallow_anonymous true\nlistener 0 "+socket+"\n")
+	l.write("mosquitto.conf", config+"user root\nallow_anonymous true\nlistener 0 "+socket+"\nlog_dest stderr\nlog_dest file broker.log\nlog_type all\n")
 	l.start("mosquitto -c mosquitto.conf", `running`)
 	broker.leadTo("unix", socket)
 
@@ -202,6 +203,23 @@ func walkMQTT(t *testing.T, r *reader) {
 	l.follow(commands)
 	l.env = l.env[:len(l.env)-1]
 	expect(t, l.sh(tailHub), `up\.[^.]+\.sensors\.room1\.temp +21\.5`)
+
+	l.stopLatest()
+	l.sh("rm -r edgepost-data")
+	l.env = append(l.env, "EDGEPOST_MQTT_BROKER=mqtt://"+broker.addr)
+	l.swaps = append(l.swaps, "mosquitto_sub", "mosquitto_sub -h "+host+" -p "+number, "127.0.0.1:1883", broker.addr)
+	l.write("node.toml", l.local(r.next("toml")))
+	node, device, _ := strings.Cut(r.next("sh"), "# terminal 2")
+	l.follow(node)
+	l.env = l.env[:len(l.env)-1]
+	got := make(chan string, 1)
+	go func() {
+		stdout, stderr, _ := l.try(device)
+		got <- stdout + stderr
+	}()
+	wait.Until(t, "the device has subscribed", func() bool { return strings.Contains(l.sh("cat broker.log"), "pumps/7/set") })
+	expect(t, l.follow(r.next("sh")), `done`)
+	expect(t, <-got, `^start\n$`)
 }
 
 func walkExamples(t *testing.T, r *reader) {

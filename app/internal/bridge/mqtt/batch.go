@@ -139,8 +139,17 @@ func (b *batch) abandon(ctx context.Context, err error) {
 	case errors.Is(err, client.ErrClosed) && !errors.Is(b.conn.cause, net.ErrClosed):
 		err = b.conn.cause
 	}
-	lost := outage{fmt.Errorf("%s: the connection was lost: %w", b.to.broker, err)}
-	var unjudged []*command
+	unjudged := b.settleRest(outage{fmt.Errorf("%s: the connection was lost: %w", b.to.broker, err)})
+	if ctx.Err() == nil && mayBeProvoked(err) {
+		b.to.accuse(ctx, unjudged, err)
+	}
+}
+
+// settleRest gives the outage to each command that it has hit, and returns those on
+// which, or on whose reply topic, the broker had yet to answer.
+func (b *batch) settleRest(lost outage) (unjudged []*command) {
+	b.traffic.mu.Lock()
+	defer b.traffic.mu.Unlock()
 	for _, c := range b.commands {
 		if c.stage == sent || !b.started && c.device != nil && !c.device.subscribed {
 			unjudged = append(unjudged, c)
@@ -149,12 +158,10 @@ func (b *batch) abandon(ctx context.Context, err error) {
 			c.settle(lost)
 		}
 	}
-	if i := slices.IndexFunc(b.commands, func(c *command) bool { return c.stage == queued }); i >= 0 && !b.started {
-		b.commands[i].settle(lost)
+	if !b.started {
+		b.commands[0].settle(lost)
 	}
-	if ctx.Err() == nil && mayBeProvoked(err) {
-		b.to.accuse(ctx, unjudged, err)
-	}
+	return unjudged
 }
 
 // outcomes has a command sent again if one of its key has failed before it, so that

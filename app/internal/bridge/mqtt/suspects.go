@@ -74,7 +74,9 @@ func (d *Destination) accuse(ctx context.Context, unjudged []*command, cause err
 		}
 		d.suspects[key] = times
 		if times >= proof {
+			d.traffic.mu.Lock()
 			c.settle(fmt.Errorf("the broker hangs up whenever it gets this message, of %d bytes on %.200q: %w", c.size, c.publication.Topic, cause))
+			d.traffic.mu.Unlock()
 		}
 	}
 }
