@@ -110,7 +110,7 @@ func (b *batch) copies(commands []*command) (copies []echo.Copy) {
 	for _, c := range commands {
 		p := &c.publication
 		copies = append(copies, echo.Copy{
-			Topic: p.Topic, Digest: echo.Sent(p), Retain: p.Retain, Attempt: c.message.IdempotencyKey + strconv.Itoa(c.message.Attempt),
+			Topic: p.Topic, Digest: echo.Sent(p), Retain: p.Retain, Attempt: c.id + strconv.Itoa(c.attempt),
 		})
 	}
 	return copies

@@ -24,7 +24,9 @@ const (
 
 // A command is one message of a batch on its way out.
 type command struct {
-	message     *inbox.Message
+	// id is the message's idempotency key.
+	id          string
+	attempt     int
 	publication client.Publication
 	size        int
 	// key is shared by the commands that must keep their order, and is empty if there are none.
@@ -46,7 +48,7 @@ type command struct {
 }
 
 func (d *Destination) newCommand(m *inbox.Message) *command {
-	c := &command{message: m, fixedTopic: d.topic.fixed()}
+	c := &command{id: m.IdempotencyKey, attempt: m.Attempt, fixedTopic: d.topic.fixed()}
 	switch {
 	case d.opts.Ordered:
 		c.key = "all"
@@ -55,12 +57,12 @@ func (d *Destination) newCommand(m *inbox.Message) *command {
 	default:
 		c.key = m.Sender + "\x00" + m.Key
 	}
-	c.fault = inbox.Permanent(d.compose(c))
+	c.fault = inbox.Permanent(d.compose(c, m))
 	return c
 }
 
-func (d *Destination) compose(c *command) (err error) {
-	m, p, session := c.message, &c.publication, d.conn.client.Session()
+func (d *Destination) compose(c *command, m *inbox.Message) (err error) {
+	p, session := &c.publication, d.conn.client.Session()
 	p.Payload, p.Retain = m.Data, d.opts.Retain
 	if p.Topic, err = d.topic.fill(m); err != nil {
 		return err

@@ -27,7 +27,7 @@ type device struct {
 
 // freeAt returns from when on a reply could only be one to c.
 func (d *device) freeAt(c *command) time.Time {
-	if len(d.owed) == 0 || d.latest.message.IdempotencyKey == c.message.IdempotencyKey {
+	if len(d.owed) == 0 || d.latest.id == c.id {
 		return time.Time{}
 	}
 	return d.owed[len(d.owed)-1]

@@ -89,6 +89,8 @@ func TestACrowdForASilentDeviceMakesWayForOthers(t *testing.T) {
 	outcomes := s.start(d, batch...)
 	s.runOut(d, "silent/ack")
 	s.expect(outcomes(), append([]string{"failed: no reply"}, slices.Repeat([]string{"failed: not sent"}, crowd-1)...)...)
+	batch[0] = message("silent", "", "newer")
+	s.expect(s.deliver(d, batch...), slices.Repeat([]string{"failed: not sent"}, crowd)...)
 }
 
 func TestTheWaitForAReplyEndsByItself(t *testing.T) {

@@ -35,12 +35,13 @@ type site struct {
 	*testing.T
 	version      client.Version
 	address, url string
-	stop         func()
 }
 
 func newSite(t *testing.T, version client.Version, config ...string) *site {
 	s := &site{T: t, version: version, address: testprog.Address(t)}
-	s.stop, s.url = mqtttest.Start(t, s.address, config...), s.address
+	// With no limit on its queues, Debian's Mosquitto hangs up after each refusal.
+	mqtttest.Start(t, s.address, append([]string{"max_queued_messages 1000"}, config...)...)
+	s.url = s.address
 	if version == client.V311 {
 		s.url = mqtttest.Front(t, s.address, mqtttest.RefuseV5)
 	}

@@ -86,6 +86,9 @@ func (b *batch) consider(p *plan, c *command, now time.Time) {
 	case c.fault != nil:
 		c.settle(c.fault)
 		b.started = true
+	case d != nil && b.crowdsOut(c, now):
+		c.settle(fmt.Errorf("not sent, since the command before it failed: %w", d.latest.result))
+		b.started = true
 	case d != nil && (p.asked[d] || d.busy()):
 	case d != nil && d.freeAt(c).After(now):
 		p.wakeBy(d.freeAt(c))
@@ -111,19 +114,14 @@ func (b *batch) expire(now time.Time) {
 			continue
 		}
 		c.settle(fmt.Errorf("%w on %.200q within %v", errNoReply, c.publication.ResponseTopic, b.to.opts.ReplyTimeout))
-		if len(b.commands) >= crowd {
-			b.failFollowers(c)
-		}
 	}
 }
 
-// failFollowers lets the commands that have waited behind an unanswered one, on the same
-// topics, share its failed attempt. Left untried they would fill each batch, and keep
-// out those for other devices. The route itself holds back those of its key.
-func (b *batch) failFollowers(silent *command) {
-	for _, c := range b.commands {
-		if c.stage == queued && c.device == silent.device && c.publication.Topic == silent.publication.Topic {
-			c.settle(fmt.Errorf("not sent, since the command before it failed: %w", silent.result))
-		}
-	}
+// crowdsOut reports whether c must fail unsent, since its device has just left a command
+// on the same topic unanswered. Left untried, many such would fill each batch and keep out
+// those for other devices, as only a failure makes a route pass over a message.
+func (b *batch) crowdsOut(c *command, now time.Time) bool {
+	d := c.device
+	return len(b.commands) >= crowd && d.freeAt(c).After(now) &&
+		errors.Is(d.latest.result, errNoReply) && d.latest.publication.Topic == c.publication.Topic
 }

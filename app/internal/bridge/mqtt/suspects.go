@@ -40,7 +40,7 @@ func (s suspects) cut(messages []inbox.Message) []inbox.Message {
 func (s suspects) acquit(commands []*command) {
 	for _, c := range commands {
 		if c.stage == settled {
-			delete(s, c.message.IdempotencyKey)
+			delete(s, c.id)
 		}
 	}
 }
@@ -67,7 +67,7 @@ func (d *Destination) accuse(ctx context.Context, unjudged []*command, cause err
 		clear(d.suspects)
 	}
 	for _, c := range unjudged {
-		key := c.message.IdempotencyKey
+		key := c.id
 		times := 0
 		if len(unjudged) == 1 && d.Connect(ctx) == nil {
 			times = d.suspects[key] + 1
