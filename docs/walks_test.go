@@ -43,6 +43,7 @@ var walks = map[string]func(*testing.T, *reader){
 	"docs/reference/packing.md":       walkPacking,
 	"docs/reference/security.md":      walkSecurity,
 	"docs/reference/sources.md":       walkSources,
+	"docs/reference/log-files.md":     walkLogFiles,
 	"docs/reference/webhooks.md":      walkWebhooks,
 	"examples/README.md":              walkExamples,
 }
