@@ -7,6 +7,9 @@ import (
 	"strings"
 )
 
+// usualNames has, for what other programs call a key, its name here.
+var usualNames = map[string]string{"url": "to", "path": "from", "file": "from", "password": "password-file", "delimiter": "separator"}
+
 // unknown says why a key has no place in the table, and what may have been meant.
 func (t *table) unknown(key string) error {
 	switch {
@@ -18,6 +21,8 @@ func (t *table) unknown(key string) error {
 		return errors.New("this is a key of a [[source]] table")
 	case t.kind == "" && slices.Contains(systemKeys(fieldsOf(&Route{})), key):
 		return fmt.Errorf("this is a key of a [[route]] table: the one named %s takes the setting to", DefaultRoute)
+	case hasKey(t.fields, usualNames[key]):
+		return fmt.Errorf("unknown key: did you mean %s?", usualNames[key])
 	}
 	best, least := "", 3
 	for _, f := range t.fields {
