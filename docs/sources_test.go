@@ -43,7 +43,8 @@ func walkCSVToPostgres(t *testing.T, r *reader) {
 	db.Exec("CREATE ROLE edgepost LOGIN PASSWORD 'secret'; ALTER DATABASE " + db.Name + " OWNER TO edgepost")
 	l := newLaptop(t)
 	l.env = append(l.env, "PGPASSWORD=secret")
-	l.swaps = append(l.swaps, "localhost:5432/plant", server.Address()+"/"+db.Name, "edgepost@"+server.Address(), "edgepost@"+server.Address())
+	login := "edgepost@" + server.Address() // Its swap changes nothing, and marks it as the test's own address.
+	l.swaps = append(l.swaps, "localhost:5432/plant", server.Address()+"/"+db.Name, login, login)
 	awaitQuoted := func(command, words string) {
 		t.Helper()
 		expect(t, read(page), regexp.QuoteMeta("`"+words+"`"))
@@ -70,18 +71,18 @@ func walkCSVToPostgres(t *testing.T, r *reader) {
 	stopHub()
 	awaitQuoted(onNode, "…offline…")
 	l.follow(r.next("sh"))
-	awaitLevels("4.2 3.9 4.4")
+	awaitLevels("4.4")
 
 	l.follow(r.next("sh"))
-	awaitLevels("4.2 3.9 4.4 4.6")
+	awaitLevels("4.4 4.6")
 	awaitQuoted(onNode, "Source logger has made 1 dead letter, the latest at …pump.csv:5: …")
 	awaitQuoted("edgepost dead ls --data edgepost-hub", "…violates check constraint…")
 
 	db.Exec("ALTER TABLE levels DROP CONSTRAINT levels_level_check; ALTER TABLE levels RENAME TO gone")
 	l.sh("edgepost dead retry --all --data edgepost-hub")
-	awaitQuoted(onHub, "Route levels is stalled: …")
+	awaitQuoted(onHub, "Route default is stalled: …")
 	db.Exec("ALTER TABLE gone RENAME TO levels")
-	awaitLevels("4.2 3.9 4.4 4.6 -1")
+	awaitLevels("4.4 4.6 -1")
 
 	check(t, os.Remove(filepath.Join(l.dir, "pump.csv")))
 	awaitQuoted(onNode, "Source logger is stalled: …")

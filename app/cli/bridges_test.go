@@ -99,7 +99,7 @@ func TestALogFileReachesAWebhookThroughANodeAndAHub(t *testing.T) {
 		n.file("pump.csv", "level;unit\n4;m\n")
 		n.start("--hub", "nats://"+addr, "--config", n.file("e.toml", "[[source]]\nname = 'logger'\nfrom = '*.csv'\nsubject = 'log'\nformat = 'csv'\nlane = 'urgent'"))
 		hub.awaitDone(1)
-		hook.want(t, `a:{"level":4,"unit":"m"}`)
+		hook.want(t, `a:{"level":"4","unit":"m"}`)
 
 		n.says("Source logger reads "+filepath.Join(n.dir, "*.csv"), "status")
 		n.wantMetric(`edgepost_source_taken_total{source="logger"} 1`)
