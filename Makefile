@@ -2,7 +2,7 @@ GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 NFPM := github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
 TOOLS := $(CURDIR)/.ci/bin
 
-.PHONY: build test race vet lint api bench bench-long bench-link bench-hour bench-fair bench-bridges soak dist dist-check
+.PHONY: build test race vet lint api bench bench-long bench-link bench-hour bench-fair bench-bridges soak sizes dist dist-check
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w' -o edgepost .
@@ -67,7 +67,12 @@ soak:
 	go test ./app/internal/proof -v -count 1 -timeout 2h -run AFleet -nodes 2000
 	go test ./app/internal/proof -v -count 1 -timeout 2h -run LevelOff -rounds 200
 	go test ./app/internal/proof -v -count 1 -timeout 2h -run Restored -old-commands 2000
+	go test ./app/internal/proof -v -count 1 -timeout 2h -run ALogFile -mishaps 140
 	go test ./transport/jetstream -v -count 1 -timeout 30m -run 20Kilobits -realtime
+
+# Holds the largest of the released binaries to the limits of make dist.
+sizes:
+	TARGETS=$${TARGETS:-windows-amd64} internal/dist/build.sh --sizes
 
 # make dist VERSION=v1.2.0 TARGETS='linux-amd64 linux-armv7'
 dist: $(TOOLS)/nfpm

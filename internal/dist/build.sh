@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Fills dist/ with binaries, .deb packages and their checksums. See "make dist".
+# With --sizes in place of nfpm's path, it only holds the binaries to their limits.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
@@ -70,12 +71,29 @@ build() {
 	echo "$2: $bytes bytes"
 }
 
+# build_both TARGET FILE builds with destinations and sources, and without.
+build_both() {
+	local ending=
+	[[ $1 != windows-* ]] || ending=.exe
+	build "$1" "$2$ending" "$tags" "$max_bytes"
+	build "$1" "$2-nobridges$ending" "$tags,nobridges" "$max_nobridges_bytes"
+}
+
 package() {
 	local arch=${1#linux-} number=${version#v}
 	DEB_ARCH=${arch/armv7/arm7} DEB_BINARY=$2 DEB_VERSION=${number//-/\~} \
 		DEB_MAINTAINER=${MAINTAINER:-edgepost maintainers <maintainers@edgepost.invalid>} \
 		"$nfpm" package --config internal/dist/deb/nfpm.yaml --packager deb --target dist/
 }
+
+if [[ $1 == --sizes ]]; then
+	version=v0.0.0 scratch=$(mktemp -d)
+	trap 'rm -rf "$scratch"' EXIT
+	for target in $targets; do
+		build_both "$target" "$scratch/edgepost-$target"
+	done
+	exit
+fi
 
 version=${VERSION:-$(describe)} || true
 if [[ ! $version =~ ^v[0-9][0-9A-Za-z.+-]*$ ]]; then
@@ -89,10 +107,8 @@ rm -rf dist
 mkdir dist
 notices >dist/NOTICES.txt
 for target in $targets; do
-	binary=dist/edgepost-$target ending=
-	[[ $target != windows-* ]] || ending=.exe
-	build "$target" "$binary$ending" "$tags" "$max_bytes"
-	build "$target" "$binary-nobridges$ending" "$tags,nobridges" "$max_nobridges_bytes"
+	binary=dist/edgepost-$target
+	build_both "$target" "$binary"
 	[[ $target != linux-* ]] || package "$target" "$binary"
 done
 
