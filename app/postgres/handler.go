@@ -20,9 +20,12 @@ type handler = func(context.Context, pgx.Tx, inbox.Message) error
 // would store writes without their record. So while handlers run, a cursor is open that a
 // commit must read, and that fails when it is read.
 var guarded = pgx.TxOptions{
-	BeginQuery:  "DECLARE edgepost_guard CURSOR WITH HOLD FOR SELECT current_setting('a handler may not commit')",
-	CommitQuery: "CLOSE edgepost_guard",
+	BeginQuery: "DECLARE edgepost_guard CURSOR WITH HOLD FOR SELECT current_setting('a handler may not commit')",
 }
+
+// closeGuard fails if a handler has rolled back and begun anew. It cannot be the
+// CommitQuery: pgx closes the connection when that fails, which would look like an outage.
+const closeGuard = "CLOSE edgepost_guard"
 
 var (
 	errEnded = errors.New("the handler tried to commit or roll back its transaction; it must return nil or an error instead")
@@ -41,7 +44,11 @@ func handleAll(ctx context.Context, conn *pgx.Conn, messages []inbox.Message, fn
 			return &pgapply.Failure{Index: i, Err: err, ByHandler: !conn.IsClosed()}
 		}
 	}
-	return tx.Commit(ctx)
+	_, err = tx.Exec(ctx, closeGuard)
+	if e, ok := errors.AsType[*pgconn.PgError](err); ok && e.Code == pgapply.NoCursor {
+		return fmt.Errorf("%w: %w", errEnded, err)
+	}
+	return err
 }
 
 // handleOne returns nil only if the transaction is fit for the next message.

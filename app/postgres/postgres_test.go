@@ -98,6 +98,8 @@ func TestAFailureUndoesOnlyItsOwnMessage(t *testing.T) {
 		"Rollback":   {func(ctx context.Context, tx pgx.Tx, _ inbox.Message) error { return tx.Rollback(ctx) }, 2, "tried to commit or roll back"},
 		"CommitSQL":  {mapped(exec("COMMIT", another), swallow), 2, "tried to commit"},
 		"RestartSQL": {exec("ROLLBACK AND CHAIN", another), 0, "edgepost_guard"},
+		"EndSQL":     {mapped(exec("ROLLBACK", another), swallow), 2, "tried to commit or roll back"},
+		"BeginSQL":   {exec("ROLLBACK; BEGIN", another), 0, "tried to commit or roll back"},
 		"OpenRows": {func(ctx context.Context, tx pgx.Tx, _ inbox.Message) error {
 			_, err := tx.Query(ctx, "TABLE readings")
 			return err

@@ -15,7 +15,7 @@ import (
 const (
 	sequenceExhausted     = "2200H"
 	failedTransaction     = "25P02"
-	noCursor              = "34000"
+	NoCursor              = "34000"
 	noSchema              = "3F000"
 	serializationFailure  = "40001"
 	deadlock              = "40P01"
@@ -66,7 +66,7 @@ func blameFor(err error) blame {
 		return outage
 	case slices.Contains(valueFaults, e.Routine), slices.Contains(valueFaults, e.File):
 		return refusal
-	case e.Code == internalError, e.Code == failedTransaction, e.Code == noCursor:
+	case e.Code == internalError, e.Code == failedTransaction, e.Code == NoCursor:
 		// Extensions report bad values as internal errors. The others follow a handler's misstep.
 		return unclear
 	case slices.ContainsFunc(outageClasses, func(class string) bool { return strings.HasPrefix(e.Code, class) }):
