@@ -13,6 +13,7 @@ import (
 
 // The SQLSTATEs that get a treatment of their own.
 const (
+	notSupported          = "0A000"
 	sequenceExhausted     = "2200H"
 	failedTransaction     = "25P02"
 	NoCursor              = "34000"
@@ -20,6 +21,7 @@ const (
 	serializationFailure  = "40001"
 	deadlock              = "40P01"
 	insufficientPrivilege = "42501"
+	syntaxError           = "42601"
 	internalError         = "XX000"
 )
 
@@ -33,14 +35,21 @@ var outageClasses = []string{
 	sequenceExhausted,
 }
 
-// valueFaults are the routines and source files of PostgreSQL that report a fault of one
-// value with the code of an outage. To wait would stop the route for good.
-var valueFaults = []string{
-	"ExecWithCheckOptions",                                                           // a policy for rows refuses this one
-	"pg_unicode_to_server",                                                           // an escape that the database's encoding lacks
-	"CopyGetData",                                                                    // the client could not encode a row
-	"tsquery.c", "tsvector_parser.c", "jsonpath_scan.l", "ltree_io.c", "hstore_io.c", // a value's own syntax
-}
+// PostgreSQL reports some faults of one value with the code of an outage, and to wait would
+// stop the route for good. Only the place in its source tells them apart.
+var (
+	valueRoutines = []string{
+		"ExecWithCheckOptions", // a policy for rows refuses this one
+		"pg_unicode_to_server", // an escape that the database's encoding lacks
+		"CopyGetData",          // the client could not encode a row
+	}
+	// typeFiles hold data types. What is not supported there, such as NaN as an integer, or
+	// has the wrong syntax, is a value.
+	typeFiles = []string{
+		"numeric.c", "timestamp.c", "formatting.c", "arrayfuncs.c", "array_userfuncs.c",
+		"tsquery.c", "tsvector_parser.c", "jsonpath_scan.l", "jsonpath_gram.y", "ltree_io.c", "hstore_io.c",
+	}
+)
 
 // blame says whose fault an error is.
 type blame int
@@ -64,7 +73,7 @@ func blameFor(err error) blame {
 		return unclear
 	case e.SeverityUnlocalized == "FATAL", e.SeverityUnlocalized == "PANIC":
 		return outage
-	case slices.Contains(valueFaults, e.Routine), slices.Contains(valueFaults, e.File):
+	case slices.Contains(valueRoutines, e.Routine), slices.Contains(typeFiles, e.File) && hasCode(e, notSupported, syntaxError, internalError):
 		return refusal
 	case e.Code == internalError, e.Code == failedTransaction, e.Code == NoCursor:
 		// Extensions report bad values as internal errors. The others follow a handler's misstep.

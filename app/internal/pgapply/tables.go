@@ -37,8 +37,19 @@ const inspectTable = `SELECT t IS NOT NULL,
 		(SELECT bool_and(CASE p WHEN 'DELETE' THEN has_table_privilege(t, p) ELSE has_any_column_privilege(t, p) END)
 			FROM unnest(string_to_array($2, ', ')) AS p),
 		coalesce((SELECT relnamespace::regnamespace::text FROM pg_class WHERE oid = t), quote_ident(current_schema())),
-		quote_ident(current_user)
+		quote_ident(current_user), current_setting('search_path')
 	FROM to_regclass($1) AS t`
+
+// firstSchema returns where tables belong if the login may use no schema of its search
+// path, which has the names as SQL writes them.
+func firstSchema(searchPath string) string {
+	for name := range strings.SplitSeq(searchPath, ",") {
+		if name = strings.TrimSpace(name); strings.Trim(name, `"`) != "" && strings.Trim(name, `"`) != "$user" {
+			return name
+		}
+	}
+	return "public"
+}
 
 // lockCreation keeps two hubs from making a table at once, which fails even with IF NOT EXISTS.
 const lockCreation = "SELECT pg_advisory_xact_lock(" + lockClass + ", 0);"
@@ -56,8 +67,10 @@ func ensureTables(ctx context.Context, conn *pgconn.PgConn, tables []Table) erro
 		found := result.Rows[0]
 		exists, usable, schema, login := string(found[0]) == "t", string(found[1]) == "t", string(found[2]), string(found[3])
 		if schema == "" {
-			schema = "public"
-			advice = append(advice, "GRANT USAGE ON SCHEMA public TO "+login+";")
+			schema = firstSchema(string(found[4]))
+			if len(advice) == 0 {
+				advice = append(advice, "CREATE SCHEMA IF NOT EXISTS "+schema+"; GRANT USAGE ON SCHEMA "+schema+" TO "+login+";")
+			}
 		}
 		if !exists {
 			creations, advice = append(creations, t.create("")), append(advice, t.create(schema+"."))

@@ -35,6 +35,8 @@ func parseStatement(sql string) (*statement, error) {
 			return nil, errors.New("it holds several statements; join them with WITH, or call a function")
 		case !begun && slices.Contains(forbidden, strings.ToUpper(token)):
 			return nil, fmt.Errorf("%s cannot be used, since the statement runs in edgepost's transaction", strings.ToUpper(token))
+		case !begun && strings.EqualFold(token, "DO"):
+			return nil, errors.New("DO cannot take a message's values; make a procedure of it, and CALL that")
 		default:
 			begun = true
 			replacement, err = s.replace(token, sql[:at])

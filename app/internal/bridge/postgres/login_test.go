@@ -30,14 +30,16 @@ func TestALoginThatMayNotCreateTablesGivesTheSQLAndThenGoesOn(t *testing.T) {
 	for name, setUp := range map[string]string{
 		"NoTables":    "SELECT",
 		"NoSchema":    "REVOKE USAGE ON SCHEMA public FROM PUBLIC",
+		"OwnSchema":   `CREATE SCHEMA "Plant"; ALTER DATABASE DB SET search_path = "$user", "Plant"`,
+		"NewSchema":   "ALTER DATABASE DB SET search_path = plant",
 		"NoPrivilege": "CREATE TABLE " + messagesTable.Name + messagesTable.Definition,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			db := pgtest.Database(t)
 			h := newHub(t, newLogin(t, db).String(), "")
-			db.Exec(setUp)
-			_, sql, _ := strings.Cut(h.expectOutage(numbered(1, 3), "GRANT INSERT ON public.edgepost_messages"), "owner run: ")
+			db.Exec(strings.Replace(setUp, "DB", db.Name, 1))
+			_, sql, _ := strings.Cut(h.expectOutage(numbered(1, 3), "GRANT INSERT ON "), "owner run: ")
 			db.Exec("SET search_path = '';" + sql)
 			h.deliverAll(numbered(1, 3))
 			expectRows(t, db, "SELECT data FROM edgepost_messages ORDER BY n", "1 2 3")

@@ -4,6 +4,7 @@ import (
 	"strconv"
 	"testing"
 
+	"github.com/edgepost/edgepost/inbox"
 	"github.com/edgepost/edgepost/internal/testkit/pgtest"
 )
 
@@ -43,6 +44,31 @@ func TestABadRowIsRefusedAloneInTheDatabasesWords(t *testing.T) {
 			h.deliverAll(numbered(1, 40))
 			expectRows(t, db, selectReadings, "7")
 		})
+	}
+}
+
+// PostgreSQL reports these with codes that otherwise mean a fault of the statement.
+func TestAValueThatATypeCannotTakeStallsNothing(t *testing.T) {
+	t.Parallel()
+	db := pgtest.Database(t)
+	db.Exec("CREATE EXTENSION hstore; CREATE EXTENSION ltree")
+	for expression, value := range map[string]string{
+		"@data::numeric::int":                     "NaN",
+		"@data::numeric::bigint":                  "Infinity",
+		"date_bin(@data::interval, @time, @time)": "1 month",
+		"date_trunc(@data, @time)":                "timezone",
+		"array_position(@data::int[], 1)":         "{{1},{2}}",
+		"array_remove(@data::int[], 1)":           "{{1},{2}}",
+		"to_char(1, @data)":                       "1..",
+		"@data::tsvector":                         "'",
+		"@data::jsonpath":                         `$ ? (@ like_regex "a" flag "x")`,
+		"@data::ltree":                            "a..b",
+		"@data::hstore":                           "a=>",
+	} {
+		outcomes := newHub(t, db.URL, "SELECT "+expression).try([]inbox.Message{message(1, value)})
+		if outcomes[0] == nil || isOutage(outcomes[0]) {
+			t.Errorf("%s of %s is not refused: %v", expression, value, outcomes[0])
+		}
 	}
 }
 

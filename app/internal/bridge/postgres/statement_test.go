@@ -93,6 +93,7 @@ var malformedStatements = map[string]string{
 	"/* a */ commit":              "COMMIT cannot be used",
 	"; Rollback":                  "ROLLBACK cannot be used",
 	"COPY t FROM STDIN":           "COPY cannot be used",
+	"do $$ PERFORM @data $$":      "DO cannot take",
 	" -- nothing\n;":              "no statement",
 	"SELECT 'a":                   "quote is not closed",
 	`SELECT E'a\'`:                "quote is not closed",
