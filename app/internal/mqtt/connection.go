@@ -61,6 +61,9 @@ type arrival struct {
 	twin bool
 	// doubt says that the broker may have dropped messages before this one.
 	doubt bool
+	// own says that this node has published the message, and kept that it did so with
+	// retain, where that is known.
+	own, kept bool
 }
 
 // A burst is the messages since the last lull.

@@ -26,9 +26,6 @@ const (
 	// A message that never comes back would hide a device's equal one, so it is
 	// forgotten at the second sweep. Only time in which it could have come counts.
 	sweepTicks = int(time.Minute / longestWait)
-	// ownRetained goes before a topic to name the entry for what the node has retained
-	// there, which holds the last two digests. No topic has this character.
-	ownRetained = "\x00"
 )
 
 // Await is an [echo.Announce]. Once it has returned nil, the copies will not be taken in.
@@ -55,7 +52,11 @@ func (b *Bridge) Await(ctx context.Context, at broker.Broker, copies []echo.Copy
 
 type awaitedEntry struct {
 	Digest, Attempt uint64
-	Swept           bool
+	Retain          bool
+	// Missed says that the broker had no session to queue the message for, so that only
+	// its retained copy can come.
+	Missed bool
+	Swept  bool
 }
 
 // An awaitedList is the node's messages that have yet to come back, oldest first.
@@ -88,32 +89,38 @@ func (l *awaitedList) save(keys store.Keys) error {
 	return keys.Put([]byte(awaitedKey), value)
 }
 
-// strike removes the oldest entry that matches, and reports whether there was one.
-func (l *awaitedList) strike(matches func(awaitedEntry) bool) bool {
+// strike removes and returns the oldest entry that matches.
+func (l *awaitedList) strike(matches func(awaitedEntry) bool) (e awaitedEntry, found bool) {
 	i := slices.IndexFunc(l.entries, matches)
-	if i >= 0 {
-		l.entries, l.changed = slices.Delete(l.entries, i, i+1), true
+	if i < 0 {
+		return e, false
 	}
-	return i >= 0
+	e = l.entries[i]
+	l.entries, l.changed = slices.Delete(l.entries, i, i+1), true
+	return e, true
 }
 
-// isOwn reports whether a has gone out from this node.
-func (s nodeSink[Tx]) isOwn(keys store.Keys, awaited *awaitedList, a arrival) (bool, error) {
+// expected counts the messages that the broker is to send for the session.
+func (l *awaitedList) expected() (n int) {
+	for _, e := range l.entries {
+		if !e.Missed {
+			n++
+		}
+	}
+	return n
+}
+
+// recognize notes in a whether it has gone out from this node. A retained copy with no
+// mark that has come live before needs no entry: it is a repeat like any other.
+func (s nodeSink[Tx]) recognize(a *arrival, awaited *awaitedList) {
 	switch m := a.message; {
 	case len(m.Properties) > 0:
-		return echo.Passed(m, s.name), nil
-	case m.Retained:
-		b, err := loadBucket(keys, ownRetained+m.Topic)
-		if err != nil || b.own.Latest == 0 {
-			return false, err
-		}
+		a.own = echo.Passed(m, s.name)
+	case len(awaited.entries) > 0 && !a.twin:
 		sum := echo.Received(m)
-		return sum == b.own.Latest || sum == b.own.Retained, nil
-	case len(awaited.entries) == 0 || a.twin:
-		return false, nil
+		e, found := awaited.strike(func(e awaitedEntry) bool { return e.Digest == sum && e.Missed == m.Retained })
+		a.own, a.kept = found, e.Retain
 	}
-	sum := echo.Received(a.message)
-	return awaited.strike(func(e awaitedEntry) bool { return e.Digest == sum }), nil
 }
 
 func (s nodeSink[Tx]) await(ctx context.Context, copies []echo.Copy) (stored bool, err error) {
@@ -122,7 +129,7 @@ func (s nodeSink[Tx]) await(ctx context.Context, copies []echo.Copy) (stored boo
 		if err != nil {
 			return err
 		}
-		stored = len(list.entries) < maxAwaited
+		stored = list.expected() < maxAwaited
 		if !stored {
 			return nil
 		}
@@ -131,32 +138,29 @@ func (s nodeSink[Tx]) await(ctx context.Context, copies []echo.Copy) (stored boo
 			// it twice could cost a device's message, and to await it once only lets ours in.
 			attempt := digest([]byte(c.Attempt))
 			list.strike(func(e awaitedEntry) bool { return e.Attempt == attempt })
-			list.entries, list.changed = append(list.entries, awaitedEntry{Digest: c.Digest, Attempt: attempt}), true
-			if err := noteRetained(keys, c); err != nil {
-				return err
-			}
+			list.entries, list.changed = append(list.entries, awaitedEntry{Digest: c.Digest, Attempt: attempt, Retain: c.Retain}), true
 		}
 		return list.save(keys)
 	}))
 	return stored, err
 }
 
-// noteRetained keeps the digest before c's too, since c may never reach the broker.
-func noteRetained(keys store.Keys, c echo.Copy) error {
-	if !c.Retain {
-		return nil
-	}
-	b, err := loadBucket(keys, ownRetained+c.Topic)
-	if err != nil {
-		return err
-	}
-	if b.own.Latest != c.Digest {
-		b.own.Latest, b.own.Retained = c.Digest, b.own.Latest
-	}
-	return b.save(keys)
+func (s nodeSink[Tx]) sweep(ctx context.Context) error {
+	return s.revise(ctx, func(e *awaitedEntry) (keep bool) {
+		keep, e.Swept = !e.Swept, true
+		return keep
+	})
 }
 
-func (s nodeSink[Tx]) sweep(ctx context.Context) error {
+func (s nodeSink[Tx]) miss(ctx context.Context) error {
+	return s.revise(ctx, func(e *awaitedEntry) (keep bool) {
+		keep, e.Missed = e.Retain && !e.Missed, true
+		return keep
+	})
+}
+
+// revise changes or drops each awaited message. It writes nothing if there is none.
+func (s nodeSink[Tx]) revise(ctx context.Context, change func(*awaitedEntry) (keep bool)) error {
 	var list *awaitedList
 	load := func(keys store.Keys) (err error) {
 		list, err = loadAwaited(keys)
@@ -169,11 +173,14 @@ func (s nodeSink[Tx]) sweep(ctx context.Context) error {
 		if err := load(keys); err != nil {
 			return err
 		}
-		list.entries, list.changed = slices.DeleteFunc(list.entries, func(e awaitedEntry) bool { return e.Swept }), true
-		for i := range list.entries {
-			list.entries[i].Swept = true
+		revised := awaitedList{changed: true}
+		for _, e := range list.entries {
+			keep := change(&e)
+			if keep {
+				revised.entries = append(revised.entries, e)
+			}
 		}
-		return list.save(keys)
+		return revised.save(keys)
 	}))
 }
 

@@ -122,3 +122,40 @@ func TestAnOwnMessageThatNeverComesBackIsForgottenAndHoldsTheRouteUntilThen(t *t
 		}
 	})
 }
+
+func TestADevicesRetainedValueThatReplacedTheNodesOwnUnheardComesIn(t *testing.T) {
+	inBothVersions(t, func(s *site) {
+		s.broker.start()
+		s.start()
+		s.broker.publish("lamp", 0, true, "off")
+		s.expect("off")
+		check(s.deliver(out.Options{Retain: true}, slices.Concat(commands("lamp", "on"), commands("valve", "open", "shut"))...))
+		until(s.T, "all have come back", func() bool { return s.bridge.Status().Echoes == 3 })
+		s.stop()
+		// A session queues neither.
+		s.broker.publish("lamp", 0, true, "off")
+		s.broker.publish("valve", 0, true, "open")
+		s.start()
+		s.broker.publish("last", 1, false, "end")
+		until(s.T, "the last has come", func() bool { return slices.Contains(s.payloads(), "end") })
+		if got := slices.Sorted(slices.Values(s.payloads())); !slices.Equal(got, []string{"end", "off", "off", "open"}) {
+			s.Errorf("the outbox has %q", got)
+		}
+	})
+}
+
+func TestWhatWentOutWhileTheBrokerHadNoSessionHidesNothingAndStaysOut(t *testing.T) {
+	inBothVersions(t, func(s *site) {
+		s.broker.start()
+		s.start()
+		s.stop()
+		s.broker.stop()
+		s.broker.start()
+		check(s.deliver(out.Options{}, commands("valve", "open")...))
+		check(s.deliver(out.Options{Retain: true}, commands("lamp", "on", "off")...))
+		s.start()
+		s.broker.publish("valve", 1, false, "open")
+		s.broker.publish("lamp", 1, false, "on", "end")
+		s.expect("open", "on", "end")
+	})
+}

@@ -69,55 +69,38 @@ func nextEpoch(keys store.Keys) (uint64, error) {
 	return epoch + 1, keys.Put([]byte(epochKey), binary.AppendUvarint(nil, epoch+1))
 }
 
-// A bucket is the stored entries around one topic's.
-type bucket struct {
-	key, stored []byte
-	own         topicEntry
-	others      []topicEntry
-}
-
-func loadBucket(keys store.Keys, name string) (*bucket, error) {
-	topic := digest([]byte(name))
+// remember records a, and reports whether it is a repeat of a retained message.
+func remember(keys store.Keys, a arrival, epoch uint64) (repeat bool, err error) {
+	topic := digest([]byte(a.message.Topic))
 	key := binary.BigEndian.AppendUint16([]byte(bucketKey), uint16(topic%buckets))
 	stored, err := intx.Optional(keys, key)
 	if err != nil {
-		return nil, err
-	}
-	b := &bucket{key: key, stored: stored, own: topicEntry{Topic: topic}, others: make([]topicEntry, len(stored)/binary.Size(topicEntry{}))}
-	if _, err := binary.Decode(stored, binary.BigEndian, b.others); err != nil {
-		return nil, err
-	}
-	if i := slices.IndexFunc(b.others, func(m topicEntry) bool { return m.Topic == topic }); i >= 0 {
-		b.own = b.others[i]
-		b.others = slices.Delete(b.others, i, i+1)
-	}
-	return b, nil
-}
-
-// save makes the bucket's own entry its most recent.
-func (b *bucket) save(keys store.Keys) error {
-	entries := slices.Insert(b.others[:min(len(b.others), bucketSize-1)], 0, b.own)
-	value, err := binary.Append(nil, binary.BigEndian, entries)
-	if err != nil || bytes.Equal(value, b.stored) {
-		return err
-	}
-	return keys.Put(b.key, value)
-}
-
-// remember records a, and reports whether it is a repeat of a retained message.
-func remember(keys store.Keys, a arrival, epoch uint64) (repeat bool, err error) {
-	b, err := loadBucket(keys, a.message.Topic)
-	if err != nil {
 		return false, err
+	}
+	entries := make([]topicEntry, len(stored)/binary.Size(topicEntry{}))
+	if _, err := binary.Decode(stored, binary.BigEndian, entries); err != nil {
+		return false, err
+	}
+	own := topicEntry{Topic: topic}
+	if i := slices.IndexFunc(entries, func(m topicEntry) bool { return m.Topic == topic }); i >= 0 {
+		own = entries[i]
+		entries = slices.Delete(entries, i, i+1)
 	}
 	if a.message.Retained {
 		// A session does not queue what is published at QoS 0.
-		unchanged := b.own.Retained == a.content+epoch && a.message.QoS > 0
-		repeat = b.own.Latest == a.content || unchanged
-		b.own.Retained = a.content + epoch
+		unchanged := own.Retained == a.content+epoch && a.message.QoS > 0
+		repeat = own.Latest == a.content || unchanged
+	}
+	if a.message.Retained || a.kept {
+		own.Retained = a.content + epoch
 	}
 	if !repeat {
-		b.own.Latest = a.content
+		own.Latest = a.content
 	}
-	return repeat, b.save(keys)
+	entries = slices.Insert(entries[:min(len(entries), bucketSize-1)], 0, own)
+	value, err := binary.Append(nil, binary.BigEndian, entries)
+	if err != nil || bytes.Equal(value, stored) {
+		return repeat, err
+	}
+	return repeat, keys.Put(key, value)
 }

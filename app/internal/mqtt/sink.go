@@ -35,6 +35,8 @@ type sink interface {
 	await(ctx context.Context, copies []echo.Copy) (bool, error)
 	// sweep forgets those that have been awaited since before the last sweep.
 	sweep(ctx context.Context) error
+	// miss gives up on all but their retained copies, as the broker had no session for them.
+	miss(ctx context.Context) error
 }
 
 // A tally says what became of the messages of one commit.
@@ -86,18 +88,14 @@ func (s nodeSink[Tx]) fill(ctx context.Context, tx Tx, batch []arrival, t *tally
 				return err
 			}
 		}
-		own, err := s.isOwn(data.Keys(), awaited, a)
-		if err != nil {
-			return err
-		}
-		var repeat bool
-		if !own {
-			repeat, err = remember(data.Keys(), a, epoch)
-		}
+		s.recognize(&a, awaited)
+		// The node's own messages are remembered too, or a device's change back to the
+		// value before them would pass for a repeat.
+		repeat, err := remember(data.Keys(), a, epoch)
 		switch {
 		case err != nil:
 			return err
-		case own:
+		case a.own:
 			t.echoes++
 		case repeat:
 			t.skipped++

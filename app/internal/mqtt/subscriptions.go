@@ -53,6 +53,9 @@ func (s *subscriptions) prepare(ctx context.Context, session client.Session) (ur
 		// A filter is on record for as long as the session may have it.
 		err = s.sink.setFilters(ctx, slices.Concat(s.filters, s.stale))
 	}
+	if !session.Resumed {
+		_ = s.sink.miss(ctx) // If this fails, a sweep does the work.
+	}
 	return true, err
 }
 
