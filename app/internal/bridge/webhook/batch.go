@@ -2,6 +2,7 @@ package webhook
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -34,8 +35,10 @@ type batchRun struct {
 	// behind has the next message in each message's queue, or 0.
 	behind   []int
 	outcomes inbox.Outcomes
-	// outage is the one that asked for the longest wait.
-	outage result
+	// outage is the one that asked for the longest wait, and among those the earliest
+	// message's. That message is at outageAt.
+	outage   result
+	outageAt int
 }
 
 func newBatchRun(batch []inbox.Message, o Options, lastStart time.Duration) *batchRun {
@@ -112,8 +115,8 @@ func (b *batchRun) post(ctx context.Context, send func(inbox.Message) result) {
 // conclude notes a message's result, and lets its queue go on if it may.
 func (b *batchRun) conclude(i int, r result) {
 	if r.outage {
-		if b.outage.err == nil || r.wait > b.outage.wait {
-			b.outage = r
+		if b.outage.err == nil || r.wait > b.outage.wait || r.wait == b.outage.wait && i < b.outageAt {
+			b.outage, b.outageAt = r, i
 		}
 		return
 	}
@@ -129,11 +132,13 @@ func (b *batchRun) conclude(i int, r result) {
 }
 
 // report answers as a handler of HandleBatch does. An outage is no message's own, so
-// it takes the place of the first that has no result.
+// it takes the place of the first that has no result. It names the message that met it,
+// in case that is the only one to do so.
 func (b *batchRun) report() error {
 	if b.outage.err != nil {
 		i := slices.Index(b.outcomes, inbox.ErrNotTried)
-		b.outcomes[i] = inbox.Unavailable(inbox.RetryAfter(b.outage.wait, b.outage.err))
+		cause := fmt.Errorf("at message %d, %w", b.batch[b.outageAt].Seq, b.outage.err)
+		b.outcomes[i] = inbox.Unavailable(inbox.RetryAfter(b.outage.wait, cause))
 	}
 	if !slices.ContainsFunc(b.outcomes, func(err error) bool { return err != nil }) {
 		return nil

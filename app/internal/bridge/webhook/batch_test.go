@@ -76,6 +76,14 @@ func TestTheOutageThatAsksForTheLongestWaitIsReported(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		_, run := runScript(t, Options{Concurrency: 8}, "n1/a/9ms n1/b/1ms/5s n1/c/2ms/90s n1/d/3ms/7s")
-		wantError(t, run.report(), "message 1 of the batch: 90s")
+		wantError(t, run.report(), "message 1 of the batch: at message 2, 90s")
+	})
+}
+
+func TestAnOutageNamesTheEarliestMessageThatMetIt(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		_, run := runScript(t, Options{Concurrency: 8}, "n1/a/9ms n1/a/1ms n1/b/5ms/0s n1/c/1ms/0s n1/d/7ms/0s")
+		wantError(t, run.report(), "at message 2, ")
 	})
 }

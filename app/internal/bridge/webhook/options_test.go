@@ -42,3 +42,19 @@ func TestAMalformedSettingIsRefusedByItsKeyWithoutItsValue(t *testing.T) {
 		}
 	}
 }
+
+func FuzzNoSettingsErrorShowsItsSecret(f *testing.F) {
+	f.Add("https://u:", "@127.0.0.1/a?b=c", "whsec_", "X-Key")
+	f.Add("http://127.0.0.1/%zz", "#", secret+" ", "a: ")
+	f.Add("http://[::1]:", "/", "", "Host")
+	f.Fuzz(func(t *testing.T, before, after, key, header string) {
+		const token = "T0KEN"
+		if strings.Contains(header, token) {
+			return
+		}
+		_, err := New(Options{Endpoint: bridge.Endpoint{URL: before + token + after}, Secret: key + token, Headers: map[string]string{header: token}})
+		if err != nil && (!errors.As(err, new(*bridge.SettingError)) || strings.Contains(err.Error(), token)) {
+			t.Errorf("got %v", err)
+		}
+	})
+}
