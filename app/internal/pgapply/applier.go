@@ -169,6 +169,10 @@ func (r *run) failed(ctx context.Context, t *transaction, f *Failure) bool {
 			a.size = (len(t.messages) + 1) / 2
 		}
 	case !f.ByHandler && (f.Index == NoMessage || r.conn.IsClosed() || IsOutage(f.Err)):
+		if f.Index >= 0 && !r.conn.IsClosed() {
+			// It may be the only one that reaches, say, a faulty branch of a trigger.
+			return r.pause(fmt.Errorf("at message %.100q: %w", t.messages[f.Index].ID, f.Err))
+		}
 		return r.pause(f.Err)
 	case f.Index == anyMessage && len(t.messages) > 1:
 		a.size = len(t.messages) / 2

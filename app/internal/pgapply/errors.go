@@ -113,6 +113,12 @@ func outcome(err error) error {
 func Explain(err error) error {
 	// An error of connecting has a line for each address, and for each with and without TLS.
 	lines := slices.Compact(strings.Split(err.Error(), "\n\t"))
+	// That a server has no TLS is not the cause if the try without TLS follows.
+	for i := len(lines) - 2; i >= 0; i-- {
+		if address, ok := strings.CutSuffix(lines[i], " tls error: server refused TLS connection"); ok && strings.HasPrefix(lines[i+1], address) {
+			lines = slices.Delete(lines, i, i+1)
+		}
+	}
 	return errors.New(strings.Join(lines, " ") + details(err))
 }
 

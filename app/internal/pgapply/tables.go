@@ -93,5 +93,6 @@ func ensureTables(ctx context.Context, conn *pgconn.PgConn, tables []Table) erro
 	if cause == nil {
 		return nil
 	}
-	return errors.New(cause.Error() + ". Have the database's owner run: " + strings.Join(advice, " "))
+	// The status ends its lines with a full stop, which does no harm in a comment.
+	return errors.New(cause.Error() + ". Have the database's owner run: " + strings.Join(advice, " ") + " -- The route then goes on")
 }

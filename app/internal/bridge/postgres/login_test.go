@@ -40,7 +40,7 @@ func TestALoginThatMayNotCreateTablesGivesTheSQLAndThenGoesOn(t *testing.T) {
 			h := newHub(t, newLogin(t, db).String(), "")
 			db.Exec(strings.Replace(setUp, "DB", db.Name, 1))
 			_, sql, _ := strings.Cut(h.expectOutage(numbered(1, 3), "GRANT INSERT ON "), "owner run: ")
-			db.Exec("SET search_path = '';" + sql)
+			db.Exec("SET search_path = '';" + sql + ".") // That is how the status ends it.
 			h.deliverAll(numbered(1, 3))
 			expectRows(t, db, "SELECT data FROM edgepost_messages ORDER BY n", "1 2 3")
 		})
@@ -69,7 +69,7 @@ func TestThePasswordFileIsReadForEachConnection(t *testing.T) {
 	h := hubAt(t, bridge.Endpoint{URL: u.String(), PasswordFile: file}, "")
 	h.expectOutage(numbered(1, 1), "read the password file")
 	must(t, os.WriteFile(file, []byte("old-"+secret), 0o600))
-	if cause := h.expectOutage(numbered(1, 1), "28P01"); strings.Contains(cause, secret) || strings.Contains(cause, "\n") {
+	if cause := h.expectOutage(numbered(1, 1), "28P01"); strings.Contains(cause, secret) || strings.Contains(cause, "\n") || strings.Contains(cause, "TLS") {
 		t.Errorf("the cause is %q", cause)
 	}
 	must(t, os.WriteFile(file, []byte(secret+"\n"), 0o600))

@@ -102,6 +102,15 @@ func TestWhatEveryRowWouldMeetIsAnOutageUntilItIsMended(t *testing.T) {
 	}
 }
 
+func TestAnOutageThatOneMessageMeetsNamesIt(t *testing.T) {
+	t.Parallel()
+	db := pgtest.Database(t)
+	db.Exec(createReadings + onSeven("PERFORM missing()"))
+	h := newHub(t, db.URL, insertReading)
+	h.deliverAll(numbered(1, 4))
+	h.expectOutage(numbered(5, 9), message(7, "").ID)
+}
+
 func TestAFaultOfTheStatementItselfRefusesNoRow(t *testing.T) {
 	t.Parallel()
 	db := pgtest.Database(t)
