@@ -4,8 +4,6 @@ import (
 	"crypto/tls"
 	"fmt"
 	"net/url"
-	"os"
-	"os/exec"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -52,28 +50,11 @@ func drainLeaf(mode string) func(*trial, path, int) drainer {
 	}
 }
 
-// leafVariable holds a server's configuration, and makes the process that server.
-const leafVariable = "EDGEPOST_BENCH_LEAF"
-
 const leafConfig = `
 listen: %q
 jetstream { domain: leaf, store_dir: %q }
 leafnodes { remotes: [{ url: %q, compression: %q, tls { ca_file: %q } }] }
 `
-
-func runLeaf(config string) error {
-	var opts server.Options
-	if err := opts.ProcessConfigString(config); err != nil {
-		return err
-	}
-	leaf, err := server.NewServer(&opts)
-	if err != nil {
-		return err
-	}
-	leaf.Start()
-	leaf.WaitForShutdown()
-	return nil
-}
 
 // drainLeafProcess is the same in a process of its own and over TLS, as an
 // enrolled node runs.
@@ -81,17 +62,13 @@ func drainLeafProcess(mode string) func(*trial, path, int) drainer {
 	return func(t *trial, over path, n int) drainer {
 		cert, address := newCertificate(t), testprog.Address(t)
 		hub, remote, link := startLeafHub(t, over, mode, cert.serving(t))
-		self, err := os.Executable()
-		t.check(err)
-		cmd := exec.Command(self)
-		cmd.Env = append(os.Environ(), leafVariable+"="+fmt.Sprintf(leafConfig, address, t.TempDir(), remote, mode, cert.authority))
-		t.spawn(cmd)
+		pid := spawnServer(t, fmt.Sprintf(leafConfig, address, t.TempDir(), remote, mode, cert.authority))
 		awaitLeaf(hub)
 		leaf := &broker{t: t, js: connect(t, address)}
 		leaf.create(leafStream)
 		begin := fillLeaf(hub, leaf, mode, n)
 		awaitQuiet(link) // Or the last work of filling would count as draining.
-		return drainer{hub: hub, link: link, pid: cmd.Process.Pid, begin: begin}
+		return drainer{hub: hub, link: link, pid: pid, begin: begin}
 	}
 }
 

@@ -27,8 +27,8 @@ func main() {
 		return
 	}
 	var err error
-	if config := os.Getenv(leafVariable); config != "" {
-		err = runLeaf(config)
+	if config := os.Getenv(serverVariable); config != "" {
+		err = runServer(config)
 	} else {
 		err = run()
 	}

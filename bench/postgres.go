@@ -108,9 +108,9 @@ func (db *database) report(to table, n int, seconds float64) {
 	db.t.figures[messages], db.t.figures[rate] = float64(n), float64(n)/seconds
 }
 
-// fillWithJSON returns a broker with n readings as a node sends them.
-func fillWithJSON(t *trial, n int) *broker {
-	hub := startHub(t, 100*time.Millisecond)
+// fillWithJSON returns the URL of a broker with n readings as a node sends them.
+func fillWithJSON(t *trial, n int) string {
+	hub, url := startHubApart(t, 100*time.Millisecond)
 	for i := range n {
 		header := nats.Header{timeHeader: {time.Now().UTC().Format("2006-01-02T15:04:05.000Z")}}
 		m := &nats.Msg{Subject: fullSubject, Header: header, Data: t.payloads.line(i)}
@@ -118,7 +118,7 @@ func fillWithJSON(t *trial, n int) *broker {
 		t.check(err)
 	}
 	<-hub.js.PublishAsyncComplete()
-	return hub
+	return url
 }
 
 // measureHub times the binary from its start.
@@ -132,7 +132,7 @@ func (to table) measureHub(engine string) func(*trial) {
 				config += fmt.Sprintf("sql = %q\n", to.statement)
 			}
 			db.report(to, n, t.timed(func() {
-				d := launch(t, "hub", engine, "--nats", hub.server.URL(), "--config", t.file([]byte(config)))
+				d := launch(t, "hub", engine, "--nats", hub, "--config", t.file([]byte(config)))
 				d.await(func(s status) bool { return s.Inbox[route.Name].Done >= n })
 			}))
 		})
@@ -142,7 +142,7 @@ func (to table) measureHub(engine string) func(*trial) {
 // emptyBatches is a hub's route with a handler that does nothing.
 func (e engine[Tx]) emptyBatches(t *trial) {
 	n := t.count(rowsToInsert)
-	node := e.node(t, dial(t, fillWithJSON(t, n).server.URL(), jetstream.Options{}), app.RoleHub)
+	node := e.node(t, dial(t, fillWithJSON(t, n), jetstream.Options{}), app.RoleHub)
 	var calls atomic.Int64
 	t.check(node.app.HandleBatch(inbox.Route{Name: route.Name, Subject: ">"}, func(_ context.Context, batch []inbox.Message) error {
 		calls.Add(int64(len(batch)))
@@ -190,7 +190,7 @@ func (to table) measureTextbook(t *trial) {
 	withDatabase(t, func(db *database) {
 		n := t.count(10_000)
 		db.exec("CREATE TABLE %s(%s, PRIMARY KEY (id))", to.name, to.columns)
-		consumer, err := connect(t, fillWithJSON(t, n).server.URL()).CreateConsumer(t.ctx, "UP",
+		consumer, err := connect(t, fillWithJSON(t, n)).CreateConsumer(t.ctx, "UP",
 			natsjs.ConsumerConfig{Durable: "rows", AckPolicy: natsjs.AckExplicitPolicy})
 		t.check(err)
 		db.report(to, n, t.timed(func() {
