@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"runtime"
+	"runtime/debug"
 	"strings"
 
 	"github.com/alecthomas/kong"
@@ -65,6 +66,7 @@ func (c *call) serve(ctx context.Context, role daemon.Role) error {
 	if err != nil {
 		return err
 	}
+	debug.FreeOSMemory() // Reading the command line leaves 2 MB of garbage.
 	err = daemon.Run(ctx, s, role, newLogger(s, c.stderr))
 	// A port that is taken may be free at the next try.
 	blamed := errors.As(err, new(settings.Fault)) && !errors.As(err, new(*net.OpError))
