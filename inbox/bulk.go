@@ -1,14 +1,12 @@
 package inbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 )
-
-// A handler of HandleBatch gets at most maxBulk messages. After a failure it gets
-// fewer, down to minBulk, so that a run of bad messages does not cost a full batch each.
-const minBulk, maxBulk = 16, 1000
 
 // HandleBatch adds a route whose handler does work outside the database for many
 // messages at once, before or during Run. It gets one batch at a time, in order, of up
@@ -20,13 +18,15 @@ const minBulk, maxBulk = 16, 1000
 //
 //   - nil: all are done.
 //   - [Unavailable]: none is, and the route waits.
-//   - [Outcomes], as from [FailedAt]: each has its own result. A batch may have several
-//     messages with one key, so try none behind one of its key that has failed.
+//   - [Outcomes], as from [FailedAt]: each has its own result. FailedAt is always safe.
+//     To go on after a failure, skip the messages that must follow it: those of its Key,
+//     or on an Ordered route all.
 //   - Any other error: none is done. They come again in ever smaller batches, and the
-//     error counts only against a message that fails alone.
+//     error counts only against a message that fails alone. So it is with Outcomes too,
+//     if fn has changed the order of its batch.
 func (in *Inbox[Tx]) HandleBatch(route Route, fn func(ctx context.Context, batch []Message) error) error {
 	return in.add(route, inBulk, fn != nil, func(ctx context.Context, w worker[Tx]) {
-		b := &bulkRunner[Tx]{w: w, fn: fn, size: maxBulk}
+		b := &bulkRunner[Tx]{w: w, fn: fn, sizer: sizer{size: maxBulk, timeout: w.route.activity.timeout}}
 		w.drive(ctx, w.route.work, b.step)
 		if len(b.unrecorded) > 0 || b.watch == watching {
 			// If this fails, the next run repeats work, or takes more care than it needs to.
@@ -42,12 +42,11 @@ type bulkRunner[Tx any] struct {
 	w  worker[Tx]
 	fn func(context.Context, []Message) error
 
-	// size limits the next batch.
-	size int
-	// doubt counts the next messages, among which is one that has failed a whole batch.
-	doubt      int
+	sizer      sizer
 	unrecorded []step
 	watch      watch
+	// logged is the last failure of a whole batch that was logged.
+	logged string
 }
 
 func (b *bulkRunner[Tx]) step(ctx context.Context) (time.Duration, error) {
@@ -94,34 +93,32 @@ func (b *bulkRunner[Tx]) prepare(t *txn) (next batch, ready bool) {
 
 // run handles one batch, or only the message on trial. Its error is an outage.
 func (b *bulkRunner[Tx]) run(ctx context.Context, onTrial uint64) error {
+	limit := b.sizer.limit()
+	if onTrial != 0 {
+		limit = 1
+	}
 	var batch []Message
 	var steps []step
 	err := b.w.db.update(ctx, b.w.route, func(t *txn) error {
-		batch, steps = preview(t, b.limit(onTrial))
+		batch, steps = preview(t, limit)
 		return errNoChange
 	})
 	if err != nil || len(batch) == 0 || onTrial != 0 && batch[0].Seq != onTrial {
 		return err
 	}
-	outcomes := b.judge(ctx, len(batch), b.call(ctx, batch))
+	began := time.Now()
+	outcomes := b.judge(batch, steps, b.call(ctx, batch))
+	b.sizer.learn(len(batch), outcomes, time.Since(began))
+	if ctx.Err() != nil {
+		outcomes = outcomes.stopped()
+	}
 	var outage error
 	b.unrecorded, outage = withResults(steps, outcomes)
-	b.resize(outcomes)
-	err = b.record(ctx)
-	if err != nil {
-		return err
+	if len(outcomes) > 0 && outage == nil && !slices.ContainsFunc(b.unrecorded, func(s step) bool { return s.ran }) {
+		// The same batch would come again at once.
+		outage = Unavailable(errors.New("the handler tried no message of its batch that was free to run"))
 	}
-	return outage
-}
-
-func (b *bulkRunner[Tx]) limit(onTrial uint64) int {
-	switch {
-	case onTrial != 0:
-		return 1
-	case b.doubt > 0:
-		return (b.doubt + 1) / 2
-	}
-	return b.size
+	return cmp.Or(b.record(ctx), outage)
 }
 
 func (b *bulkRunner[Tx]) call(ctx context.Context, batch []Message) error {
@@ -131,34 +128,24 @@ func (b *bulkRunner[Tx]) call(ctx context.Context, batch []Message) error {
 	return r.activity.call(ctx, batch[0], func(ctx context.Context) error { return b.fn(ctx, batch) })
 }
 
-// judge turns what the handler returned for n messages into their outcomes.
-func (b *bulkRunner[Tx]) judge(ctx context.Context, n int, err error) Outcomes {
+// judge turns what the handler returned into outcomes. It returns none if it cannot tell
+// which message has failed.
+func (b *bulkRunner[Tx]) judge(batch []Message, steps []step, err error) Outcomes {
 	outcomes, separate := errors.AsType[Outcomes](err)
 	switch {
 	case err == nil:
-		outcomes = make(Outcomes, n)
-	case separate:
-		outcomes = outcomes.checked(n)
-	case blameless(err), n == 1:
-		outcomes = Outcomes{err}.checked(n)
-	default:
-		b.doubt = n
-		return nil
+		return make(Outcomes, len(batch))
+	case separate && !blameless(err) && (len(batch) == 1 || inOrder(batch, steps)):
+		return outcomes.checked(len(batch))
+	case blameless(err), len(batch) == 1:
+		return Outcomes{err}
 	}
-	if ctx.Err() != nil {
-		outcomes = outcomes.stopped()
+	// The error is stored nowhere if each half then succeeds.
+	if text := errorText(err); !sameWords(text, b.logged) {
+		b.logged = text
+		b.w.route.warn("a whole batch has failed, and comes again in halves", "messages", len(batch), "error", text)
 	}
-	return outcomes
-}
-
-// resize sets the limits of the next batch from the outcomes of the last.
-func (b *bulkRunner[Tx]) resize(outcomes Outcomes) {
-	tried, failed := outcomes.count()
-	if failed > 0 {
-		b.size, b.doubt = min(max(2*tried, minBulk), maxBulk), 0
-		return
-	}
-	b.size, b.doubt = min(2*b.size, maxBulk), max(b.doubt-tried, 0)
+	return nil
 }
 
 // record stores the results that the handler has given, even just after a stop. Until

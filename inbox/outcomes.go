@@ -43,14 +43,11 @@ func (o Outcomes) count() (tried, failed int) {
 	return tried, failed
 }
 
-// checked makes an outage of outcomes that do not fit a batch of n, or that would
-// have the same batch come again at once. No message is to blame for either.
+// checked makes an outage of outcomes that do not fit a batch of n, since no message is
+// to blame for that.
 func (o Outcomes) checked(n int) Outcomes {
-	switch tried, _ := o.count(); {
-	case len(o) > n:
+	if len(o) == 0 || len(o) > n {
 		return Outcomes{Unavailable(fmt.Errorf("the handler gave %d outcomes for %d messages", len(o), n))}
-	case tried == 0:
-		return Outcomes{Unavailable(errors.New("the handler tried no message of its batch"))}
 	}
 	return o
 }

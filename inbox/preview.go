@@ -1,16 +1,13 @@
 package inbox
 
-import (
-	"errors"
-	"slices"
-)
+import "errors"
 
 // A batch is chosen in one transaction, which is rolled back, and recorded in a later
 // one. The first acts as if each message succeeded, so order keys, versions and turns
 // apply to a batch just as they do to single messages. The second takes the same steps
 // again, with the handler's results.
 
-// step is what a preview did with one message.
+// step is what a preview did with one message. One that was set aside may have a second.
 type step struct {
 	seq uint64
 	// tries, orderKey and turn are the message's, as they were in the preview.
@@ -32,9 +29,6 @@ func preview(t *txn, limit int) (batch []Message, steps []step) {
 			break
 		}
 		s := step{seq: it.msg.Seq, tries: it.attempts.tries, turn: it.turn}
-		if it.phase != fresh { // It may have been set aside in this very preview.
-			steps = dropSetAside(steps, len(batch), s.seq)
-		}
 		s.ran = t.queue.admit(it)
 		s.orderKey = it.orderKey
 		if !s.ran {
@@ -56,13 +50,18 @@ func preview(t *txn, limit int) (batch []Message, steps []step) {
 	return batch, steps
 }
 
-// dropSetAside removes an earlier step of a message, so that it is judged only once. Of
-// the steps, so many have run.
-func dropSetAside(steps []step, ran int, seq uint64) []step {
-	if len(steps) == ran {
-		return steps
+// inOrder reports whether the handler has left each message of its batch in its place.
+func inOrder(batch []Message, steps []step) bool {
+	for _, s := range steps {
+		if !s.ran {
+			continue
+		}
+		if batch[0].Seq != s.seq {
+			return false
+		}
+		batch = batch[1:]
 	}
-	return slices.DeleteFunc(steps, func(s step) bool { return s.seq == seq })
+	return true
 }
 
 // withResults returns the steps that are to be recorded, and the first outage. Behind a
