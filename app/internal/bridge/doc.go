@@ -6,6 +6,10 @@
 // named, a source's position commits with its messages, and a full outbox makes a
 // source wait. Package bridgetest holds every system to the same rules.
 //
+// # Destinations
+//
+// A [Route] gives an inbox's batches to its destination, and tries that once at the start.
+//
 // # Sources
 //
 // An [Intake] calls its source's Read on the goroutine of Run. The store holds all

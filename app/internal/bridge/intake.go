@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"runtime/debug"
 	"time"
 
 	"github.com/edgepost/edgepost/app"
@@ -15,8 +14,12 @@ import (
 	"github.com/edgepost/edgepost/store"
 )
 
-// A Read that lasts this long has got over the failure of the one before.
-const steady = 5 * time.Second
+const (
+	// A Read has got over the failure of the one before once it has outlasted that by steady.
+	steady = 5 * time.Second
+	// A Read that lasts longer than slowestFailure was at work, and not waiting for a timeout.
+	slowestFailure = time.Minute
+)
 
 // IntakeOptions are the settings that all sources share.
 type IntakeOptions struct {
@@ -58,18 +61,20 @@ func NewIntake[Tx any](db store.DB[Tx], node *app.Node[Tx], source Source, opts 
 func (in *Intake[Tx]) Run(ctx context.Context) error {
 	report := in.feed.report
 	defer report.stop()
+	var lasted time.Duration
 	for failures := 1; ; failures++ {
 		start, before := time.Now(), in.feed.commits.Load()
-		recovered := time.AfterFunc(steady, func() { report.stall(ofRead, nil) })
+		recovered := time.AfterFunc(lasted+steady, func() { report.stall(ofRead, nil) })
 		err := in.read(ctx)
 		recovered.Stop()
+		lasted = time.Since(start)
 		switch {
 		case ctx.Err() != nil:
 			return nil
 		case errors.Is(err, store.ErrClosed):
 			return fmt.Errorf("source %s: %w", in.feed.sorter.source, err)
-		case time.Since(start) > steady, in.feed.commits.Load() > before:
-			failures = 1
+		case lasted > slowestFailure, in.feed.commits.Load() > before:
+			failures, lasted = 1, 0
 		}
 		report.readFailed(cmp.Or(err, errors.New("the source has stopped, and gave no reason")))
 		if !backoff.Sleep(ctx, backoff.Delay(failures, 100*time.Millisecond, 10*time.Second)) {
@@ -78,21 +83,12 @@ func (in *Intake[Tx]) Run(ctx context.Context) error {
 	}
 }
 
-// read calls Read once. A panic there must not end the node, which has other work.
-func (in *Intake[Tx]) read(ctx context.Context) (err error) {
+// read calls Read once, and ends what that has left running.
+func (in *Intake[Tx]) read(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer func() {
-		if value := recover(); value != nil {
-			err = &panicked{value: fmt.Sprint(value), stack: string(debug.Stack())}
-		}
-	}()
-	return in.source.Read(ctx, in.feed)
+	return protect("the source", func() error { return in.source.Read(ctx, in.feed) })
 }
-
-type panicked struct{ value, stack string }
-
-func (p *panicked) Error() string { return "the source panicked: " + p.value }
 
 // Status writes nothing. With an error, it still has Stalled.
 func (in *Intake[Tx]) Status(ctx context.Context) (SourceStatus, error) {

@@ -128,3 +128,36 @@ func TestTheStatusNamesOnlyTheFirstFewStalls(t *testing.T) {
 		t.Fatal(got)
 	}
 }
+
+// A server that drops packets makes each Read fail late, as its dial times out.
+func TestAReadThatTakesLongToFailStaysStalledUntilOneLasts(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t, testdb.New(t, "bolt"), app.Config{}, "")
+		var mended atomic.Bool
+		stop := s.run(func(ctx context.Context, _ Feed) error {
+			timeout := time.After(30 * time.Second)
+			if mended.Load() {
+				timeout = nil
+			}
+			select {
+			case <-timeout:
+			case <-ctx.Done():
+			}
+			return errors.New("the dial timed out")
+		})
+		defer stop()
+		time.Sleep(31 * time.Second)
+		for second := range 200 {
+			if s.status().Stalled == "" {
+				t.Fatalf("%d seconds after the first failure, the status has no stall", second)
+			}
+			time.Sleep(time.Second)
+		}
+		mended.Store(true)
+		time.Sleep(2 * time.Minute)
+		if cause := s.status().Stalled; cause != "" || s.log.Count("is stalled") != 1 {
+			t.Fatalf("the stall is %q, and the log:\n%s", cause, s.log.String())
+		}
+	})
+}

@@ -1,7 +1,6 @@
 package bridge
 
 import (
-	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -71,11 +70,7 @@ func (r *report) stall(of stallKey, cause error) {
 	if old != nil && withoutNumbers(old.cause) == withoutNumbers(text) {
 		return
 	}
-	if p, ok := errors.AsType[*panicked](cause); ok {
-		r.log.Error("a source is stalled", "cause", text, "stack", p.stack)
-		return
-	}
-	r.log.Warn("a source is stalled", "cause", text)
+	logTrouble(r.log.With("cause", text), "a source is stalled", cause)
 }
 
 // withoutNumbers leaves out what differs between two tellings of one cause.

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -16,6 +15,8 @@ import (
 // connectTimeout bounds a try at connecting that no message waits for.
 const connectTimeout = 30 * time.Second
 
+var errSlowConnect = errors.New("connecting to the destination took all of the route's timeout")
+
 // Route joins an inbox's route to a destination. Give its Deliver to HandleBatch, and
 // run it beside the node.
 type Route struct {
@@ -24,32 +25,39 @@ type Route struct {
 	// unreached says why the destination has not been ready since the start.
 	unreached atomic.Pointer[error]
 
-	mu     sync.Mutex // mu keeps the calls of to apart, and guards what follows.
+	turn   chan struct{} // turn keeps the calls of to apart, and guards what follows.
 	to     Destination
 	closed bool
 }
 
 // NewRoute takes to over, and connects to nothing yet.
 func NewRoute(name string, to Destination, log *slog.Logger) *Route {
-	return &Route{name: name, to: to, log: log}
+	return &Route{name: name, to: to, log: log, turn: make(chan struct{}, 1)}
 }
 
 // Deliver is the route's handler.
 func (r *Route) Deliver(ctx context.Context, batch []inbox.Message) error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
+	select {
+	case r.turn <- struct{}{}:
+		defer func() { <-r.turn }()
+	case <-ctx.Done():
+		return inbox.Unavailable(errSlowConnect)
+	}
 	if err := r.connect(ctx); err != nil {
 		return inbox.Unavailable(err)
+	}
+	if ctx.Err() != nil {
+		return inbox.Unavailable(errSlowConnect)
 	}
 	return r.to.Deliver(ctx, batch)
 }
 
-// connect is called with mu held.
+// connect is called with the turn held.
 func (r *Route) connect(ctx context.Context) error {
 	if r.closed {
 		return errors.New("the destination is closed")
 	}
-	err := r.to.Connect(ctx)
+	err := protect("the destination", func() error { return r.to.Connect(ctx) })
 	if err == nil && r.unreached.Swap(nil) != nil {
 		r.log.Info("a destination is ready", "route", r.name)
 	}
@@ -63,8 +71,8 @@ func (r *Route) Run(ctx context.Context) error {
 		backoff.Sleep(ctx, backoff.Delay(failures, 100*time.Millisecond, 30*time.Second))
 	}
 	<-ctx.Done()
-	r.mu.Lock()
-	defer r.mu.Unlock()
+	r.turn <- struct{}{}
+	defer func() { <-r.turn }()
 	r.closed = true
 	if err := r.to.Close(); err != nil {
 		r.log.Debug("a destination did not close cleanly", "route", r.name, "error", err)
@@ -73,15 +81,19 @@ func (r *Route) Run(ctx context.Context) error {
 }
 
 func (r *Route) probe(ctx context.Context) (ready bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
+	r.turn <- struct{}{}
+	defer func() { <-r.turn }()
 	timed, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
 	err := r.connect(timed)
-	if err != nil && ctx.Err() == nil && r.unreached.Swap(&err) == nil {
-		r.log.Warn("a destination is unavailable", "route", r.name, "error", err)
+	if err == nil || ctx.Err() != nil {
+		return err == nil
 	}
-	return err == nil
+	before := r.unreached.Swap(&err)
+	if before == nil || withoutNumbers((*before).Error()) != withoutNumbers(err.Error()) {
+		logTrouble(r.log.With("route", r.name, "error", err), "a destination is unavailable", err)
+	}
+	return false
 }
 
 // Warnings says why the destination has not been ready since the start. A later

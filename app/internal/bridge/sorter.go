@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"strconv"
 	"strings"
 
@@ -17,8 +18,8 @@ import (
 )
 
 const (
-	// Sources make no dead letters once those hold one part in deadShare of the quota.
-	// Nothing but an operator frees that room, and the application needs it too.
+	// Sources make no dead letters once those hold one part in deadShare of the outbox's
+	// quota, or of their lane's. Nothing but an operator frees that room, and good messages need it.
 	deadShare = 4
 	// deadOverhead is about what a dead letter takes beside its payload and its cause.
 	deadOverhead = 256
@@ -105,20 +106,46 @@ func deadLetter(m outbox.Message, faulty bool, limit int64) outbox.Message {
 // askLeave lets bad become a dead letter, or says why it may not.
 func (s *sorter[Tx]) askLeave(ctx context.Context, bad *needsLeave) error {
 	s.leave = 0
-	status, err := s.node.Outbox().Status(ctx)
-	if err != nil {
-		return err
-	}
 	if err := s.checkSettings(ctx, bad.subject); err != nil {
 		return err
 	}
-	s.share = status.Quota / deadShare
-	if status.DeadBytes >= s.share {
-		return fmt.Errorf("the room for dead letters is %w: %d of them hold a quarter of the outbox's quota, "+
-			"so drop or retry them. The next bad record is %s", store.ErrFull, status.Dead, bad.cause)
+	rooms, err := s.rooms(ctx, bad.subject)
+	if err != nil {
+		return err
 	}
-	s.subject, s.leave = bad.subject, min(s.share-status.DeadBytes, maxLeave)
+	share, leave := int64(math.MaxInt64), int64(maxLeave)
+	for _, r := range rooms {
+		share, leave = min(share, r.share), min(leave, r.share-r.held.DeadBytes)
+		if leave <= 0 {
+			return fmt.Errorf("the room for dead letters is %w: %d of them hold a quarter of the quota of %s, "+
+				"so drop or retry them. The next bad record is %s", store.ErrFull, r.held.Dead, r.name, bad.cause)
+		}
+	}
+	s.subject, s.share, s.leave = bad.subject, share, leave
 	return nil
+}
+
+// room is the part of a quota that dead letters may hold.
+type room struct {
+	name  string
+	share int64
+	held  outbox.Counts
+}
+
+// rooms returns those that a dead letter on a subject must fit.
+func (s *sorter[Tx]) rooms(ctx context.Context, on string) ([]room, error) {
+	lane, err := s.node.Outbox().LaneOf(outbox.Message{Subject: on, Lane: s.lane})
+	if err != nil {
+		return nil, err
+	}
+	status, err := s.node.Outbox().Status(ctx)
+	rooms := []room{{"the outbox", status.Quota / deadShare, status.Counts}}
+	for _, l := range status.Lanes {
+		if l.Name == lane.Name && lane.Quota > 0 {
+			rooms = append(rooms, room{"lane " + l.Name, lane.Quota / deadShare, l.Counts})
+		}
+	}
+	return rooms, err
 }
 
 // checkSettings fails if the node refuses even an empty message on a well-formed

@@ -75,6 +75,31 @@ func TestBadRecordsLeaveMostOfTheQuotaToTheApplication(t *testing.T) {
 	})
 }
 
+func TestBadRecordsLeaveMostOfTheirLaneToGoodOnes(t *testing.T) {
+	t.Parallel()
+	const quota = 40_000
+	for name, c := range map[string]struct {
+		lane  outbox.Lane
+		named string
+	}{
+		"a lane that the source names":  {lane: outbox.Lane{Name: "logs", Quota: quota}, named: "logs"},
+		"a lane that the subject picks": {lane: outbox.Lane{Name: "logs", Quota: quota, Subjects: []string{"pump"}}},
+		"a lane that drops":             {lane: outbox.Lane{Name: "logs", Quota: quota, DropOldest: true}, named: "logs"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := newSite(t, testdb.New(t, "bolt"), app.Config{Outbox: outbox.Config{Lanes: []outbox.Lane{c.lane}}}, c.named)
+			s.begin(rows(500, func(i int) bool { return i > 0 }))
+			if cause := s.awaitStall(); !strings.Contains(cause, "a quarter of the quota of lane logs, so drop or retry them") {
+				t.Fatal(cause)
+			}
+			if out := s.outbox(); out.Pending != 1 || out.DeadBytes > quota/4+500 {
+				t.Fatalf("the outbox is at %+v", out.Counts)
+			}
+		})
+	}
+}
+
 func TestASettingThatRefusesEveryRecordStallsTheSource(t *testing.T) {
 	t.Parallel()
 	for cause, c := range map[string]struct {
