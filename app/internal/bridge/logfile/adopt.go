@@ -138,7 +138,11 @@ func (a *adoption) ignore(t *track) {
 	t.pos.Ignored, t.pos.Prior, t.pos.Skip = true, nil, 0
 	a.m.look(t.file, func(c *content) bool {
 		t.pos.Start = c.firstText(0, c.size)
-		c.jump(&t.pos, cursor{Offset: c.size}, minTail)
+		tailSize := int64(minTail)
+		if t.file.archive != nil {
+			tailSize = 0 // all of it would have to be unpacked
+		}
+		c.jump(&t.pos, cursor{Offset: c.size}, tailSize)
 		return true
 	})
 }

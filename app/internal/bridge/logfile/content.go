@@ -2,6 +2,7 @@ package logfile
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"hash/crc64"
 	"io"
@@ -36,8 +37,11 @@ var errChanged = errors.New("the file has just been rotated")
 // A content is an open file. It keeps its first error, and reads nothing from then on.
 type content struct {
 	file *os.File
-	size int64
-	err  error
+	// unpacker and trailer are set for an archive.
+	unpacker *unpacker
+	trailer  uint64
+	size     int64
+	err      error
 }
 
 // open returns the entry's file, having taken or checked the glance at it.
@@ -57,8 +61,12 @@ func open(e *entry) *content {
 	switch {
 	case err != nil:
 		c.err = err
-	case idOf(info) != e.status.id, info.Size() < e.status.size:
+	case idOf(info) != e.status.id, info.Size() < e.storedSize():
 		c.err = errChanged
+	case e.archive != nil:
+		c.unpacker, c.trailer, c.size = cmp.Or(e.archive.unpacker, &unpacker{}), e.trailer(), e.status.size
+		c.unpacker.file = c.file
+		c.checkGlance(e)
 	default:
 		c.size = info.Size()
 		c.checkGlance(e)
@@ -95,7 +103,11 @@ func (c *content) read(from, to int64) []byte {
 		return nil
 	}
 	data := make([]byte, to-from)
-	if _, c.err = c.file.ReadAt(data, from); errors.Is(c.err, io.EOF) {
+	var text io.ReaderAt = c.file
+	if c.unpacker != nil {
+		text = c.unpacker
+	}
+	if _, c.err = text.ReadAt(data, from); errors.Is(c.err, io.EOF) {
 		c.err = errChanged
 	}
 	if c.err != nil {
@@ -123,13 +135,17 @@ func (c *content) hasHead(p *position) bool {
 
 // holds reports whether the file has what was read up to p.
 func (c *content) holds(p *position) bool {
-	return c.size >= p.At.Offset && bytes.Equal(c.read(p.tailStart(), p.At.Offset), p.Tail) && c.hasHead(p)
+	// The position of an ignored archive has no tail, so only the trailer can tell.
+	if p.Trailer != 0 && (p.Trailer == c.trailer || len(p.Tail) == 0) {
+		return p.Trailer == c.trailer
+	}
+	return c.size >= p.At.Offset && c.hasHead(p) && bytes.Equal(c.read(p.tailStart(), p.At.Offset), p.Tail)
 }
 
 // isPartOf reports whether the file is a start of what was read up to p, as far as p can tell.
 func (c *content) isPartOf(p *position) bool {
-	return c.size > p.Start && c.size < p.At.Offset && bytes.HasPrefix(p.Tail, c.read(p.tailStart(), c.size)) &&
-		(p.tailStart() <= p.Start || c.hasHead(p))
+	return c.size > p.Start && c.size < p.At.Offset && (p.tailStart() <= p.Start || c.hasHead(p)) &&
+		bytes.HasPrefix(p.Tail, c.read(p.tailStart(), c.size))
 }
 
 // isCopyOf reports whether the file is a whole or unfinished copy of another.
@@ -149,7 +165,7 @@ func (p *position) headEnd() int64 {
 
 // moveTo sets the cursor. head has the bytes from p.Start, and tail those before the cursor.
 func (p *position) moveTo(at cursor, head, tail []byte) {
-	p.At, p.Tail = at, bytes.Clone(tail)
+	p.At, p.Tail, p.Glance = at, bytes.Clone(tail), digest{}
 	p.Head = digestOf(head[:min(int64(len(head)), max(at.Offset-p.Start, 0))])
 }
 

@@ -28,9 +28,12 @@ type entry struct {
 	// origin is the path under which its name says that it was written. It is empty for
 	// a file that is listed only since a track has led to it.
 	origin string
-	// stamp is what rotation added to the name, and packed is set if it also compressed the file.
-	stamp  string
-	packed bool
+	// stamp is what rotation added to the name.
+	stamp string
+	// A compressed file either has an archive, and then the size of its contents, or is
+	// packed, and cannot be read.
+	archive *archive
+	packed  bool
 
 	// since is when the file was first seen in this state, and made when this entry was.
 	since, made time.Time
@@ -48,5 +51,21 @@ type entry struct {
 }
 
 func (e *entry) rotated() bool { return e.origin != e.path }
+
+// storedSize returns the size that the file system gives.
+func (e *entry) storedSize() int64 {
+	if e.archive != nil {
+		return e.archive.packedSize
+	}
+	return e.status.size
+}
+
+// trailer returns 0 for a file that is no archive.
+func (e *entry) trailer() uint64 {
+	if e.archive == nil {
+		return 0
+	}
+	return e.archive.trailer
+}
 
 func (e *entry) quiet() bool { return e.made.Sub(e.since) >= quietTime }

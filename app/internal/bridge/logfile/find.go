@@ -14,8 +14,8 @@ func (m *matching) whole(t *track) *entry {
 		return e
 	}
 	e := m.byContent(t)
-	// A rotated file is only ever renamed, so it has no other reason to get a new number.
-	m.renumbered = m.renumbered || e != nil && !t.current() && e.status.id != t.pos.ID
+	// A rotated file is only ever renamed or compressed, so it has no other reason to get a new number.
+	m.renumbered = m.renumbered || e != nil && !t.current() && e.status.id != t.pos.ID && e.trailer() == t.pos.Trailer
 	return e
 }
 
@@ -79,13 +79,13 @@ func (m *matching) byContent(t *track) *entry {
 	return nil
 }
 
-// shortCopy finds a copy that lacks the last rows that were read. They were written
-// between the copy and the truncation.
+// shortCopy finds a copy or an archive that lacks the last rows that were read. They were
+// written after it was made, and before the original was truncated or removed.
 func (m *matching) shortCopy(t *track) *entry {
-	if !t.current() {
-		return nil
-	}
 	for _, e := range m.relatives(t) {
+		if !t.current() && (e.archive == nil || t.pos.Trailer != 0) {
+			continue
+		}
 		if digits(e.stamp) > 0 && m.look(e, func(c *content) bool { return c.isPartOf(&t.pos) }) && !m.isCopy(e, m.files.byPath[t.pos.Path]) {
 			m.look(e, func(c *content) bool {
 				seen := t.pos.Seen - t.pos.At.Offset

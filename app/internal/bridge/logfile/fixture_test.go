@@ -166,12 +166,17 @@ func (r *rig) copyTruncate(name, to string) {
 	r.truncate(name, 0)
 }
 
-func (r *rig) compress(name string) {
+func (r *rig) gzipped(text string) string {
 	var packed bytes.Buffer
-	w := gzip.NewWriter(&packed)
-	_, err := w.Write([]byte(r.read(name)))
+	w, err := gzip.NewWriterLevel(&packed, gzip.BestSpeed)
+	r.must(err)
+	_, err = w.Write([]byte(text))
 	r.must(errors.Join(err, w.Close()))
-	r.add(name+".gz", packed.String())
+	return packed.String()
+}
+
+func (r *rig) compress(name string) {
+	r.add(name+".gz", r.gzipped(r.read(name)))
 	r.remove(name)
 }
 

@@ -24,7 +24,7 @@ const (
 	longWait = 10 * time.Second
 )
 
-// turnSize is how much is read of one origin's files before the others have their turn.
+// turnSize is how much is read of one series before the others have their turn.
 const turnSize = 16 << 20
 
 // A follower is one run of a source.
@@ -60,7 +60,7 @@ func (s *Source) subjectOf(origin string) string {
 	return s.subject.Fill(func(string) string { return token(origin) })
 }
 
-// round gives each origin a turn, and returns how long to pause before the next round.
+// round gives each series a turn, and returns how long to pause before the next round.
 func (f *follower) round(ctx context.Context) (time.Duration, error) {
 	ok, took, err := f.survey.update(ctx)
 	if !ok || err != nil {
@@ -69,7 +69,7 @@ func (f *follower) round(ctx context.Context) (time.Duration, error) {
 	share, more := time.Duration(idleShare), false
 	for tracks := f.survey.tracks; len(tracks) > 0; {
 		n := 1
-		for n < len(tracks) && tracks[n].pos.Origin == tracks[0].pos.Origin {
+		for n < len(tracks) && tracks[n].series == tracks[0].series {
 			n++
 		}
 		read, unfinished, err := f.turn(ctx, tracks[:n])
@@ -89,12 +89,12 @@ func (f *follower) round(ctx context.Context) (time.Duration, error) {
 	return min(max(took*share, shortestPause), longestPause), err
 }
 
-// turn reads the files of one origin, oldest first. It returns how many bytes that
+// turn reads the files of one series, oldest first. It returns how many bytes that
 // were, and whether more are ready.
-func (f *follower) turn(ctx context.Context, family []*track) (read int64, more bool, err error) {
+func (f *follower) turn(ctx context.Context, series []*track) (read int64, more bool, err error) {
 	// newest is the last that has something in it, and wanted the last that has something new.
 	newest, wanted := -1, -1
-	for i, t := range family {
+	for i, t := range series {
 		if t.readable() && t.file.status.size > 0 {
 			newest = i
 		}
@@ -103,37 +103,50 @@ func (f *follower) turn(ctx context.Context, family []*track) (read int64, more 
 		}
 	}
 	var prior *layout
-	for i, t := range family {
+	for i, t := range series {
 		if t.pos.Layout == nil && prior != nil {
 			t.pos.Prior = prior
 		}
-		if t.readable() && !t.current() && (t.file.waiting != "" || i < wanted && t.file.hasGrown()) {
-			t.file.drained = false
-		}
-		for t.readable() && !t.file.drained {
-			if read >= turnSize || ctx.Err() != nil {
+		if t.readable() {
+			// A later date alone does not show that the logger has left a file, since its clock may have been wrong.
+			left := !t.current() || i < newest && series[newest].file.since.After(t.file.since)
+			if left && t.file.waiting != "" || !t.current() && i < wanted && t.file.hasGrown() {
+				t.file.drained = false
+			}
+			v := visit{source: f.source, batch: &f.batch, tailSize: f.survey.tailSize(), track: t, superseded: i < newest, left: left}
+			n, changed, err := f.drain(ctx, v, turnSize-read)
+			read += n
+			switch {
+			case err != nil, changed:
+				return read + 1, false, err
+			case t.readable() && !t.file.drained:
 				return read, true, nil
+			case t.readable() && t.file.waiting != "" && left && i < newest:
+				// The last row of a file goes before the first of the next.
+				return read, false, nil
 			}
-			before := t.pos.At.Offset
-			v := visit{source: f.source, batch: &f.batch, tailSize: f.survey.tailSize(), track: t, superseded: i < newest}
-			if changed := v.run(); changed {
-				f.survey.distrust()
-				return read + 1, false, nil
-			}
-			read += t.pos.At.Offset - before
-			if err := f.commitIfFull(ctx); err != nil {
-				return read, false, err
-			}
-		}
-		// The last row of a rotated file goes before the first of the next.
-		if t.readable() && t.file.waiting != "" && i < newest {
-			break
 		}
 		if t.pos.Layout != nil {
 			prior = t.pos.Layout
 		}
 	}
 	return read, false, nil
+}
+
+// drain repeats a visit until the file has no more rows, has changed, or has given limit bytes.
+func (f *follower) drain(ctx context.Context, v visit, limit int64) (read int64, changed bool, err error) {
+	for t := v.track; t.readable() && !t.file.drained && read < limit && ctx.Err() == nil && err == nil; {
+		before := t.pos.At.Offset
+		if changed := v.run(); changed {
+			f.survey.distrust()
+			return read, true, nil
+		}
+		read += t.pos.At.Offset - before
+		if f.batch.full() {
+			err = f.batch.commit(ctx, f.feed)
+		}
+	}
+	return read, false, err
 }
 
 func (t *track) readable() bool {
@@ -143,14 +156,7 @@ func (t *track) readable() bool {
 // hasGrown reports whether a file is no longer as it was listed.
 func (e *entry) hasGrown() bool {
 	info := statOf(e.path)
-	return info == nil || info.Size() != e.status.size
-}
-
-func (f *follower) commitIfFull(ctx context.Context) error {
-	if !f.batch.full() {
-		return nil
-	}
-	return f.batch.commit(ctx, f.feed)
+	return info == nil || info.Size() != e.storedSize()
 }
 
 // troubles returns what stands in the way, by path.

@@ -25,10 +25,11 @@ type listing struct {
 	failed map[string]error
 }
 
-// A lister makes listings. It keeps what it has worked out about each name.
+// A lister makes listings. It keeps what it has worked out about each name and archive.
 type lister struct {
-	pattern string
-	names   map[string]nameFacts
+	pattern  string
+	names    map[string]nameFacts
+	archives map[status]*archive
 }
 
 type nameFacts struct {
@@ -62,9 +63,12 @@ func (r *lister) list(tracked map[string]bool) *listing {
 				facts = r.factsOf(name)
 			}
 			r.names[name] = facts
-			if e := facts.entry(folder, name, names, tracked); e != nil {
+			switch e := facts.entry(folder, name, names, tracked); {
+			case e != nil && e.gzipped() && has(names, strings.TrimSuffix(name, gzipSuffix)):
+				// It is still being made, since gzip removes the original last.
+			case e != nil:
 				found = append(found, e)
-			} else if !isScratch(name, filepath.Base(r.pattern)) {
+			case !isScratch(name, filepath.Base(r.pattern)):
 				l.others[folder] = append(l.others[folder], name)
 			}
 		}
@@ -76,7 +80,35 @@ func (r *lister) list(tracked map[string]bool) *listing {
 		l.add(e)
 	}
 	l.entries = slices.DeleteFunc(found, func(e *entry) bool { return l.byPath[e.path] != e })
+	r.openArchives(l.entries)
 	return l
+}
+
+func has(sorted []string, name string) bool {
+	_, found := slices.BinarySearch(sorted, name)
+	return found
+}
+
+// gzipped reports whether the name is that of a file that was rotated, and then given to gzip.
+func (e *entry) gzipped() bool { return e.stamp != "" && strings.HasSuffix(e.path, gzipSuffix) }
+
+// openArchives lets each gzipped file stand for its contents.
+func (r *lister) openArchives(entries []*entry) {
+	known := r.archives
+	r.archives = map[status]*archive{}
+	for _, e := range entries {
+		if !e.gzipped() || e.err != nil {
+			continue
+		}
+		a := known[e.status]
+		if a == nil || e.status.id.Inode == 0 {
+			a = archiveAt(e.path, e.status.size)
+		}
+		if a != nil {
+			r.archives[e.status] = a
+			e.archive, e.packed, e.status.size = a, false, a.size()
+		}
+	}
 }
 
 // folders returns those that match a pattern. Unlike [filepath.Glob], it notes each that it cannot search.
@@ -152,8 +184,7 @@ func (n nameFacts) entry(folder, name string, names []string, tracked map[string
 	path := filepath.Join(folder, name)
 	for i, o := range n.origins {
 		origin := filepath.Join(folder, o.name)
-		_, there := slices.BinarySearch(names, o.name)
-		if there || o.evident || tracked[origin] || i == len(n.origins)-1 && (!n.matched || n.packed) {
+		if has(names, o.name) || o.evident || tracked[origin] || i == len(n.origins)-1 && (!n.matched || n.packed) {
 			return &entry{path: path, matched: n.matched, origin: origin, stamp: o.stamp, packed: n.packed}
 		}
 	}

@@ -17,7 +17,7 @@ const (
 	keptAway = 4096
 )
 
-const rotateLater = "Keep rotated files beside it, and uncompressed, for longer than the node may be off or its outbox full"
+const rotateLater = "Keep rotated files beside it, as they are or as .gz, for longer than the node may be off or its outbox full"
 
 // A loss is a report of rows that cannot be read any more. It becomes a dead letter,
 // which stays until an operator has seen it.
@@ -62,17 +62,15 @@ func (a *audit) lose(t *track, format string, args ...any) {
 func (a *audit) check(f *family, born []*track) {
 	m := a.adoption.m
 	vanished := 0
-	// The rows of a file of which nothing was read may be in any new one.
-	mayHaveMoved := slices.ContainsFunc(born, func(t *track) bool { return !t.pos.Ignored && !t.current() })
 	for _, t := range f.tracks {
 		switch {
 		case t.pos.Gone != 0:
-		case t.file == nil && a.giveUp(t, mayHaveMoved):
+		case t.file == nil && a.giveUp(t, f):
 			if !t.pos.Packed {
 				vanished++
 			}
 		case t.file == nil:
-		case !t.begun() && t.file.status.size < t.pos.Seen && !mayHaveMoved:
+		case !t.begun() && !t.pos.Ignored && t.file.err == nil && !a.hasRowsOf(t.file, t) && !a.livesOn(t, f):
 			a.lose(t, "rows are lost: the file was truncated or replaced before its %d bytes were read", t.pos.Seen)
 		case slices.Contains(m.unsureCuts, t):
 			a.lose(t, "rows may be missing: the file has become much shorter, and is followed from its new end. Rows that were added to it since it was cut have not been sent")
@@ -94,8 +92,27 @@ func (a *audit) check(f *family, born []*track) {
 	}
 }
 
+// livesOn reports whether the rows of a file of which nothing was read are in another, that will be.
+func (a *audit) livesOn(t *track, f *family) bool {
+	m := a.adoption.m
+	return slices.ContainsFunc(slices.Concat(f.fresh, []*entry{m.files.byID[t.pos.ID]}), func(e *entry) bool {
+		reader := m.owner[e]
+		return reader != nil && reader != t && !reader.pos.Ignored && a.hasRowsOf(e, t)
+	})
+}
+
+// hasRowsOf reports whether a file has what was seen of that of a track that has read nothing.
+func (a *audit) hasRowsOf(e *entry, t *track) bool {
+	// An archive that was unfinished gave a wrong size.
+	if e.status.size < t.pos.Seen && t.pos.Trailer == 0 {
+		return false
+	}
+	return t.pos.Seen == 0 || e.glance != nil && *e.glance == t.pos.Glance ||
+		a.adoption.m.look(e, func(c *content) bool { return t.pos.Glance.starts(c.read(0, headSize)) })
+}
+
 // giveUp reports whether a track's file now counts as gone.
-func (a *audit) giveUp(t *track, mayHaveMoved bool) bool {
+func (a *audit) giveUp(t *track, f *family) bool {
 	m := a.adoption.m
 	unread := t.pos.Seen - t.pos.At.Offset
 	successor := m.files.byPath[t.pos.Path]
@@ -109,18 +126,22 @@ func (a *audit) giveUp(t *track, mayHaveMoved bool) bool {
 		}
 		return false
 	}
-	if m.owner[successor] == t || successor == nil && !a.absent && time.Since(t.missed) < retryTime {
+	// This cannot wait, since the other file is about to be read.
+	livesOn := !t.begun() && !t.pos.Ignored && a.livesOn(t, f)
+	if m.owner[successor] == t || successor == nil && !livesOn && !a.absent && time.Since(t.missed) < retryTime {
 		m.doubt = true
 		return false
 	}
 	t.pos.Gone = a.adoption.next()
 	switch {
-	case t.pos.Ignored, !t.begun() && (mayHaveMoved || m.files.byID[t.pos.ID] != nil && m.files.byID[t.pos.ID].status.size >= t.pos.Seen):
+	case t.pos.Ignored, livesOn:
 	case unread > 0:
-		a.lose(t, "rows are lost: the file was deleted, compressed, truncated or moved away with at least %d bytes unread. %s", unread, rotateLater)
+		a.lose(t, "rows are lost: the file was deleted, compressed, rewritten or moved away with at least %d bytes unread. %s", unread, rotateLater)
 	case !t.current():
 	case a.absent && (successor != nil || len(m.rotated[t.pos.Origin]) > 0):
-		a.lose(t, "rows may be missing: the file was deleted, compressed, truncated or moved away while it was not watched, with any rows from this line on. %s", rotateLater)
+		a.lose(t, "rows may be missing: the file was deleted, compressed, rewritten or moved away while it was not watched, with any rows from this line on. %s", rotateLater)
+	case successor != nil && successor.status.size > 0:
+		a.notes = append(a.notes, note{slog.LevelWarn, "a log file no longer has the rows that were read of it, and is read from its start as a new one", t.pos.Path})
 	default:
 		a.notes = append(a.notes, note{slog.LevelWarn, "a log file is gone, with any rows that were added since it was last read", t.pos.Path})
 	}

@@ -13,11 +13,15 @@ import (
 // dateDigits is the fewest digits that make a date, and not a counter.
 const dateDigits = 6
 
+const gzipSuffix = ".gz"
+
 var (
 	packedName = regexp.MustCompile(`\.(gz|bz2|xz|zst|lz4|zip|Z)$`)
 	// stampText is what rotation adds to a name: a counter, a date, or a word.
 	stampText = regexp.MustCompile(`^(\.\d+|[._-]\d[\d._:T-]*Z?|[._-](old|bak|backup|copy|orig|prev))$`)
-	digitRun  = regexp.MustCompile(`\d+`)
+	// dateText is a date that starts with its year, and any time behind it.
+	dateText = regexp.MustCompile(`(^|\D)(19|20)\d\d[-_./]?(0[1-9]|1[0-2])[-_./]?([0-2]\d|3[01])([T_ -]?\d\d([-_:.]?\d\d){1,2}|T\d\d)?(\D|$)`)
+	digitRun = regexp.MustCompile(`\d+`)
 )
 
 // origins yields each name that rotation could have turned into this one, shortest
@@ -84,8 +88,13 @@ func olderFirst(rising bool) func(a, b *entry) int {
 
 // sameScheme reports whether two names differ only in their numbers.
 func sameScheme(a, b *entry) bool {
-	return digitRun.ReplaceAllString(a.path, "0") == digitRun.ReplaceAllString(b.path, "0") && isCounter(a.stamp) == isCounter(b.stamp)
+	scheme := func(e *entry) string { return digitRun.ReplaceAllString(strings.TrimSuffix(e.path, gzipSuffix), "0") }
+	return scheme(a) == scheme(b) && isCounter(a.stamp) == isCounter(b.stamp)
 }
+
+// seriesOf gives the same text for origins that differ only in their dates, which one
+// logger writes one after the other.
+func seriesOf(origin string) string { return dateText.ReplaceAllString(origin, "${1}\x00${7}") }
 
 // compareNames puts log9 before log10.
 func compareNames(a, b string) int {

@@ -14,7 +14,7 @@ import (
 	"time"
 )
 
-var seeds = flag.Uint64("seeds", 12, "how many random histories of a log to try")
+var seeds = flag.Uint64("seeds", 18, "how many random histories of a log to try")
 
 // A history writes and rotates one log at random, as a logger and logrotate would.
 type history struct {
@@ -23,6 +23,8 @@ type history struct {
 	csv    bool
 	// copies is set for copy and truncate, and holes if the logger then does not append.
 	copies, holes bool
+	// packsFrom, unless it is 0, is the lowest number of the rotated files that are compressed.
+	packsFrom int
 	// name is that of the file that the logger has open, and pending what it has yet to write.
 	name, pending string
 	// midCopy is set between the start of a copy and the truncation.
@@ -64,10 +66,18 @@ func (h *history) write(size int) {
 func (h *history) shift() {
 	h.rotations++
 	for i := h.rotations; i > 0; i-- {
-		err := os.Rename(h.rig.path(fmt.Sprint("app.log.", i)), h.rig.path(fmt.Sprint("app.log.", i+1)))
-		if !errors.Is(err, fs.ErrNotExist) {
-			h.rig.must(err)
+		for _, suffix := range []string{"", ".gz"} {
+			err := os.Rename(h.rig.path(fmt.Sprint("app.log.", i, suffix)), h.rig.path(fmt.Sprint("app.log.", i+1, suffix)))
+			if !errors.Is(err, fs.ErrNotExist) {
+				h.rig.must(err)
+			}
 		}
+	}
+}
+
+func (h *history) pack() {
+	if h.packsFrom > 0 && h.rotations >= h.packsFrom {
+		h.rig.compress(fmt.Sprint("app.log.", h.packsFrom))
 	}
 }
 
@@ -85,6 +95,7 @@ func (h *history) rotate() {
 			r.truncate("app.log", len(text))
 		}
 		h.midCopy = false
+		h.pack()
 		h.begin()
 	case h.copies:
 		h.shift()
@@ -98,6 +109,7 @@ func (h *history) rotate() {
 		}
 	default:
 		h.name = "app.log"
+		h.pack()
 		h.begin()
 	}
 }
@@ -192,7 +204,7 @@ func TestEachRowIsSentOnceAndInOrderWhateverHappens(t *testing.T) {
 	t.Parallel()
 	for seed := range *seeds {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			h := &history{random: rand.New(rand.NewPCG(seed, 0)), name: "app.log", csv: seed&1 != 0, copies: seed%3 > 0, holes: seed%3 > 1}
+			h := &history{random: rand.New(rand.NewPCG(seed, 0)), name: "app.log", csv: seed&1 != 0, copies: seed%3 > 0, holes: seed%3 > 1, packsFrom: int(seed / 6 % 3)}
 			opts := Options{Pattern: []string{"app.log", "app.log*"}[seed>>1&1], Format: map[bool]string{true: "csv"}[h.csv]}
 			inRig(t, opts, func(r *rig) {
 				h.rig = r

@@ -16,8 +16,9 @@ type visit struct {
 	batch    *batch
 	tailSize int64
 	track    *track
-	// superseded is set if a later file of the same origin has something in it.
-	superseded bool
+	// superseded is set if a later file of the same series has something in it, and left
+	// if this one has been rotated, or that one has changed since this one did.
+	superseded, left bool
 
 	content *content
 	// pos becomes the track's own if the file proves not to have changed.
@@ -30,24 +31,44 @@ type visit struct {
 // run reports whether the file turned out to have been rotated since it was listed.
 func (v *visit) run() (changed bool) {
 	e := v.track.file
-	v.content, v.pos, v.limit = open(e), v.track.pos, e.status.size
-	if v.content.err == nil && !v.track.current() {
+	v.content, v.pos, v.limit, v.final = open(e), v.track.pos, e.status.size, false
+	switch {
+	case v.content.err != nil:
+	case e.archive != nil:
+		v.readArchive()
+	case !v.track.current():
 		// All that a rotated file has got by now comes before the rows of the next.
 		v.limit, v.final = v.content.size, v.finished()
-	}
-	if v.content.err == nil {
+		v.read()
+	default:
+		v.final = v.superseded && v.finished()
 		v.read()
 	}
 	return v.content.close(e)
 }
 
-// finished reports whether nothing more will be written to a rotated file.
+// readArchive unpacks nothing of one that has been read to its end.
+func (v *visit) readArchive() {
+	e := v.track.file
+	if v.pos.At.Offset == v.limit {
+		e.drained, e.waiting = true, ""
+	} else if e.refusal = e.archive.check(v.content.file); e.refusal == nil {
+		v.final = true
+		v.read()
+	}
+	e.archive.unpacker = v.content.unpacker
+	if e.drained || e.refusal != nil {
+		e.archive.unpacker = nil
+	}
+}
+
+// finished reports whether nothing more will be written to a file that is rotated or superseded.
 func (v *visit) finished() bool {
 	e := v.track.file
 	if v.content.size != e.status.size {
 		return false
 	}
-	quiet := time.Since(e.since) >= quietTime
+	quiet := v.left && time.Since(e.since) >= quietTime
 	writing, known := rowfile.OpenForWriting(v.content.file)
 	closed := known && !writing
 	return v.superseded && (closed || quiet) || closed && quiet

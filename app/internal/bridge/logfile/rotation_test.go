@@ -210,28 +210,6 @@ func TestAFinishedFileIsCompressedWithNoAlarm(t *testing.T) {
 	})
 }
 
-func TestRowsThatAreGoneAreReportedOnce(t *testing.T) {
-	t.Parallel()
-	for _, c := range []struct{ before, want string }{
-		{"a\n", "app.log:2: rows may be missing"},
-		{"a\nhalf", "app.log:2: rows are lost"},
-		{"", "app.log.1.gz:1: rows may be missing"},
-	} {
-		inRig(t, Options{}, func(r *rig) {
-			r.add("app.log", c.before)
-			r.start()
-			r.stop()
-			r.add("app.log", "unread\n")
-			r.copyTruncate("app.log", "app.log.1")
-			r.compress("app.log.1")
-			r.add("app.log", "z\n")
-			r.start()
-			r.start()
-			r.expect(c.before[:min(len(c.before), 2)]+"z", c.want)
-		})
-	}
-}
-
 func TestTheLastRowOfARotatedFileGoesBeforeTheFirstOfTheNext(t *testing.T) {
 	t.Parallel()
 	inRig(t, Options{}, func(r *rig) {

@@ -30,7 +30,7 @@ type survey struct {
 	stored  string
 	counter uint64
 
-	// tracks are by origin, and within one from the oldest file to the current one.
+	// tracks are by series, and within one from the oldest file to the current one.
 	tracks []*track
 	// tracked has their paths and origins.
 	tracked map[string]bool
@@ -85,8 +85,13 @@ func (v *survey) setTracks(tracks []*track) {
 		}
 		return t.pos.Order
 	}
+	for _, t := range tracks {
+		if t.series == "" {
+			t.series = seriesOf(t.pos.Origin)
+		}
+	}
 	slices.SortFunc(tracks, func(a, b *track) int {
-		return cmp.Or(compareNames(a.pos.Origin, b.pos.Origin), cmp.Compare(rank(a), rank(b)))
+		return cmp.Or(compareNames(a.series, b.series), compareNames(a.pos.Origin, b.pos.Origin), cmp.Compare(rank(a), rank(b)))
 	})
 	v.tracks, v.tracked = tracks, map[string]bool{}
 	for _, t := range tracks {
@@ -178,9 +183,9 @@ func (v *survey) settle(tracks, forgotten []*track) bridge.Positions {
 	for _, t := range tracks {
 		old := before[t.key]
 		if e := t.file; e != nil {
-			t.pos.Path, t.pos.ID, t.pos.Gone, t.missed = e.path, e.status.id, 0, time.Time{}
+			t.pos.Path, t.pos.ID, t.pos.Trailer, t.pos.Gone, t.missed = e.path, e.status.id, e.trailer(), 0, time.Time{}
 			if e.origin == e.path && !covers(v.lister.pattern, t.pos.Origin) {
-				t.pos.Origin = e.path
+				t.pos.Origin, t.series = e.path, ""
 			}
 			if old != nil && old.file != e {
 				e.drained = false
@@ -188,8 +193,11 @@ func (v *survey) settle(tracks, forgotten []*track) bridge.Positions {
 			if !e.drained && !t.pos.Ignored {
 				t.pos.Seen = e.status.size
 			}
+			if !t.begun() && e.glance != nil {
+				t.pos.Glance = *e.glance
+			}
 		}
-		if old == nil || old.pos.Path != t.pos.Path || old.pos.ID != t.pos.ID || old.pos.Order != t.pos.Order || old.pos.Gone != t.pos.Gone || old.pos.At != t.pos.At {
+		if old == nil || t.pos.differsFrom(&old.pos) {
 			changes[t.key] = t.pos.encode()
 		}
 	}

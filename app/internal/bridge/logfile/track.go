@@ -22,6 +22,11 @@ type position struct {
 	Start int64 `json:",omitzero"`
 	Head  digest
 	Tail  []byte `json:",omitempty"`
+	// Glance is of the file's start while nothing has been read of it. It only serves
+	// to tell whether the file was lost.
+	Glance digest `json:",omitzero"`
+	// Trailer is that of the archive which holds the file, if one does.
+	Trailer uint64 `json:",omitzero"`
 	// Seen is how far the file is known to hold text. If it is lost, all from At to there is.
 	Seen int64
 	// Skip is the size that the file had at the first start, until its rows have been passed.
@@ -45,6 +50,8 @@ type track struct {
 	// file is nil while the file is missing, and missed says since when.
 	file   *entry
 	missed time.Time
+	// series is that of its origin.
+	series string
 }
 
 // begun reports whether the file can be known by its contents.
@@ -52,6 +59,11 @@ func (t *track) begun() bool { return t.pos.At.Offset > 0 }
 
 // current reports whether the file was last seen under the name that its logger writes to.
 func (t *track) current() bool { return t.pos.Path == t.pos.Origin }
+
+// differsFrom reports whether a matching has found out something that must be stored.
+func (p *position) differsFrom(old *position) bool {
+	return p.Path != old.Path || p.ID != old.ID || p.Order != old.Order || p.Gone != old.Gone || p.At != old.At || p.Glance != old.Glance
+}
 
 // encode quotes the paths, since JSON would spoil a name that is not UTF-8.
 func (p position) encode() []byte {
