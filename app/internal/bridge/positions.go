@@ -68,7 +68,7 @@ func (k sourceKeys) positions(keys store.Keys) (Positions, error) {
 		name := string(e.Key[len(prefix):])
 		if e.Damaged {
 			return nil, fmt.Errorf("the stored position %q is %w, so it is not known what was read: "+
-				"give the source another name to start it afresh", name, store.ErrCorrupt)
+				"salvage the store to read that part again, or give the source another name to start it afresh", name, store.ErrCorrupt)
 		}
 		all[name] = append([]byte{}, e.Value...)
 	}
