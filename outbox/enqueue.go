@@ -3,7 +3,6 @@ package outbox
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -61,18 +60,6 @@ func (o *Outbox[Tx]) TimeOf(m Message) time.Time {
 	}
 	d := o.times.look()
 	return d.timeOf(d.stamp(&m))
-}
-
-// LaneOf returns the lane that would take m, with its defaults filled in. It
-// fails with [store.ErrInvalid] if m names a lane that is not there.
-func (o *Outbox[Tx]) LaneOf(m Message) (Lane, error) {
-	ln, err := o.laneFor(m)
-	if err != nil {
-		return Lane{}, err
-	}
-	cfg := ln.cfg
-	cfg.Subjects = slices.Clone(cfg.Subjects)
-	return cfg, nil
 }
 
 // add runs put in the caller's transaction, and has the commit wake the relay.

@@ -11,6 +11,7 @@ import (
 	"github.com/edgepost/edgepost/app"
 	"github.com/edgepost/edgepost/internal/backoff"
 	"github.com/edgepost/edgepost/internal/intx"
+	"github.com/edgepost/edgepost/outbox"
 	"github.com/edgepost/edgepost/store"
 )
 
@@ -26,7 +27,9 @@ type IntakeOptions struct {
 	// Name is what the source's positions and counts are stored under.
 	Name string
 	// Lane takes all its messages. If it is empty, each subject picks its lane.
-	Lane   string
+	Lane string
+	// Lanes are those of the outbox's settings.
+	Lanes  []outbox.Lane
 	Logger *slog.Logger
 }
 
@@ -52,7 +55,7 @@ func NewIntake[Tx any](db store.DB[Tx], node *app.Node[Tx], source Source, opts 
 	log := cmp.Or(opts.Logger, slog.Default()).With("source", opts.Name)
 	return &Intake[Tx]{source: source, feed: &feed[Tx]{
 		db: db, keys: keysOf(opts.Name), report: newReport(log), turn: make(chan struct{}, 1),
-		sorter: sorter[Tx]{db: db, node: node, source: opts.Name, lane: opts.Lane},
+		sorter: sorter[Tx]{db: db, node: node, source: opts.Name, lane: opts.Lane, lanes: opts.Lanes},
 	}}
 }
 
