@@ -61,7 +61,7 @@ func (s *numbers) encode() []byte {
 	if len(runs) <= size {
 		return runs
 	}
-	bitmap := append(runs[:0], asBitmap)
+	bitmap := append(make([]byte, 0, 1+blockSize/8), asBitmap)
 	for _, word := range s[:(end+63)/64] {
 		bitmap = binary.LittleEndian.AppendUint64(bitmap, word)
 	}

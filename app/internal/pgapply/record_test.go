@@ -25,7 +25,7 @@ func connect(t testing.TB, db *pgtest.DB) *pgconn.PgConn {
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { Close(conn) })
+	t.Cleanup(func() { _ = Close(conn) })
 	return conn
 }
 
