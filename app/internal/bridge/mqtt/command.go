@@ -8,6 +8,7 @@ import (
 
 	v5 "github.com/eclipse/paho.golang/packets"
 
+	"github.com/edgepost/edgepost/app/internal/bridge"
 	"github.com/edgepost/edgepost/app/internal/mqtt/client"
 	"github.com/edgepost/edgepost/inbox"
 )
@@ -53,9 +54,9 @@ func (d *Destination) newCommand(m *inbox.Message) *command {
 	case d.opts.Ordered:
 		c.key = "all"
 	case d.opts.Global || m.Key == "":
-		c.key = m.Key
+		c.key = bridge.OrderKey(m.Key)
 	default:
-		c.key = m.Sender + "\x00" + m.Key
+		c.key = m.Sender + "\x00" + bridge.OrderKey(m.Key)
 	}
 	c.fault = inbox.Permanent(d.compose(c, m))
 	return c

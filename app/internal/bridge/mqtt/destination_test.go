@@ -155,6 +155,14 @@ func TestAnOrderedRouteSendsNothingBehindARefusal(t *testing.T) {
 	device.expect("1", "end")
 }
 
+func TestARefusalHoldsBackEachSpellingOfItsKeyAndNoOtherKey(t *testing.T) {
+	t.Parallel()
+	const uuid = "0b9f6a52-7c1d-4e0a-9d55-3f2a8c6e1b47"
+	s := newSite(t, client.V5, "acl_file "+file(t, "topic a\n"))
+	batch := []inbox.Message{message("b", uuid, "1"), message("a", strings.ToUpper(uuid), "2"), message("b", "k-1", "3"), message("a", "K1", "4")}
+	s.expect(s.deliver(s.open(Options{}), batch...), "failed", "untried", "failed", "done")
+}
+
 func TestADeniedTopicIsAnOutageIfTheRouteHasNoOther(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, client.V5, "acl_file "+file(t, "topic a\n"))

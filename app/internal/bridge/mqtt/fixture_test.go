@@ -48,12 +48,12 @@ func newSite(t *testing.T, version client.Version, config ...string) *site {
 	return s
 }
 
-func inBothVersions(t *testing.T, test func(*site), config ...string) {
+func inBothVersions(t *testing.T, test func(*site)) {
 	t.Parallel()
 	for _, version := range []client.Version{client.V5, client.V311} {
 		t.Run(version.String(), func(t *testing.T) {
 			t.Parallel()
-			test(newSite(t, version, config...))
+			test(newSite(t, version))
 		})
 	}
 }

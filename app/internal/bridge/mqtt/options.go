@@ -49,7 +49,7 @@ func New(opts Options) (*Destination, error) {
 	case err != nil:
 		return nil, bridge.Malformed("to", "%w", err)
 	case at.Username == "" && at.Password+opts.Endpoint.PasswordFile != "":
-		return nil, bridge.Malformed("to", "a password needs a user name, as in mqtt://USER@HOST")
+		return nil, bridge.Malformed("to", "a password needs a user name: put one and an @ before the host")
 	case opts.ReplyTimeout < 0 || opts.ReplyTimeout > maxReplyTimeout:
 		return nil, bridge.Malformed("reply-timeout", "%v must be above 0, and at most %v", opts.ReplyTimeout, maxReplyTimeout)
 	case opts.ReplyTimeout != 0 && opts.ReplyTopic == "":

@@ -4,9 +4,9 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
+	"github.com/edgepost/edgepost/app/internal/bridge"
 	"github.com/edgepost/edgepost/inbox"
 )
 
@@ -62,16 +62,12 @@ type queue struct {
 	keyed       bool
 }
 
-// uuidMarks are what the spellings of a UUID differ by, besides case.
-var uuidMarks = strings.NewReplacer("urn:uuid:", "", "-", "", "{", "", "}", "")
-
-// queueOf joins at least the messages that the inbox keeps in order, which takes all
-// spellings of a UUID for one key. To join more costs only time.
+// queueOf joins the messages that the inbox keeps in order, and a sender's that have no key.
 func queueOf(m inbox.Message, o Options) queue {
 	if o.Ordered {
 		return queue{}
 	}
-	q := queue{sender: m.Sender, key: uuidMarks.Replace(strings.ToLower(m.Key)), keyed: m.Key != ""}
+	q := queue{sender: m.Sender, key: bridge.OrderKey(m.Key), keyed: m.Key != ""}
 	if o.Global && q.keyed {
 		q.sender = ""
 	}
