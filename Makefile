@@ -57,6 +57,7 @@ bench-hour:
 	$(BENCH) -only '$(HOUR_ROWS)'
 
 # Power cuts need root. Each count of kills and cuts runs plain and packed.
+# ALogFile starts afresh several times, since each lost store has all rows delivered again.
 soak:
 	EDGEPOST_SIM_SEEDS=100000 go test ./internal/testkit/sim -v -count 1 -timeout 2h -run Seeds
 	go test ./app/internal/proof -v -count 1 -timeout 2h -run KilledProcesses -kills 500
@@ -67,7 +68,7 @@ soak:
 	go test ./app/internal/proof -v -count 1 -timeout 2h -run AFleet -nodes 2000
 	go test ./app/internal/proof -v -count 1 -timeout 2h -run LevelOff -rounds 200
 	go test ./app/internal/proof -v -count 1 -timeout 2h -run Restored -old-commands 2000
-	go test ./app/internal/proof -v -count 1 -timeout 2h -run ALogFile -mishaps 140
+	go test ./app/internal/proof -v -count 8 -timeout 2h -run ALogFile -mishaps 35
 	go test ./transport/jetstream -v -count 1 -timeout 30m -run 20Kilobits -realtime
 
 # Holds the largest of the released binaries to the limits of make dist.

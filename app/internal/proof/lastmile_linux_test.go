@@ -53,7 +53,19 @@ func newPlant(t *testing.T, engine string) *plant {
 	must(t, os.WriteFile(settings, []byte(source), 0o600))
 	p.nodeFlags = []string{"run", "--engine", engine, "--join", join, "--hub", p.link.URL(), "--config", settings}
 	p.node.start(p.nodeFlags...)
+	t.Cleanup(p.explainFailure)
 	return p
+}
+
+// explainFailure shows where the rows are, if the test has failed.
+func (p *plant) explainFailure() {
+	if !p.t.Failed() {
+		return
+	}
+	for _, in := range []*installation{p.node, p.estate.hub} {
+		said, _ := in.command("status", "--addr", in.addr).CombinedOutput() // It may be off.
+		p.t.Logf("%s", said)
+	}
 }
 
 // awaitTaken waits until the node has all that the logger has written so far.
