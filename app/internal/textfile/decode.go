@@ -33,8 +33,9 @@ const (
 	UTF8 Encoding = "utf-8"
 	// Raw takes any bytes for text.
 	Raw Encoding = "raw"
-	// UTF16LE and UTF16BE have units of two bytes.
+	// UTF16LE has units of two bytes, the low one first.
 	UTF16LE Encoding = "utf-16le"
+	// UTF16BE has the high one first.
 	UTF16BE Encoding = "utf-16be"
 )
 

@@ -109,8 +109,9 @@ func (m *matching) cutShort(t *track) *entry {
 	if !m.free(e) || t.pos.Ignored {
 		return nil
 	}
-	if !m.restarted && e.status.size < t.pos.At.Offset && (time.Since(t.missed) < retryTime ||
-		time.Since(e.since) < retryTime && m.look(e, func(c *content) bool { return c.isPartOf(&t.pos) })) {
+	waited := time.Since(t.missed)
+	if !m.restarted && e.status.size < t.pos.At.Offset && (waited < retryTime ||
+		waited < longWait && time.Since(e.since) < retryTime && m.look(e, func(c *content) bool { return c.isPartOf(&t.pos) })) {
 		m.owner[e], m.doubt = t, true
 		return nil
 	}

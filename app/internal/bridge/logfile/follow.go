@@ -20,7 +20,8 @@ const (
 	retryTime = 2 * time.Second
 	// quietTime is how long a file must stay the same for its logger to count as done.
 	quietTime = 5 * time.Second
-	// longWait is how long an unfinished row waits before the status names it.
+	// longWait is how long an unfinished row waits before the status names it, and how
+	// long a file may take to be saved anew.
 	longWait = 10 * time.Second
 )
 

@@ -107,7 +107,7 @@ func (s *splitter) next(w *window, c cursor) (line, cursor, bool) {
 		}
 	case end >= 0 && end <= s.limit:
 		after := cursor{Offset: c.Offset + int64(end+s.unit), Lines: c.Lines + 1, AfterCR: bytes.HasPrefix(data[end:], s.cr)}
-		return line{raw: data[:end:end]}, after, true
+		return line{raw: data[:end:end], ending: atLineEnd}, after, true
 	case len(data) >= s.limit+len(s.nul), w.final && len(data) > s.limit:
 		return cut(s.limit, atLimit)
 	case w.final && len(data) > s.nulsAt(data):

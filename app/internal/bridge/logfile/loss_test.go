@@ -3,6 +3,7 @@ package logfile
 import (
 	"strings"
 	"testing"
+	"time"
 )
 
 func TestAFileThatIsRotatedAwayBeforeItsTurnIsReported(t *testing.T) {
@@ -63,6 +64,29 @@ func TestRowsThatAreGoneAreReportedOnce(t *testing.T) {
 			r.start()
 			r.start()
 			r.expect(c.before[:min(len(c.before), 2)]+"z", c.want)
+		})
+	}
+}
+
+func TestAFileThatIsWrittenAnewWithTheSameLongStartLosesNothing(t *testing.T) {
+	t.Parallel()
+	for name, busy := range map[string]bool{"the logger pauses": false, "it never does": true} {
+		t.Run(name, func(t *testing.T) {
+			inRig(t, Options{}, func(r *rig) {
+				first, second := numbered(1, 3000), numbered(1, 200)+numbered(5001, 6600)
+				r.add("app.log", first)
+				r.start()
+				r.truncate("app.log", 0)
+				r.add("app.log", second)
+				for range 2 * longWait / time.Second {
+					if busy {
+						r.add("app.log", "more\n")
+						second += "more\n"
+					}
+					r.pass(time.Second)
+				}
+				r.expect(first + second)
+			})
 		})
 	}
 }

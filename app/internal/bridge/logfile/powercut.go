@@ -37,7 +37,7 @@ func (c *content) findCut(p *position, restarted bool) (cut, bool) {
 		var padded bool
 		end, padded = c.lastPadding(lines, p)
 		clean, unsure = padded, !padded
-		if unsure && c.size >= p.At.Offset {
+		if unsure && (!restarted || c.size >= p.At.Offset) {
 			return cut{}, false
 		}
 	}
