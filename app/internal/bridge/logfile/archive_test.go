@@ -103,3 +103,17 @@ func TestAnArchiveIsUnpackedAboutOnceHoweverManyVisitsItTakes(t *testing.T) {
 		t.Errorf("it started %d times", len(streams))
 	}
 }
+
+func TestTheNumberThatGzipHasFreedDoesNotLeadToALaterFile(t *testing.T) {
+	eachWay(t, func(r *rig, meanwhile func(func())) {
+		r.add("app.log", "started\n")
+		r.start()
+		meanwhile(func() {
+			r.add("app.log.2.gz", r.gzipped("started\na\n"))
+			r.add("app.log", "b\n")
+			r.rename("app.log", "app.log.1")
+			r.add("app.log", "c\n")
+		})
+		r.expect("started a started b c")
+	})
+}

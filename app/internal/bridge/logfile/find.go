@@ -34,6 +34,12 @@ func (m *matching) byID(t *track) *entry {
 	if e != stayed && !e.rotated() && (m.free(stayed) && m.holds(stayed, t) || e.path == t.pos.Origin && e.status.size != t.pos.At.Offset) {
 		return nil
 	}
+	// gzip frees the number of a file, and a later one that begins alike may have got it.
+	if t.pos.Trailer == 0 && e.path != t.pos.Path && slices.ContainsFunc(m.relatives(t), func(other *entry) bool {
+		return other.archive != nil && olderFirst(false)(other, e) < 0 && m.holds(other, t)
+	}) {
+		return nil
+	}
 	return e
 }
 

@@ -47,8 +47,10 @@ func newMatching(files *listing, tracks []*track, restarted bool, tailSize int64
 		m.tracks = append(m.tracks, new(*t))
 	}
 	// Of files that begin alike, each must go to the track that has read the most of it.
+	// Among equals, those of archives choose first, since they are sure of theirs.
 	slices.SortStableFunc(m.tracks, func(a, b *track) int {
-		return cmp.Or(cmp.Compare(min(a.pos.Gone, 1), min(b.pos.Gone, 1)), cmp.Compare(b.pos.At.Offset, a.pos.At.Offset))
+		return cmp.Or(cmp.Compare(min(a.pos.Gone, 1), min(b.pos.Gone, 1)), cmp.Compare(b.pos.At.Offset, a.pos.At.Offset),
+			cmp.Compare(min(b.pos.Trailer, 1), min(a.pos.Trailer, 1)))
 	})
 	for _, e := range files.entries {
 		if e.rotated() {

@@ -196,7 +196,12 @@ func (h *history) run() {
 func (h *history) check(n int) {
 	r := h.rig
 	if !slices.Equal(r.rows, h.want[:min(n, len(h.want))]) || len(r.dead) > 0 {
-		r.t.Fatalf("%s\nthe rows are %.12q,\nwant %.12q\ndead letters: %q; stalls: %q", strings.Join(h.steps, "\n"), r.rows, h.want, r.dead, r.stalls)
+		same := 0
+		for same < min(len(r.rows), len(h.want)) && r.rows[same] == h.want[same] {
+			same++
+		}
+		r.t.Fatalf("%s\nfrom number %d on, the rows are %.24q,\nwant %.24q\ndead letters: %q; stalls: %q",
+			strings.Join(h.steps, "\n"), same, r.rows[same:], h.want[same:], r.dead, r.stalls)
 	}
 }
 
