@@ -83,8 +83,13 @@ func (r *rig) start() {
 	synctest.Wait()
 }
 
+// pass lets the source run. It sets its timer under the lock, so that all that the test has
+// done happens before the next commit: the fake clock alone does not order the two.
 func (r *rig) pass(d time.Duration) {
-	time.Sleep(d)
+	r.mu.Lock()
+	over := time.After(d)
+	r.mu.Unlock()
+	<-over
 	synctest.Wait()
 }
 
