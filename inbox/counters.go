@@ -172,6 +172,7 @@ func (s *counterStore) putName() { s.keys.put(s.keys.key(tagName, s.route.cfg.Na
 // route in the same transaction, by enqueuing for it if it is local, or by
 // settling one of its leases. The counters then have to pass through the store.
 func (s *counterStore) callOut(fn func() error) error {
+	s.log.flush()
 	s.shared = s.route.cfg.Local || s.now.log.in[leased]+s.now.log.in[handed] > 0
 	if s.shared {
 		s.keys.check(s.save())

@@ -32,6 +32,13 @@ type messageLog struct {
 // since the application's writes wait for it.
 func (l *messageLog) spent() bool { return l.steps >= maxSteps }
 
+// flush lets others in the transaction use the records, if those go through a [runLog].
+func (l *messageLog) flush() {
+	if run, ok := l.records.(*runLog); ok && l.keys.err == nil {
+		l.keys.err = run.flush()
+	}
+}
+
 // logCounters is the log's part of the stored counters.
 type logCounters struct {
 	// The messages from cursor up to end are fresh, but for those that have run by

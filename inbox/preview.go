@@ -23,6 +23,7 @@ type step struct {
 // preview returns the next batch, and the steps that led through it. The caller must roll t back.
 func preview(t *txn, limit int) (batch []Message, steps []step) {
 	t.notifier.onSettle, t.notifier.onDeadLetter, t.notifier.onReceipt = nil, nil, nil
+	t.log.records = &runLog{log: t.log.records}
 	for size := 0; !t.log.spent(); {
 		it := t.log.candidate(t.route.now(), &t.route.env.broker)
 		if it == nil || t.keys.err != nil {
@@ -93,6 +94,12 @@ func withResults(steps []step, outcomes Outcomes) (kept []step, outage error) {
 
 // retake takes steps until t has done enough, and returns how many.
 func retake(t *txn, steps []step) (n int) {
+	records := t.log.records
+	t.log.records = &runLog{log: records}
+	defer func() {
+		t.log.flush()
+		t.log.records = records
+	}()
 	for ; n < len(steps) && !t.log.spent(); t.log.steps++ {
 		s := steps[n]
 		n++
