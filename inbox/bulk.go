@@ -45,11 +45,16 @@ type bulkRunner[Tx any] struct {
 	sizer      sizer
 	unrecorded []step
 	watch      watch
+	// ahead is the next batch, if that was chosen while the last was out.
+	ahead choice
 	// logged is the last failure of a whole batch that was logged.
 	logged string
 }
 
 func (b *bulkRunner[Tx]) step(ctx context.Context) (time.Duration, error) {
+	if len(b.ahead.batch) > 0 {
+		return 0, b.runAhead(ctx)
+	}
 	if len(b.unrecorded) > 0 {
 		return 0, b.record(ctx)
 	}
@@ -97,24 +102,35 @@ func (b *bulkRunner[Tx]) run(ctx context.Context, onTrial uint64) error {
 	if onTrial != 0 {
 		limit = 1
 	}
-	var batch []Message
-	var steps []step
+	var c choice
 	err := b.w.db.update(ctx, b.w.route, func(t *txn) error {
-		batch, steps = preview(t, limit)
+		c = preview(t, nil, limit)
 		return errNoChange
 	})
-	if err != nil || len(batch) == 0 || onTrial != 0 && batch[0].Seq != onTrial {
+	if err != nil || len(c.batch) == 0 || onTrial != 0 && c.batch[0].Seq != onTrial {
 		return err
 	}
-	began := time.Now()
-	outcomes := b.judge(batch, steps, b.call(ctx, batch))
-	b.sizer.learn(len(batch), outcomes, time.Since(began))
+	c.full = c.full && onTrial == 0
+	return b.handle(ctx, c)
+}
+
+// handle has the handler work on a batch, and sees to its results.
+func (b *bulkRunner[Tx]) handle(ctx context.Context, c choice) error {
+	began, next := time.Now(), b.lookAhead(ctx, c)
+	result := b.call(ctx, c.batch)
+	took, ahead := time.Since(began), <-next
+	outcomes := b.judge(c, result)
+	b.sizer.learn(len(c.batch), outcomes, took)
 	if ctx.Err() != nil {
 		outcomes = outcomes.stopped()
 	}
-	var outage error
-	b.unrecorded, outage = withResults(steps, outcomes)
-	if len(outcomes) > 0 && outage == nil && !slices.ContainsFunc(b.unrecorded, func(s step) bool { return s.ran }) {
+	steps, outage := withResults(c.steps, outcomes)
+	b.unrecorded = append(b.unrecorded, steps...)
+	if tried, failed := outcomes.count(); ahead.full && tried == len(c.batch) && failed == 0 {
+		b.ahead = ahead
+		return nil
+	}
+	if len(outcomes) > 0 && outage == nil && !slices.ContainsFunc(steps, func(s step) bool { return s.ran }) {
 		// The same batch would come again at once.
 		outage = Unavailable(errors.New("the handler tried no message of its batch that was free to run"))
 	}
@@ -130,12 +146,13 @@ func (b *bulkRunner[Tx]) call(ctx context.Context, batch []Message) error {
 
 // judge turns what the handler returned into outcomes. It returns none if it cannot tell
 // which message has failed.
-func (b *bulkRunner[Tx]) judge(batch []Message, steps []step, err error) Outcomes {
+func (b *bulkRunner[Tx]) judge(c choice, err error) Outcomes {
+	batch := c.batch
 	outcomes, separate := errors.AsType[Outcomes](err)
 	switch {
 	case err == nil:
 		return make(Outcomes, len(batch))
-	case separate && !blameless(err) && (len(batch) == 1 || inOrder(batch, steps)):
+	case separate && !blameless(err) && (len(batch) == 1 || c.inOrder()):
 		return outcomes.checked(len(batch))
 	case blameless(err), len(batch) == 1:
 		return Outcomes{err}

@@ -64,6 +64,8 @@ func TestKeyKeepsItsOrderWhenABatchEndsAmongMessagesThatItSetAside(t *testing.T)
 type unruly struct {
 	n       *node
 	ordered bool
+	// calm is the share of batches, in percent, that simply succeed.
+	calm int
 
 	mu      sync.Mutex
 	random  *rand.Rand
@@ -80,6 +82,10 @@ func (u *unruly) line(sender, key string) string {
 func (u *unruly) handle(ctx context.Context, batch []inbox.Message) error {
 	u.mu.Lock()
 	defer u.mu.Unlock()
+	if u.random.IntN(100) < u.calm && len(batch) <= 32 {
+		u.succeed(ctx, batch)
+		return nil
+	}
 	switch u.random.IntN(12) {
 	case 0:
 		return inbox.Unavailable(errBoom)
@@ -111,9 +117,21 @@ func (u *unruly) handle(ctx context.Context, batch []inbox.Message) error {
 	return outcomes
 }
 
+// succeed takes so long that the next batch is chosen meanwhile, which a retry then outdates.
+func (u *unruly) succeed(ctx context.Context, batch []inbox.Message) {
+	time.Sleep(5 * time.Millisecond)
+	if u.random.IntN(3) == 0 {
+		_, _, _ = u.n.RetryAllDead(ctx, "r", inbox.DeadOptions{}) // It may meet the commit in doubt.
+	}
+	for _, m := range batch {
+		line := u.line(m.Sender, m.Key)
+		u.applied[line] = append(u.applied[line], string(m.Data))
+	}
+}
+
 func TestEachKeyIsAppliedOnceAndInOrderWhateverItsBatchesMeet(t *testing.T) {
 	t.Parallel()
-	for seed := range uint64(8) {
+	for seed := range uint64(16) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) { checkUnrulyBatches(t, seed) })
 		})
@@ -125,8 +143,13 @@ func checkUnrulyBatches(t *testing.T, seed uint64) {
 	n, random := newNode(t, "bolt"), rand.New(rand.NewPCG(seed, 0))
 	stream := n.asHub().script()
 	u := &unruly{n: n, ordered: seed%4 == 3, random: rand.New(rand.NewPCG(seed, 1)), applied: map[string][]string{}}
-	n.ok(n.open().HandleBatch(shared(40, func(r *inbox.Route) {
-		r.Ordered = u.ordered
+	backlog, timeout := 40, time.Minute
+	if seed%16 >= 8 {
+		// With this timeout batches stay small, and so are often full.
+		u.calm, backlog, timeout = 70, 200, 12*time.Millisecond
+	}
+	n.ok(n.open().HandleBatch(shared(backlog, func(r *inbox.Route) {
+		r.Ordered, r.Timeout = u.ordered, timeout
 		r.Versions = []inbox.Versions{inbox.IgnoreVersions, inbox.NewestWins, inbox.Strict, inbox.IgnoreVersions}[seed%4]
 	}), u.handle))
 	n.run()
@@ -137,7 +160,7 @@ func checkUnrulyBatches(t *testing.T, seed uint64) {
 		m := from(sender, i, i, wire.Key, key, wire.Version, fmt.Sprint(versions[sender+key]))[0]
 		want[u.line(sender, key)] = append(want[u.line(sender, key)], string(m.Data))
 		stream.publish(m)
-		if random.IntN(20) == 0 {
+		if random.IntN(20) == 0 && u.calm == 0 {
 			time.Sleep(100 * time.Millisecond)
 		}
 	}

@@ -1,6 +1,9 @@
 package inbox
 
-import "errors"
+import (
+	"errors"
+	"time"
+)
 
 // A batch is chosen in one transaction, which is rolled back, and recorded in a later
 // one. The first acts as if each message succeeded, so order keys, versions and turns
@@ -20,10 +23,23 @@ type step struct {
 	result error
 }
 
-// preview returns the next batch, and the steps that led through it. The caller must roll t back.
-func preview(t *txn, limit int) (batch []Message, steps []step) {
+// choice is a batch, with the steps that led through it.
+type choice struct {
+	batch []Message
+	steps []step
+	made  time.Time
+	// full is true if the batch has as many messages, or bytes, as it may.
+	full bool
+}
+
+// preview returns the batch that is next once some steps have succeeded. The caller must roll t back.
+func preview(t *txn, after []step, limit int) choice {
+	c := choice{made: time.Now()}
 	t.notifier.onSettle, t.notifier.onDeadLetter, t.notifier.onReceipt = nil, nil, nil
 	t.log.records = &runLog{log: t.log.records}
+	for rest := after; len(rest) > 0; t.log.steps = 0 {
+		rest = rest[retake(t, rest):]
+	}
 	for size := 0; !t.log.spent(); {
 		it := t.log.candidate(t.route.now(), &t.route.env.broker)
 		if it == nil || t.keys.err != nil {
@@ -33,27 +49,29 @@ func preview(t *txn, limit int) (batch []Message, steps []step) {
 		s.ran = t.queue.admit(it)
 		s.orderKey = it.orderKey
 		if !s.ran {
-			steps = append(steps, s)
+			c.steps = append(c.steps, s)
 			t.log.steps++
 			continue
 		}
-		if len(batch) > 0 && isSuspect(&t.counts, it) {
+		if len(c.batch)+len(after) > 0 && isSuspect(&t.counts, it) {
 			break
 		}
 		m := it.message()
 		m.IdempotencyKey = idempotencyKey(t.route, it)
-		batch, steps, size = append(batch, m), append(steps, s), size+len(m.Data)
-		if len(batch) == limit || size >= grantBytes {
+		c.batch, c.steps, size = append(c.batch, m), append(c.steps, s), size+len(m.Data)
+		c.full = len(c.batch) == limit || size >= grantBytes
+		if c.full {
 			break
 		}
 		t.settler.finish(it, false)
 	}
-	return batch, steps
+	return c
 }
 
 // inOrder reports whether the handler has left each message of its batch in its place.
-func inOrder(batch []Message, steps []step) bool {
-	for _, s := range steps {
+func (c choice) inOrder() bool {
+	batch := c.batch
+	for _, s := range c.steps {
 		if !s.ran {
 			continue
 		}

@@ -12,6 +12,8 @@ type sizer struct {
 	size    int
 	// doubt counts the next messages, among which is one that has failed a whole batch.
 	doubt int
+	// each is how long the last batch took for each message.
+	each time.Duration
 }
 
 func (s *sizer) limit() int {
@@ -24,6 +26,7 @@ func (s *sizer) limit() int {
 // learn takes the outcomes of a batch of n. With none, it has failed as a whole.
 func (s *sizer) learn(n int, outcomes Outcomes, took time.Duration) {
 	tried, failed := outcomes.count()
+	s.each = took / time.Duration(n)
 	switch {
 	case took >= s.timeout && tried == failed:
 		s.size = max(n/2, 1)
