@@ -1,6 +1,7 @@
 package inbox_test
 
 import (
+	"context"
 	"slices"
 	"testing"
 	"testing/synctest"
@@ -92,6 +93,63 @@ func TestStopRecordsTheBatchesThatAreThroughAndNotTheOneAhead(t *testing.T) {
 		n.stop()
 		if got, s := len(c.all()), n.status("r"); got != 4 || s.Done != 4000 {
 			t.Errorf("%d batches came, and the route is at %+v", got, s)
+		}
+	})
+}
+
+func TestMessageThatIsOutDoesNotExpireWhenTheBatchBeforeIsRecordedAgain(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		n, c := newNode(t, "bolt"), &calls{}
+		c.answer = func(batch []string) error {
+			time.Sleep(10 * time.Millisecond)
+			if slices.Contains(batch, "a1") {
+				n.doubt.Store(true)
+			}
+			if slices.Contains(batch, "a2") {
+				time.Sleep(2 * time.Second)
+			}
+			return nil
+		}
+		n.ok(n.open().HandleBatch(route(local, strict), c.handle))
+		// The third batch sets a2 aside, and ends with a1.
+		early := versioned("a", 2)
+		early.Headers[wire.TTL] = "1s"
+		n.deliver(messages(numbers(2999))...)
+		n.deliver(early, versioned("a", 1))
+		n.deliver(messages(numbers(1000))...)
+		n.run()
+		n.reach(counts{done: 4001})
+		n.stop()
+	})
+}
+
+func TestHookThatFailsAndEnqueuesWhileABatchIsOutHearsOfEachMessageOnceAndInOrder(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		n, c := newNode(t, "bolt"), &calls{}
+		c.answer = func([]string) error {
+			time.Sleep(10 * time.Millisecond)
+			return nil
+		}
+		n.ok(n.open().HandleBatch(route(local), c.handle))
+		var failed bool
+		n.OnSettle(func(ctx context.Context, tx tx, s inbox.Settlement) error {
+			switch text := string(s.Message.Data); {
+			case text == "1010" && !failed:
+				failed = true
+				return errBoom
+			case text == "2010":
+				n.ok(n.Deliver(ctx, tx, keyed("4001", "one")))
+			}
+			return n.record(ctx, tx, s.Message)
+		})
+		n.deliver(messages(numbers(4000), wire.Key, "one")...)
+		n.run()
+		n.reach(counts{done: 4001})
+		n.stop()
+		if !slices.Equal(slices.Concat(c.all()...), numbers(4001)) || !slices.Equal(n.journal(), numbers(4001)) {
+			t.Error("messages were repeated or out of order")
 		}
 	})
 }

@@ -13,6 +13,8 @@ import (
 // to 1,000 messages or about 2 MiB. A batch is whatever is there: nothing waits for more.
 // As with [Inbox.HandleOutside] the work is done at least once, so pass each
 // IdempotencyKey on. The messages have no Lease, and [Route.Timeout] is for the whole batch.
+// In a backlog a batch is recorded while fn has the next, so hooks such as
+// [Inbox.OnSettle] may run at the same time as fn.
 //
 // What fn returns decides what follows:
 //

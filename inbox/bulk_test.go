@@ -170,7 +170,7 @@ func TestFailureBehindAnUntriedMessageOfItsKeyDoesNotPassIt(t *testing.T) {
 func TestOutcomesThatDoNotFitTheBatchStallTheRoute(t *testing.T) {
 	for cause, outcomes := range map[string]inbox.Outcomes{"tried no message": {inbox.ErrNotTried}, "2 outcomes for 1 messages": {nil, nil}} {
 		t.Run(cause, func(t *testing.T) {
-			onEngines(t, func(t *testing.T, n *node) {
+			onEngines(t, func(_ *testing.T, n *node) {
 				n.ok(n.open().HandleBatch(route(local, oneTry), func(context.Context, []inbox.Message) error { return outcomes }))
 				n.deliver(msg("a"))
 				n.run()

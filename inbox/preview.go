@@ -40,6 +40,7 @@ func preview(t *txn, after []step, limit int) choice {
 	for rest := after; len(rest) > 0; t.log.steps = 0 {
 		rest = rest[retake(t, rest):]
 	}
+	aside := setAside(after)
 	for size := 0; !t.log.spent(); {
 		it := t.log.candidate(t.route.now(), &t.route.env.broker)
 		if it == nil || t.keys.err != nil {
@@ -56,6 +57,9 @@ func preview(t *txn, after []step, limit int) choice {
 		if len(c.batch)+len(after) > 0 && isSuspect(&t.counts, it) {
 			break
 		}
+		if it.deadline != 0 && aside[s.seq] {
+			break // To record the earlier step could make it expire while the handler has it.
+		}
 		m := it.message()
 		m.IdempotencyKey = idempotencyKey(t.route, it)
 		c.batch, c.steps, size = append(c.batch, m), append(c.steps, s), size+len(m.Data)
@@ -66,6 +70,17 @@ func preview(t *txn, after []step, limit int) choice {
 		t.settler.finish(it, false)
 	}
 	return c
+}
+
+// setAside returns the Seqs of the steps that did not run.
+func setAside(steps []step) map[uint64]bool {
+	seqs := map[uint64]bool{}
+	for _, s := range steps {
+		if !s.ran {
+			seqs[s.seq] = true
+		}
+	}
+	return seqs
 }
 
 // inOrder reports whether the handler has left each message of its batch in its place.
