@@ -33,7 +33,7 @@ api:
 BENCH = go -C bench run . $(if $(PAYLOADS),-payloads $(abspath $(PAYLOADS)))
 LONG_ROWS := aged-inbox|backlog|hub-memory|large-memory
 LINK_ROWS := trickle|disk|reconnect|cut|urgent|commands
-BRIDGE_ROWS := postgres-|aged-record|follow|resting
+BRIDGE_ROWS := postgres-|aged-record|follow/|resting
 HOUR_ROWS := hour
 FAIR_ROWS := fair-
 

@@ -11,6 +11,7 @@ import (
 	"os/signal"
 	"reflect"
 	"regexp"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -100,6 +101,12 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	parsed.BindTo(ctx, (*context.Context)(nil))
 	c := &call{stdin: stdin, stdout: stdout, stderr: stderr, parsed: parsed}
 	err = parsed.Run(c)
+	if err == nil && c.lasting != nil {
+		// The parser holds 1 MB and has left 2 MB of garbage, which is much for an idle node.
+		c.parsed = nil
+		debug.FreeOSMemory()
+		err = c.lasting()
+	}
 	for _, node := range c.opened {
 		node.Close()
 	}
@@ -118,6 +125,8 @@ type call struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
 	parsed         *kong.Context
+	// lasting is work that a command leaves for when the parser is gone.
+	lasting func() error
 	// opened are closed when the command ends.
 	opened []*client.Client
 	warned sync.Map // has each warning that was printed

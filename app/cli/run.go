@@ -8,7 +8,6 @@ import (
 	"log/slog"
 	"net"
 	"runtime"
-	"runtime/debug"
 	"strings"
 
 	"github.com/alecthomas/kong"
@@ -66,8 +65,12 @@ func (c *call) serve(ctx context.Context, role daemon.Role) error {
 	if err != nil {
 		return err
 	}
-	debug.FreeOSMemory() // Reading the command line leaves 2 MB of garbage.
-	err = daemon.Run(ctx, s, role, newLogger(s, c.stderr))
+	c.lasting = func() error { return runDaemon(ctx, s, role, c.stderr) }
+	return nil
+}
+
+func runDaemon(ctx context.Context, s *settings.Settings, role daemon.Role, stderr io.Writer) error {
+	err := daemon.Run(ctx, s, role, newLogger(s, stderr))
 	// A port that is taken may be free at the next try.
 	blamed := errors.As(err, new(settings.Fault)) && !errors.As(err, new(*net.OpError))
 	if blamed || errors.Is(err, store.ErrInvalid) {
