@@ -10,8 +10,12 @@ build:
 test:
 	go test ./...
 
+# SQLite's translated C is not watched, since that alone would take minutes. Its driver is.
+UNWATCHED := $(foreach p,sqlite/lib libc/... memory,-gcflags='modernc.org/$(p)=-race=false -d=checkptr=0')
+
+# Only the detector needs cgo, and not the programs that tests build.
 race:
-	go test -race -timeout 30m ./...
+	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -race $(UNWATCHED) -exec 'env CGO_ENABLED=0' -timeout 30m ./...
 
 vet:
 	CGO_ENABLED=0 go build ./...
