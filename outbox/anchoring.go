@@ -88,18 +88,35 @@ func (d *lossDetector) readBack(ctx context.Context, stream string, p *proof, la
 	case p.sendFailed() && !a.Waiting:
 		return a, nil // No broker restarts so quickly, so the stream's end vouches for the batch.
 	case a.Time.IsZero():
-		// A message that cannot be read may have been consumed, or lost.
-		if holds, err := d.session.Holds(ctx, a); err != nil || holds {
-			return a, err
-		}
-		if a.Waiting {
-			return a, errors.New("packed messages did not reach it")
-		}
-		return a, fmt.Errorf("it no longer reaches sequence %d, which it acknowledged", p.seq)
-	case a.Seq == p.seq && !p.has(a.ID):
-		return a, fmt.Errorf("sequence %d holds message %q, not the one that it acknowledged", a.Seq, a.ID)
+		return a, d.checkUnread(ctx, stream, p, a)
 	}
-	return a, nil
+	return a, p.checkRead(a)
+}
+
+// checkUnread tells whether a message that could not be read was consumed, or lost.
+func (d *lossDetector) checkUnread(ctx context.Context, stream string, p *proof, a transport.Anchor) error {
+	switch holds, err := d.session.Holds(ctx, a); {
+	case err != nil, holds && (a.Denied || a.Waiting):
+		return err
+	case a.Waiting:
+		return errors.New("packed messages did not reach it")
+	case !holds:
+		return fmt.Errorf("it no longer reaches sequence %d, which it acknowledged", p.seq)
+	}
+	// The stream may reach that far only since others have published after the read.
+	again, err := d.session.Anchor(ctx, stream, p.seq)
+	if err != nil || again.Time.IsZero() {
+		return err
+	}
+	return p.checkRead(again)
+}
+
+// checkRead fails if another message has the place of the one that p names.
+func (p *proof) checkRead(a transport.Anchor) error {
+	if a.Seq == p.seq && !p.has(a.ID) {
+		return fmt.Errorf("sequence %d holds message %q, not the one that it acknowledged", a.Seq, a.ID)
+	}
+	return nil
 }
 
 // land gives a waiting anchor its point in the stream, once the link has seen
