@@ -9,6 +9,7 @@
 // # Destinations
 //
 // A [Route] gives an inbox's batches to its destination, and tries that once at the start.
+// All systems take a message's headers from outgoing.go, and its order key from [Order].
 //
 // # Sources
 //

@@ -50,14 +50,7 @@ type command struct {
 
 func (d *Destination) newCommand(m *inbox.Message) *command {
 	c := &command{id: m.IdempotencyKey, attempt: m.Attempt, fixedTopic: d.topic.fixed()}
-	switch {
-	case d.opts.Ordered:
-		c.key = "all"
-	case d.opts.Global || m.Key == "":
-		c.key = bridge.OrderKey(m.Key)
-	default:
-		c.key = m.Sender + "\x00" + bridge.OrderKey(m.Key)
-	}
+	c.key = bridge.Order{Ordered: d.opts.Ordered, Global: d.opts.Global}.Key(m)
 	c.fault = inbox.Permanent(d.compose(c, m))
 	return c
 }

@@ -5,15 +5,14 @@ import (
 	"math"
 	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 
+	"github.com/edgepost/edgepost/app/internal/bridge"
 	"github.com/edgepost/edgepost/app/internal/mqtt/client"
 	"github.com/edgepost/edgepost/app/internal/mqtt/echo"
 	"github.com/edgepost/edgepost/app/internal/mqtt/topics"
 	"github.com/edgepost/edgepost/inbox"
 	"github.com/edgepost/edgepost/internal/subject"
-	"github.com/edgepost/edgepost/internal/wire"
 )
 
 // maxVia limits the nodes in a mark, which come in part from a device.
@@ -30,11 +29,7 @@ func describe(p *client.Publication, m *inbox.Message, node string) {
 			p.Properties = append(p.Properties, client.Property{Name: name, Value: value})
 		}
 	}
-	for _, own := range identify(m) {
-		if own.Value != "" {
-			add(own.Name, own.Value)
-		}
-	}
+	bridge.Describe(m, add)
 	for _, name := range slices.Sorted(maps.Keys(m.Headers)) {
 		switch value := m.Headers[name]; {
 		case strings.EqualFold(name, "Content-Type") && topics.IsText(value) && len(value) <= math.MaxUint16:
@@ -50,22 +45,6 @@ func describe(p *client.Publication, m *inbox.Message, node string) {
 			}
 		}
 	}
-}
-
-func identify(m *inbox.Message) []client.Property {
-	all := []client.Property{
-		{Name: "Edgepost-Id", Value: m.ID},
-		{Name: "Edgepost-Subject", Value: m.Subject},
-		{Name: wire.From, Value: m.Sender},
-		{Name: wire.Key, Value: m.Key},
-	}
-	if m.Version != 0 {
-		all = append(all, client.Property{Name: wire.Version, Value: strconv.FormatUint(m.Version, 10)})
-	}
-	if !m.Committed.IsZero() {
-		all = append(all, client.Property{Name: wire.Time, Value: wire.FormatTime(m.Committed)})
-	}
-	return all
 }
 
 // via returns the nodes that must not take m in: this one, and each whose MQTT in has

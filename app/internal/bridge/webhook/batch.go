@@ -57,21 +57,14 @@ func newBatchRun(batch []inbox.Message, o Options, lastStart time.Duration) *bat
 	return b
 }
 
-type queue struct {
-	sender, key string
-	keyed       bool
-}
+type queue struct{ key, sender string }
 
 // queueOf joins the messages that the inbox keeps in order, and a sender's that have no key.
 func queueOf(m inbox.Message, o Options) queue {
-	if o.Ordered {
-		return queue{}
+	if key := (bridge.Order{Ordered: o.Ordered, Global: o.Global}).Key(&m); key != "" {
+		return queue{key: key}
 	}
-	q := queue{sender: m.Sender, key: bridge.OrderKey(m.Key), keyed: m.Key != ""}
-	if o.Global && q.keyed {
-		q.sender = ""
-	}
-	return q
+	return queue{sender: m.Sender}
 }
 
 // post returns when no request is out and none may start. After the slice, requests

@@ -2,17 +2,16 @@ package webhook
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
 	"mime"
 	"net/http"
 	"slices"
-	"strconv"
 	"strings"
 	"unicode/utf8"
 
+	"github.com/edgepost/edgepost/app/internal/bridge"
 	"github.com/edgepost/edgepost/inbox"
 	"github.com/edgepost/edgepost/internal/wire"
 )
@@ -28,18 +27,7 @@ const maxHeaders = 16 << 10
 // headersOf returns the headers that tell of a message.
 func headersOf(m inbox.Message) (http.Header, error) {
 	h := http.Header{"User-Agent": {"edgepost"}}
-	fields := map[string]string{"Edgepost-Subject": m.Subject, "Edgepost-Id": m.ID, wire.From: m.Sender, wire.Key: m.Key}
-	if m.Version > 0 || m.Headers[wire.Version] == "0" {
-		fields[wire.Version] = strconv.FormatUint(m.Version, 10)
-	}
-	if at := cmp.Or(m.Committed, m.Time); !at.IsZero() && wire.TimeFits(at) {
-		fields[wire.Time] = wire.FormatTime(at)
-	}
-	for name, value := range fields {
-		if value != "" {
-			h.Set(name, escapeValue(value))
-		}
-	}
+	bridge.Describe(&m, func(name, value string) { h.Set(name, escapeValue(value)) })
 	for _, name := range slices.Sorted(maps.Keys(m.Headers)) {
 		value := m.Headers[name]
 		switch {
