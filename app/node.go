@@ -64,6 +64,7 @@ func New[Tx any](db store.DB[Tx], link transport.Link, cfg Config) (*Node[Tx], e
 	if n.outbox, err = outbox.New(db, link, cfg.Outbox); err != nil {
 		return nil, errors.Join(err, n.inbox.Close())
 	}
+	n.outbox.OnLocal(n.offerLocally)
 	n.addReceipts(receiptLane)
 	n.add(part[Tx]{died: n.publishDeadLetter})
 	if db, ok := db.(healthReporter); ok {
@@ -75,7 +76,7 @@ func New[Tx any](db store.DB[Tx], link transport.Link, cfg Config) (*Node[Tx], e
 
 // Enqueue adds m to tx, which may be one that the caller began, and returns
 // the message's ID. The message exists if and only if tx commits. Local routes
-// that match get it in tx as well.
+// that match get it in tx as well, and if its lane is local nothing else does.
 //
 // A message that is refused as invalid, as too large or by a quota leaves no
 // trace. After any other error, a full disk included, roll tx back.
@@ -83,7 +84,7 @@ func (n *Node[Tx]) Enqueue(ctx context.Context, tx Tx, m outbox.Message) (string
 	if err := n.cfg.checkForRole(m); err != nil {
 		return "", err
 	}
-	local := n.inbox.Wants(m.Subject)
+	local := n.inbox.Wants(m.Subject) && !n.inLocalLane(m)
 	timed := m // as local routes get it
 	if local {
 		if m.Written.IsZero() {
@@ -112,6 +113,23 @@ func (n *Node[Tx]) Enqueue(ctx context.Context, tx Tx, m outbox.Message) (string
 		}
 	}
 	return id, nil
+}
+
+// inLocalLane reports whether the outbox itself hands m to the local routes.
+func (n *Node[Tx]) inLocalLane(m outbox.Message) bool {
+	lane, _ := n.outbox.LaneOf(m) // Enqueue refuses an unknown lane.
+	return lane.Local
+}
+
+// offerLocally is the outbox's way to the local routes.
+func (n *Node[Tx]) offerLocally(ctx context.Context, tx Tx, lane outbox.Lane, m transport.Message) error {
+	switch {
+	case !lane.Local:
+		return n.inbox.Offer(ctx, tx, m, 0)
+	case !n.inbox.Wants(m.Subject):
+		return fmt.Errorf("%w message: lane %s is local, and no local route takes the subject %q", store.ErrInvalid, lane.Name, m.Subject)
+	}
+	return n.inbox.Offer(ctx, tx, m, lane.Quota)
 }
 
 // longestID stands in for a message's ID while room is made for the message.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/edgepost/edgepost/store"
 	"github.com/edgepost/edgepost/transport"
 )
 
@@ -18,7 +19,7 @@ func (in *Inbox[Tx]) Wants(subject string) bool {
 // would for want of room. It stores no message, so a caller who asks first
 // leaves nothing half done after a refusal.
 func (in *Inbox[Tx]) MakeRoom(ctx context.Context, tx Tx, m transport.Message) error {
-	return in.offer(ctx, tx, m, false)
+	return in.offer(ctx, tx, m, 0, false)
 }
 
 // Deliver gives the local routes a message that this node enqueues in tx. It
@@ -26,13 +27,31 @@ func (in *Inbox[Tx]) MakeRoom(ctx context.Context, tx Tx, m transport.Message) e
 // [store.ErrTooLarge] if it could never hold the message. After any error tx
 // must be rolled back, since another route may have the message already.
 func (in *Inbox[Tx]) Deliver(ctx context.Context, tx Tx, m transport.Message) error {
-	return in.offer(ctx, tx, m, true)
+	return in.offer(ctx, tx, m, 0, true)
+}
+
+// Offer gives m to all local routes that take it, or to none: it is [Inbox.MakeRoom] and
+// [Inbox.Deliver] in one. Unless limit is zero, it also fails if a route would then hold
+// more than so many bytes of messages, its dead letters included.
+func (in *Inbox[Tx]) Offer(ctx context.Context, tx Tx, m transport.Message, limit int64) error {
+	takers := 0
+	for _, r := range in.routes.all() {
+		if r.cfg.Local && r.takes(m.Subject) {
+			takers++
+		}
+	}
+	if takers > 1 { // The refusal of a single route leaves nothing half done.
+		if err := in.offer(ctx, tx, m, limit, false); err != nil {
+			return err
+		}
+	}
+	return in.offer(ctx, tx, m, limit, true)
 }
 
 // offer makes room for m in each local route that wants it, and with deliver
 // stores it, until a route refuses. That route's counters are saved all the same:
 // the caller may commit, and what was evicted in vain would otherwise stay counted.
-func (in *Inbox[Tx]) offer(ctx context.Context, tx Tx, m transport.Message, deliver bool) error {
+func (in *Inbox[Tx]) offer(ctx context.Context, tx Tx, m transport.Message, limit int64, deliver bool) error {
 	var promised uint64 // The routes so far will take this much beyond their reserves.
 	for _, r := range in.routes.all() {
 		if !r.cfg.Local || !r.takes(m.Subject) {
@@ -47,7 +66,7 @@ func (in *Inbox[Tx]) offer(ctx context.Context, tx Tx, m transport.Message, deli
 			t.guards.prune(1)
 			value, q := it.encode(), measureQuota(t, &in.routes)
 			subtract(&q.share, promised)
-			if refusal = q.tooLarge(value); refusal == nil {
+			if refusal = cmp.Or(q.tooLarge(value), withinLimit(t, value, limit)); refusal == nil {
 				refusal = q.makeRoom(value)
 			}
 			if !deliver {
@@ -60,6 +79,25 @@ func (in *Inbox[Tx]) offer(ctx context.Context, tx Tx, m transport.Message, deli
 		})
 		if err := cmp.Or(err, refusal); err != nil {
 			return fmt.Errorf("deliver %s to route %s: %w", m.Subject, r.cfg.Name, err)
+		}
+	}
+	return nil
+}
+
+// withinLimit fails if the limit of [Inbox.Offer] leaves no room for a message. Expired
+// dead letters give way to it, as they do under the quota.
+func withinLimit(t *txn, value []byte, limit int64) error {
+	need := messageCost(value)
+	if limit <= 0 {
+		return nil
+	}
+	if need > uint64(limit) {
+		return fmt.Errorf("the message is %w: it needs %d bytes, and its lane's quota is %d", store.ErrTooLarge, need, limit)
+	}
+	for t.counts.log.bytes+need > uint64(limit) {
+		if !evictExpired(t) {
+			return fmt.Errorf("the route is %w: it holds %d bytes of messages, and the quota of the message's lane is %d; %s",
+				store.ErrFull, t.counts.log.bytes, limit, remedy(&t.counts))
 		}
 	}
 	return nil

@@ -95,6 +95,10 @@ type Lane struct {
 	// WaitOnRejected stops the lane at a message that the broker can never
 	// take, where by default the message becomes a dead letter.
 	WaitOnRejected bool
+	// Local keeps the lane's messages off the link. The node's local routes get each
+	// in the transaction that enqueues it, and one that no route takes is refused.
+	// Quota then limits what each of those routes may hold, and defaults to the outbox's.
+	Local bool
 }
 
 // withDefaults checks c, and returns it with its defaults filled in.
@@ -127,6 +131,9 @@ func (c Config) lane(name string) (Lane, bool) {
 	l.Share = cmp.Or(l.Share, 1)
 	if l.DropOldest {
 		l.Quota = cmp.Or(l.Quota, c.Quota-c.Quota/8)
+	}
+	if l.Local {
+		l.Quota = min(cmp.Or(l.Quota, c.Quota), c.Quota)
 	}
 	return l, i >= 0
 }
@@ -171,6 +178,8 @@ func (l Lane) check(earlier []Lane) error {
 		return errors.New("it is listed twice")
 	case l.Share < 0 || l.Quota < 0:
 		return errors.New("its share or quota is negative")
+	case l.Local && l.DropOldest:
+		return errors.New("it is local, so it holds no message that it could drop: give the messages a TTL in place of DropOldest")
 	}
 	return checkFilters(l.Subjects)
 }

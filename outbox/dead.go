@@ -50,7 +50,7 @@ func makeDead(t *txn, lt *laneTxn, e entry, cause string, logged bool) error {
 // parkBehind parks a message that only waits for an earlier one of its key.
 func parkBehind(t *txn, lt *laneTxn, e entry) error {
 	e.behind = true
-	return park(t, lt, e, "an earlier message with its key is a dead letter")
+	return park(t, lt, e, causeBehind)
 }
 
 // deadBefore returns the sequence of the earliest dead letter that e has to
@@ -86,6 +86,9 @@ func removeDead(lt *laneTxn, d *entry) error {
 		s.deadBytes = 0
 	}
 	if err := lt.keys.Delete(seqKey(deadKeys, number, d.seq)); err != nil {
+		return err
+	}
+	if err := removeLocalStub(lt, d); err != nil {
 		return err
 	}
 	if d.whole() {

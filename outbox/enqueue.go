@@ -13,7 +13,7 @@ import (
 )
 
 // Enqueue adds m to tx and returns its ID. The message exists if and only if
-// tx commits; after a rollback its ID means nothing and is given out again.
+// tx commits; after a rollback its ID means nothing and may be given out again.
 //
 // It fails with [store.ErrInvalid], [store.ErrTooLarge] or [store.ErrFull]
 // before it changes any message.
@@ -25,7 +25,16 @@ func (o *Outbox[Tx]) Enqueue(ctx context.Context, tx Tx, m Message) (string, err
 	if err != nil {
 		return "", err
 	}
-	return o.add(ctx, tx, func(t *txn) (ids.ID, error) { return o.append(t, ln, m) })
+	if err := checkLocal(ln.cfg, &m); err != nil {
+		return "", err
+	}
+	return o.add(ctx, tx, func(t *txn) (ids.ID, error) {
+		if ln.cfg.Local {
+			return o.enqueueLocal(t, ln, m, o.handOverIn(ctx, tx))
+		}
+		t.data.Notify(o.control.wakeRelay)
+		return o.append(t, ln, m)
+	})
 }
 
 // EnqueueDead keeps m as a dead letter, however unfit it is, and returns its
@@ -37,19 +46,26 @@ func (o *Outbox[Tx]) EnqueueDead(ctx context.Context, tx Tx, m Message, cause er
 	if err != nil {
 		ln = laneNumbered(o.storage.lanes, defaultLog)
 	}
-	m.KeepLatest = false
 	return o.add(ctx, tx, func(t *txn) (ids.ID, error) {
-		id, err := o.appendCounted(t, ln, m)
-		if err != nil {
-			return id, err
-		}
-		lt := t.openedLane(ln.number)
-		e, err := lt.entry(lt.state.last)
-		if err != nil {
-			return id, err
-		}
-		return id, makeDead(t, lt, e, fmt.Sprint(cause), false)
+		t.data.Notify(o.control.wakeRelay)
+		return o.appendDead(t, ln, m, fmt.Sprint(cause), false)
 	})
+}
+
+// appendDead adds m to its lane as a dead letter. With behind, it has no fault of its own.
+func (o *Outbox[Tx]) appendDead(t *txn, ln *lane, m Message, cause string, behind bool) (ids.ID, error) {
+	m.KeepLatest = false
+	id, err := o.appendCounted(t, ln, m)
+	if err != nil {
+		return id, err
+	}
+	lt := t.openedLane(ln.number)
+	e, err := lt.entry(lt.state.last)
+	if err != nil {
+		return id, err
+	}
+	e.unoffered, e.behind = true, behind
+	return id, makeDead(t, lt, e, cause, false)
 }
 
 // TimeOf returns the time that m would carry if it were enqueued and sent now.
@@ -62,7 +78,7 @@ func (o *Outbox[Tx]) TimeOf(m Message) time.Time {
 	return d.timeOf(d.stamp(&m))
 }
 
-// add runs put in the caller's transaction, and has the commit wake the relay.
+// add runs put in the caller's transaction.
 func (o *Outbox[Tx]) add(ctx context.Context, tx Tx, put func(*txn) (ids.ID, error)) (string, error) {
 	if err := ctx.Err(); err != nil {
 		return "", err
@@ -76,7 +92,6 @@ func (o *Outbox[Tx]) add(ctx context.Context, tx Tx, put func(*txn) (ids.ID, err
 		if id, err = put(t); err != nil {
 			return err
 		}
-		t.data.Notify(o.control.wakeRelay)
 		return t.save()
 	})
 	if err != nil {

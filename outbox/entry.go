@@ -41,6 +41,8 @@ type entry struct {
 
 	cause  string // why a dead letter is one
 	behind bool   // the dead letter only waits for an earlier one of its key
+	// unoffered marks a dead letter that was never pending, so that no local route has had it.
+	unoffered bool
 
 	// These are not stored. They are set when the entry is read.
 	seq     uint64
@@ -193,16 +195,20 @@ func (e *entry) encodeDead() []byte {
 	} else {
 		w.Bytes(e.damaged)
 	}
+	w.Bool(e.unoffered)
 	return w
 }
 
-const causeDamaged = "its record is damaged"
+const (
+	causeDamaged = "its record is damaged"
+	causeBehind  = "an earlier message with its key is a dead letter"
+)
 
 func decodeDead(stored store.Entry) entry {
 	r := record.Read(stored.Value)
 	cause, behind, whole, rec := r.Text(), r.Bool(), r.Bool(), r.Bytes()
 	e := decodeEntry(store.Entry{Value: rec, Damaged: !whole})
-	e.cause, e.behind = cause, behind
+	e.cause, e.behind, e.unoffered = cause, behind, r.More() && r.Bool()
 	if stored.Damaged || r.Err() != nil || e.stub {
 		e = entry{cause: causeDamaged, damaged: append([]byte{}, stored.Value...)}
 	}

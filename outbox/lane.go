@@ -40,6 +40,9 @@ type lane struct {
 	first  uint64 // the sequence of number 1 in series
 	// unseen is the lowest sequence that the link cannot have had from an earlier run.
 	unseen uint64
+	// handed is the ID that a local lane gave out last. It is of a series of its own,
+	// since its message is not in the log. Outbox.appending guards it.
+	handed ids.ID
 
 	// tail is the sequence of the latest append, even if that was rolled back.
 	tail atomic.Uint64

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 
 	"github.com/edgepost/edgepost/internal/intx"
+	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/store"
 )
 
@@ -190,6 +191,9 @@ func (o *Outbox[Tx]) reviveFollowers(t *txn, lt *laneTxn, key string) (more bool
 			size += d.cost
 			err = o.revive(t, lt, d)
 		}
+		if wire.Unsendable(err) {
+			return false, nil
+		}
 		if err != nil || size > stepBytes {
 			return true, err
 		}
@@ -206,16 +210,28 @@ func (o *Outbox[Tx]) reviveIfFirst(t *txn, lt *laneTxn, d *entry) (revived bool,
 	if earlier, err := deadBefore(t, d); err != nil || earlier != 0 {
 		return false, err
 	}
-	return true, o.revive(t, lt, d)
+	err = o.revive(t, lt, d)
+	if wire.Unsendable(err) {
+		return false, nil
+	}
+	return true, err
 }
 
 // revive puts a dead letter back at its address if the relay has not passed
-// that, and otherwise into a lane for copies.
+// that, and otherwise into a lane for copies. If the local routes refuse it, it
+// changes nothing.
 func (o *Outbox[Tx]) revive(t *txn, lt *laneTxn, d *entry) error {
+	if d.unoffered {
+		if err := o.handOverDead(t, lt.lane, d); err != nil {
+			return err
+		}
+	}
 	if err := removeDead(lt, d); err != nil {
 		return err
 	}
 	switch {
+	case d.unoffered && lt.lane.cfg.Local:
+		return nil
 	case d.replay != 0:
 		return o.quota.appendCopy(t, replayLog, d.encode())
 	case d.seq > lt.state.sent:

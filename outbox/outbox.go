@@ -33,6 +33,7 @@ type Outbox[Tx any] struct {
 	budget  budget
 	times   times
 	notices notices
+	onLocal func(context.Context, Tx, Lane, transport.Message) error // may be nil
 
 	appending sync.Mutex // held by each enqueue
 	pausing   sync.Mutex // keeps control.paused in step with the store
@@ -52,7 +53,7 @@ func New[Tx any](db store.DB[Tx], link transport.Link, cfg Config) (*Outbox[Tx],
 	}
 	o := &Outbox[Tx]{db: db, link: link, cfg: &cfg, control: newControl()}
 	o.clock = &clocks{running: clock.Resume(0), read: new(clock.Machine).Now}
-	o.storage = newStorage(db, o.cfg, o.clock)
+	o.storage = newStorage(db, o.cfg, o.clock, o.handOverIn)
 	o.quota = quota{history: &o.history}
 	o.expiry = expiry{storage: o.storage, control: o.control}
 	o.budget = budget{cfg: o.cfg, clock: o.clock, link: link}
@@ -78,6 +79,7 @@ func (o *Outbox[Tx]) load(t *txn, all []*laneTxn) error {
 	var latest time.Duration
 	for _, lt := range all {
 		lt.lane.series, lt.lane.first = ids.NewSeries(), lt.state.last+1
+		lt.lane.handed.Series = ids.NewSeries()
 		lt.lane.unseen = lt.state.firstDroppable()
 		lt.lane.tail.Store(lt.state.last)
 		lt.lane.spent.Store(lt.state.last)

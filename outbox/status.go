@@ -39,6 +39,8 @@ type Status struct {
 // LaneStatus describes a lane.
 type LaneStatus struct {
 	Name string `json:"name"`
+	// Local says that the lane's messages go to local routes, whose status counts them.
+	Local bool `json:"local,omitempty"`
 	Counts
 	// Stalled names the message that the lane is stuck at, and the cause.
 	Stalled string `json:"stalled,omitempty"`
@@ -125,7 +127,7 @@ func (o *Outbox[Tx]) Status(ctx context.Context) (Status, error) {
 
 func laneStatus(t *txn, lt *laneTxn) (LaneStatus, error) {
 	s := &lt.state
-	ls := LaneStatus{Name: lt.lane.cfg.Name, Counts: Counts{
+	ls := LaneStatus{Name: lt.lane.cfg.Name, Local: lt.lane.cfg.Local, Counts: Counts{
 		Pending: s.pending, Sent: s.acked, Unconfirmed: s.unconfirmed, History: s.history, Dead: s.dead,
 		Dropped: s.dropped, Bytes: s.used(), HistoryBytes: s.historyBytes, DeadBytes: s.deadBytes,
 	}}

@@ -36,19 +36,21 @@ func fatal(err error) bool {
 	return errors.Is(err, store.ErrClosed) || errors.Is(err, store.ErrCorrupt)
 }
 
-func newStorage[Tx any](db store.DB[Tx], cfg *Config, clock *clocks) *storage {
+func newStorage[Tx any](db store.DB[Tx], cfg *Config, clock *clocks, handOverIn func(context.Context, Tx) handOver) *storage {
 	s := &storage{cfg: cfg, clock: clock}
 	s.view = func(ctx context.Context, fn func(*txn) error) error {
 		return db.View(ctx, func(tx Tx) error { return within(s, db, tx, fn) })
 	}
 	s.update = func(ctx context.Context, fn func(*txn) error) error {
-		saving := func(t *txn) error {
-			if err := fn(t); err != nil {
-				return err
-			}
-			return t.save()
-		}
-		return db.Update(ctx, func(tx Tx) error { return within(s, db, tx, saving) })
+		return db.Update(ctx, func(tx Tx) error {
+			return within(s, db, tx, func(t *txn) error {
+				t.handOver = handOverIn(ctx, tx)
+				if err := fn(t); err != nil {
+					return err
+				}
+				return t.save()
+			})
+		})
 	}
 	return s
 }
@@ -97,6 +99,8 @@ type txn struct {
 	keys   store.Keys
 	now    time.Duration // the running time at which the work began
 	opened []*laneTxn
+	// handOver is set only by storage.update.
+	handOver handOver
 }
 
 // storedLane returns a lane with its state as it is stored, which leaves out

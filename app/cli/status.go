@@ -81,6 +81,8 @@ func (t *statusText) node(s api.Status) {
 		t.sentence(true, "Node %s is linked to %s", s.Node, link.Server)
 	case link.Server == "embedded":
 		t.sentence(true, "The server of %s is out of service: %s", s.Node, link.Error)
+	case link.Server == "" && slices.ContainsFunc(s.Outbox.Lanes, func(l outbox.LaneStatus) bool { return l.Local }):
+		t.sentence(true, "Node %s has no link, so only its local lanes move", s.Node)
 	case link.Server == "":
 		t.sentence(true, "Node %s is offline: %s", s.Node, link.Error)
 	default:
@@ -112,6 +114,7 @@ func (t *statusText) outbox(o outbox.Status) {
 	}
 	rows := [][]string{{"LANE", "PENDING", "SENT", "UNCONFIRMED", "DEAD", "DROPPED"}}
 	for _, l := range o.Lanes {
+		t.sentence(l.Local, "Lane %s is local, so its messages are counted by the routes that take them", l.Name)
 		t.sentence(l.Stalled != "" && !strings.Contains(o.Stalled, l.Stalled), "Lane %s is stalled at %s", l.Name, l.Stalled)
 		rows = append(rows, []string{l.Name, number(l.Pending), number(l.Sent), number(l.Unconfirmed), number(l.Dead), number(dropped(l.Dropped))})
 	}

@@ -11,7 +11,6 @@ import (
 	"github.com/edgepost/edgepost/app"
 	"github.com/edgepost/edgepost/internal/backoff"
 	"github.com/edgepost/edgepost/internal/intx"
-	"github.com/edgepost/edgepost/outbox"
 	"github.com/edgepost/edgepost/store"
 )
 
@@ -27,9 +26,7 @@ type IntakeOptions struct {
 	// Name is what the source's positions and counts are stored under.
 	Name string
 	// Lane takes all its messages. If it is empty, each subject picks its lane.
-	Lane string
-	// Lanes are those of the outbox's settings.
-	Lanes  []outbox.Lane
+	Lane   string
 	Logger *slog.Logger
 }
 
@@ -55,7 +52,7 @@ func NewIntake[Tx any](db store.DB[Tx], node *app.Node[Tx], source Source, opts 
 	log := cmp.Or(opts.Logger, slog.Default()).With("source", opts.Name)
 	return &Intake[Tx]{source: source, feed: &feed[Tx]{
 		db: db, keys: keysOf(opts.Name), report: newReport(log), turn: make(chan struct{}, 1),
-		sorter: sorter[Tx]{db: db, node: node, source: opts.Name, lane: opts.Lane, lanes: opts.Lanes},
+		sorter: sorter[Tx]{db: db, node: node, source: opts.Name, lane: opts.Lane},
 	}}
 }
 

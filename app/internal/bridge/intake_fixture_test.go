@@ -49,7 +49,7 @@ func newSite(t *testing.T, db testdb.DB, cfg app.Config, lane string) *site {
 	cfg.Name, cfg.Logger = "n1", slog.New(slog.NewTextHandler(&s.log, nil))
 	node, err := app.New(s.db, nil, cfg)
 	s.must(err)
-	s.node, s.intake = node, NewIntake(s.db, node, nil, IntakeOptions{Name: "pump", Lane: lane, Lanes: cfg.Outbox.Lanes, Logger: cfg.Logger})
+	s.node, s.intake = node, NewIntake(s.db, node, nil, IntakeOptions{Name: "pump", Lane: lane, Logger: cfg.Logger})
 	s.feed = s.intake.feed
 	t.Cleanup(s.intake.feed.report.stop)
 	return s

@@ -1,7 +1,6 @@
 package bridge
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -39,7 +38,6 @@ type sorter[Tx any] struct {
 	db           store.DB[Tx]
 	node         *app.Node[Tx]
 	source, lane string
-	lanes        []outbox.Lane
 
 	// The leave is for so many bytes of dead letters on this subject.
 	leave   int64
@@ -138,27 +136,13 @@ type room struct {
 func (s *sorter[Tx]) rooms(ctx context.Context, on string) ([]room, error) {
 	status, err := s.node.Outbox().Status(ctx)
 	rooms := []room{{"the outbox", status.Quota / deadShare, status.Counts}}
-	name, quota := s.laneOf(on)
+	lane, _ := s.node.Outbox().LaneOf(outbox.Message{Subject: on, Lane: s.lane}) // An unknown lane has no quota.
 	for _, l := range status.Lanes {
-		if l.Name == name && quota > 0 {
-			rooms = append(rooms, room{"lane " + name, quota / deadShare, l.Counts})
+		if l.Name == lane.Name && lane.Quota > 0 {
+			rooms = append(rooms, room{"lane " + lane.Name, lane.Quota / deadShare, l.Counts})
 		}
 	}
 	return rooms, err
-}
-
-// laneOf returns the lane that takes a subject, and its own quota or 0.
-func (s *sorter[Tx]) laneOf(on string) (name string, quota int64) {
-	name = cmp.Or(s.lane, outbox.DefaultLane)
-	for _, l := range s.lanes {
-		if s.lane == "" && subject.MatchAny(l.Subjects, on) {
-			return l.Name, l.Quota
-		}
-		if l.Name == name {
-			quota = l.Quota
-		}
-	}
-	return name, quota
 }
 
 // checkSettings fails if the node refuses even an empty message on a well-formed

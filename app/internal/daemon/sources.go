@@ -20,13 +20,12 @@ type source struct {
 
 func (d *daemon[Tx]) addSources() error {
 	host := d.role.host(d.settings, d.uplink.name, d.log)
-	lanes := d.settings.Outbox().Lanes
 	for _, s := range d.settings.Sources {
 		from, err := host.Source(s)
 		if !systems.Linked || err != nil {
 			return err
 		}
-		intake := bridge.NewIntake(d.db, d.node, from, bridge.IntakeOptions{Name: s.Name, Lane: s.Lane, Lanes: lanes, Logger: d.log})
+		intake := bridge.NewIntake(d.db, d.node, from, bridge.IntakeOptions{Name: s.Name, Lane: s.Lane, Logger: d.log})
 		d.proc.parts = append(d.proc.parts, intake.Run)
 		d.sources[s.Name] = source{from: s.From.Where(), status: intake.Status}
 	}

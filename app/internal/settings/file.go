@@ -156,7 +156,7 @@ func (f *file) open(kind, origin string, brackets unstable.Kind) (*table, error)
 	s, t := f.settings, &table{kind: kind, origins: Origins{"": origin}}
 	switch listed := brackets == unstable.ArrayTable; {
 	case listed && kind == "lane":
-		s.Lanes = append(s.Lanes, Lane{})
+		s.Lanes = append(s.Lanes, Lane{Origins: t.origins})
 		t.fields, t.check = fieldsOf(&s.Lanes[len(s.Lanes)-1]), s.checkLastLane
 	case listed && kind == "route":
 		s.Routes = append(s.Routes, Route{Origins: t.origins})

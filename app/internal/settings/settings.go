@@ -104,6 +104,9 @@ type Lane struct {
 	DropOldest     bool       `name:"drop-oldest"`
 	Quota          units.Size `name:"quota" rule:"positive"`
 	WaitOnRejected bool       `name:"wait-on-rejected"`
+	Local          bool       `name:"local"`
+
+	Origins Origins
 }
 
 // Route is a [[route]] table of the file. Most fields are those of inbox.Route. Those

@@ -154,14 +154,16 @@ var mistakes = map[string]string{
 	aWebhook + "[[route.headers]]":                       "e.toml:5: route.headers: write [route.headers]",
 	"[route.headers]":                                    "e.toml:1: route.headers: write [route.headers], below",
 
-	"from = 'a.csv'":              "e.toml:1: from: this is a key of a [[source]]",
-	"[[source]]\nname = 's'":      "e.toml:1: source: it needs from",
-	aSource + aSource:             `e.toml:6: name: there is a source "s" already`,
-	aSource + "delimiter = ';'":   "e.toml:5: delimiter: unknown key: did you mean separator?",
-	aRoute + "url = 'http://a'":   "e.toml:4: url: unknown key: did you mean to?",
-	aSource + "lane = 'logs'":     `e.toml:5: lane: there is no lane "logs", only default, urgent`,
-	aSource + "format = 'json'":   `e.toml:5: format: "json" is not lines or csv`,
-	"allow = ['a.>']\n" + aSource: "e.toml:5: subject: the setting allow does not admit",
+	"from = 'a.csv'":                                         "e.toml:1: from: this is a key of a [[source]]",
+	"[[source]]\nname = 's'":                                 "e.toml:1: source: it needs from",
+	aSource + aSource:                                        `e.toml:6: name: there is a source "s" already`,
+	aSource + "delimiter = ';'":                              "e.toml:5: delimiter: unknown key: did you mean separator?",
+	aRoute + "url = 'http://a'":                              "e.toml:4: url: unknown key: did you mean to?",
+	"[[lane]]\nname = 'a'\nlocal = true":                     "e.toml:3: local: nothing takes the messages of lane a",
+	"[[lane]]\nname = 'a'\nlocal = true\ndrop-oldest = true": "e.toml:4: drop-oldest: a local lane holds no message",
+	aSource + "lane = 'logs'":                                `e.toml:5: lane: there is no lane "logs", only default, urgent`,
+	aSource + "format = 'json'":                              `e.toml:5: format: "json" is not lines or csv`,
+	"allow = ['a.>']\n" + aSource:                            "e.toml:5: subject: the setting allow does not admit",
 }
 
 func TestAMistakeIsNamedByFileLineAndKey(t *testing.T) {

@@ -25,7 +25,7 @@ func (s *Settings) Outbox() outbox.Config {
 	for _, l := range s.Lanes {
 		c.Lanes = append(c.Lanes, outbox.Lane{
 			Name: l.Name, Subjects: l.Subjects, Urgent: l.Urgent, Share: l.Share,
-			DropOldest: l.DropOldest, Quota: int64(l.Quota), WaitOnRejected: l.WaitOnRejected,
+			DropOldest: l.DropOldest, Quota: int64(l.Quota), WaitOnRejected: l.WaitOnRejected, Local: l.Local,
 		})
 	}
 	return c
@@ -66,8 +66,23 @@ func (s *Settings) checkLastLane() (key string, err error) {
 		return "", errors.New("it needs a name")
 	case slices.ContainsFunc(s.Lanes[:last], func(e Lane) bool { return e.Name == l.Name }):
 		return "name", fmt.Errorf("there is a lane %q already", l.Name)
+	case l.Local && l.DropOldest:
+		return "drop-oldest", errors.New("a local lane holds no message that it could drop: give the messages a ttl")
 	}
 	return "", nil
+}
+
+// checkLocalLanes refuses a local lane that would refuse every message.
+func (s *Settings) checkLocalLanes() error {
+	if slices.ContainsFunc(s.Routes, func(r Route) bool { return r.Local }) {
+		return nil
+	}
+	for _, l := range s.Lanes {
+		if l.Local {
+			return l.Origins.Blame("local", fmt.Errorf("nothing takes the messages of lane %s: add a [[route]] with local = true", l.Name))
+		}
+	}
+	return nil
 }
 
 // checkLastRoute is checkLastLane for a route.
