@@ -37,10 +37,11 @@ var importRules = []struct{ packages, may, mayNot, reason string }{
 	{bridges + "/bridgetest", "internal store transport outbox inbox app. app/apptest " + frame, "", "the conformance suite knows no system"},
 	{bridges + ".", "internal store. transport. outbox. inbox. app. app/internal/intake " + frame, "internal/testkit internal/engine", "the frame knows no system, engine or setting"},
 	{
-		bridges, "internal store. transport. outbox. inbox. SELF app/internal/rowfile app/internal/units app/internal/mqtt app/internal/pgapply " + frame,
+		bridges, "internal store. transport. outbox. inbox. SELF app/internal/rowfile app/internal/units app/internal/mqtt app/internal/pgapply app/internal/applied " + frame,
 		"internal/testkit internal/engine", "a system knows the frame, and no other system, engine or setting",
 	},
-	{"app/postgres app/internal/pgapply", "internal store. inbox. app. app/internal/pgapply", "internal/testkit internal/engine", "it serves Go programs, and knows no engine and nothing of the binary"},
+	{"app/internal/applied", "internal inbox.", "internal/testkit internal/engine", "the record of what was applied knows no system"},
+	{"app/postgres app/internal/pgapply", "internal store. inbox. app. app/internal/pgapply app/internal/applied", "internal/testkit internal/engine", "it serves Go programs, and knows no engine and nothing of the binary"},
 	{"app/internal/systems", "app/internal/settings app/internal/units app/internal/mqtt " + bridges, bridges + "/bridgetest", "it only makes systems from settings"},
 	{"app", "internal store transport outbox inbox app", "internal/testkit " + parts + " " + bridges + "/", "the binary reaches a part through the node, and a system through package systems"},
 	{"examples", "store transport outbox inbox app", "", "an example uses what a user's program can"},

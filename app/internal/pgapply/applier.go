@@ -9,6 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/edgepost/edgepost/app/internal/applied"
 	"github.com/edgepost/edgepost/inbox"
 )
 
@@ -41,7 +42,7 @@ type Applier struct {
 // New returns an applier for a scope, which names whose record it keeps. The tables are
 // those that it needs beside the record's.
 func New(scope string, tables ...Table) *Applier {
-	return &Applier{scope: scope, tables: append([]Table{recordTable}, tables...), maxRows: defaultMaxRows, size: 1}
+	return &Applier{scope: scope, tables: append([]Table{recordTable}, tables...), maxRows: applied.MaxRows, size: 1}
 }
 
 func timeLeft(ctx context.Context) time.Duration {

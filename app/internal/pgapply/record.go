@@ -2,10 +2,12 @@ package pgapply
 
 import (
 	"encoding/binary"
+	"errors"
 	"strconv"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/edgepost/edgepost/app/internal/applied"
 	"github.com/edgepost/edgepost/inbox"
 )
 
@@ -23,9 +25,7 @@ var recordTable = Table{
 	Privileges: "SELECT, INSERT, UPDATE, DELETE",
 }
 
-// defaultMaxRows is how many blocks a scope remembers, and also how many single IDs.
-// They are counted apart, so that a flood of one kind leaves the other alone.
-const defaultMaxRows = 100_000
+var errUnreadable = errors.New("a row of " + recordName + " is damaged, or from a later release")
 
 const (
 	// The write fails under a snapshot that lacks the scope's last commit, as one at
@@ -45,26 +45,26 @@ const (
 // excerpt is the part of a scope's record that one transaction reads and writes.
 type excerpt struct {
 	scope      string
-	identities []identity
+	identities []applied.Identity
 	// keys lists rows in the order of the messages.
-	keys []key
-	rows map[key]*row
+	keys []applied.Key
+	rows map[applied.Key]*row
 	// clock is the scope's before the transaction, and added is how far that moves it.
 	clock, added int64
 }
 
 type row struct {
-	numbers numbers
+	numbers applied.Numbers
 	single  bool
 }
 
 func newExcerpt(scope string, messages []inbox.Message) *excerpt {
-	e := &excerpt{scope: scope, identities: make([]identity, len(messages)), rows: map[key]*row{}}
+	e := &excerpt{scope: scope, identities: make([]applied.Identity, len(messages)), rows: map[applied.Key]*row{}}
 	for i := range messages {
-		id := identify(scope, &messages[i])
+		id := applied.Identify(scope, &messages[i])
 		e.identities[i] = id
-		if e.rows[id.row] == nil {
-			e.rows[id.row], e.keys = &row{single: id.single}, append(e.keys, id.row)
+		if e.rows[id.Row] == nil {
+			e.rows[id.Row], e.keys = &row{single: id.Single}, append(e.keys, id.Row)
 		}
 	}
 	return e
@@ -72,7 +72,7 @@ func newExcerpt(scope string, messages []inbox.Message) *excerpt {
 
 // queueRead adds the two statements whose results [excerpt.load] takes.
 func (e *excerpt) queueRead(b *pgconn.Batch) {
-	own := scopeKey(e.scope)
+	own := applied.ScopeKey(e.scope)
 	queue(b, touchScope, own[:], []byte(e.scope))
 	queue(b, selectRows, keyArray(e.keys))
 }
@@ -83,11 +83,11 @@ func (e *excerpt) load(clock, stored *pgconn.Result) error {
 	}
 	e.clock, e.added = int64(binary.BigEndian.Uint64(clock.Rows[0][0])), int64(len(e.keys)-len(stored.Rows))
 	for _, values := range stored.Rows {
-		r := e.rows[key(values[0])]
+		r := e.rows[applied.Key(values[0])]
 		if r.single {
-			r.numbers.add(0, 1)
-		} else if err := r.numbers.decode(values[1]); err != nil {
-			return err
+			r.numbers.Add(0, 1)
+		} else if r.numbers.Decode(values[1]) != nil {
+			return errUnreadable
 		}
 	}
 	return nil
@@ -96,20 +96,20 @@ func (e *excerpt) load(clock, stored *pgconn.Result) error {
 // add notes message i as applied, and reports whether it was new.
 func (e *excerpt) add(i int) bool {
 	id := e.identities[i]
-	set := &e.rows[id.row].numbers
-	isNew := !set.has(id.number)
-	set.add(id.number, id.number+1)
+	set := &e.rows[id.Row].numbers
+	isNew := !set.Has(id.Number)
+	set.Add(id.Number, id.Number+1)
 	return isNew
 }
 
 // queueWrite adds the statements that store the excerpt. To forget takes a pass over the
 // whole table, so that is done only once in each tenth of maxRows.
 func (e *excerpt) queueWrite(b *pgconn.Batch, maxRows int64) (statements int) {
-	own, clock := scopeKey(e.scope), e.clock+e.added
+	own, clock := applied.ScopeKey(e.scope), e.clock+e.added
 	sets := make([][]byte, len(e.keys), len(e.keys)+1)
 	for i, k := range e.keys {
 		if r := e.rows[k]; !r.single {
-			sets[i] = r.numbers.encode()
+			sets[i] = r.numbers.Encode()
 		}
 	}
 	queue(b, upsertRows, keyArray(append(e.keys, own)), bigint(clock), []byte(e.scope), Array(OIDBytea, append(sets, []byte{})))
@@ -120,7 +120,7 @@ func (e *excerpt) queueWrite(b *pgconn.Batch, maxRows int64) (statements int) {
 	return 1
 }
 
-func keyArray(keys []key) []byte {
+func keyArray(keys []applied.Key) []byte {
 	elements := make([][]byte, len(keys))
 	for i := range keys {
 		elements[i] = keys[i][:]

@@ -12,6 +12,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/edgepost/edgepost/app/internal/applied"
 	"github.com/edgepost/edgepost/inbox"
 	"github.com/edgepost/edgepost/internal/ids"
 	"github.com/edgepost/edgepost/internal/testkit/pgtest"
@@ -62,7 +63,7 @@ func TestMessagesThatTheInboxKeepsApartAreAppliedOnceEach(t *testing.T) {
 	t.Parallel()
 	conn := connect(t, pgtest.Database(t))
 	batch := []inbox.Message{
-		numbered("n1", 1, 1), numbered("n2", 1, 1), numbered("n1", 2, 1), numbered("n1", 1, 1+blockSize), numbered("n1", 1, 1<<62),
+		numbered("n1", 1, 1), numbered("n2", 1, 1), numbered("n1", 2, 1), numbered("n1", 1, 1+applied.BlockSize), numbered("n1", 1, 1<<62),
 		foreign("7"), foreign("\x00\xff"), {ID: "7", MessageID: "7", Sender: "n1"}, {ID: "7"}, {ID: "8", MessageID: "7"},
 		{ID: "7", Headers: map[string]string{"Ce-Source": "a"}}, {ID: "7", Headers: map[string]string{"ce_source": "b"}},
 		{ID: "7", Data: []byte(`{"specversion": "1.0", "source": "a"}`)}, {ID: "7", Data: []byte(`{"specversion": "1.0", "source": "b"}`)},

@@ -9,6 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/edgepost/edgepost/app/internal/applied"
 	"github.com/edgepost/edgepost/inbox"
 )
 
@@ -35,7 +36,7 @@ const cleanUpTime = time.Second
 
 // lockID returns the second half of a scope's lock. Scopes that share one only take turns.
 func lockID(scope string) []byte {
-	k := scopeKey(scope)
+	k := applied.ScopeKey(scope)
 	return binary.BigEndian.AppendUint32(nil, binary.BigEndian.Uint32(k[:])>>1)
 }
 

@@ -1,4 +1,4 @@
-package pgapply
+package applied
 
 import (
 	"bytes"
@@ -9,9 +9,9 @@ import (
 	"github.com/edgepost/edgepost/internal/record"
 )
 
-// key names a row of the record. It is a hash, so that an ID of any length and in any
-// encoding fits. What goes into it is a stored format.
-type key [16]byte
+// Key names a row of the record. It is a hash, so that an ID of any length and in any
+// encoding fits.
+type Key [16]byte
 
 // The kinds of rows.
 const (
@@ -26,39 +26,40 @@ func startKey(kind byte, scope string) record.Writer {
 	return w
 }
 
-func hash(w record.Writer) key {
+func hash(w record.Writer) Key {
 	sum := sha256.Sum256(w)
-	return key(sum[:])
+	return Key(sum[:])
 }
 
-// scopeKey names the row that every transaction of a scope writes.
-func scopeKey(scope string) key { return hash(startKey(ofScope, scope)) }
+// ScopeKey stands for a scope. No message has it as its row.
+func ScopeKey(scope string) Key { return hash(startKey(ofScope, scope)) }
 
-// identity is where the record notes a message. Nothing in it comes from the receiver's
+// Identity is where the record notes a message. Nothing in it comes from the receiver's
 // store or name, so it is the same on a second hub, and on one that has lost its store.
-type identity struct {
-	row key
-	// number is the message's place in its block. An ID that no outbox made is single:
+type Identity struct {
+	Row Key
+	// Number is the message's place in its block. An ID that no outbox made is single:
 	// it has a row to itself, and the number 0.
-	number int
-	single bool
+	Number int
+	Single bool
 }
 
-func identify(scope string, m *inbox.Message) identity {
+// Identify returns where the record of a scope notes m.
+func Identify(scope string, m *inbox.Message) Identity {
 	id, numbered := ids.Parse(m.MessageID)
 	if !numbered {
-		return identity{row: singleKey(scope, m), single: true}
+		return Identity{Row: singleKey(scope, m), Single: true}
 	}
 	w := startKey(ofBlock, scope)
 	w.Text(m.Sender)
 	w.Bytes(id.Series[:])
-	w.Uint(id.N / blockSize)
-	return identity{row: hash(w), number: int(id.N % blockSize)}
+	w.Uint(id.N / BlockSize)
+	return Identity{Row: hash(w), Number: int(id.N % BlockSize)}
 }
 
 // singleKey keeps apart what the inbox does: an event ID from a message ID that reads the
 // same, and CloudEvents of different sources.
-func singleKey(scope string, m *inbox.Message) key {
+func singleKey(scope string, m *inbox.Message) Key {
 	w := startKey(ofSingle, scope)
 	w.Text(m.Sender)
 	w.Text(m.ID)

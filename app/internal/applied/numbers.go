@@ -1,4 +1,4 @@
-package pgapply
+package applied
 
 import (
 	"encoding/binary"
@@ -6,8 +6,8 @@ import (
 	"math/bits"
 )
 
-// blockSize is how many numbers of a series share a row of the record. It is stored.
-const blockSize = 4096
+// BlockSize is how many numbers of a series share a row of the record. It is stored.
+const BlockSize = 4096
 
 // The first byte of a stored set says which form follows.
 const (
@@ -17,16 +17,17 @@ const (
 	asBitmap = 'b'
 )
 
-var errUnreadable = errors.New("a row of " + recordName + " is damaged, or from a later release")
+var errUnreadable = errors.New("a row is damaged, or from a later release")
 
-// numbers is a set of the numbers in one block. A mark of the highest would not do: a
+// Numbers is a set of the numbers in one block. A mark of the highest would not do: a
 // route delivers a lower number later if that has waited or was retried.
-type numbers [blockSize / 64]uint64
+type Numbers [BlockSize / 64]uint64
 
-func (s *numbers) has(n int) bool { return s[n/64]>>(n%64)&1 != 0 }
+// Has reports whether n is in the set.
+func (s *Numbers) Has(n int) bool { return s[n/64]>>(n%64)&1 != 0 }
 
-// add adds the numbers from first up to, but without, end.
-func (s *numbers) add(first, end int) {
+// Add adds the numbers from first up to, but without, end.
+func (s *Numbers) Add(first, end int) {
 	for first < end {
 		count := min(end-first, 64-first%64)
 		s[first/64] |= ^uint64(0) >> (64 - count) << (first % 64)
@@ -34,9 +35,9 @@ func (s *numbers) add(first, end int) {
 	}
 }
 
-// next returns the first number from n on that is present, or absent, or else blockSize.
-func (s *numbers) next(n int, present bool) int {
-	for ; n < blockSize; n += 64 - n%64 {
+// next returns the first number from n on that is present, or absent, or else BlockSize.
+func (s *Numbers) next(n int, present bool) int {
+	for ; n < BlockSize; n += 64 - n%64 {
 		word := s[n/64]
 		if !present {
 			word = ^word
@@ -45,14 +46,14 @@ func (s *numbers) next(n int, present bool) int {
 			return n + bits.TrailingZeros64(word)
 		}
 	}
-	return blockSize
+	return BlockSize
 }
 
-// encode returns the shorter form. Runs suit a route that gets a whole series, and the
+// Encode returns the shorter form. Runs suit a route that gets a whole series, and the
 // bitmap one whose filter passes every other message.
-func (s *numbers) encode() []byte {
+func (s *Numbers) Encode() []byte {
 	runs, end := []byte{asRuns}, 0
-	for first := s.next(0, true); first < blockSize; first = s.next(end, true) {
+	for first := s.next(0, true); first < BlockSize; first = s.next(end, true) {
 		runs = binary.AppendUvarint(runs, uint64(first-end))
 		end = s.next(first, false)
 		runs = binary.AppendUvarint(runs, uint64(end-first))
@@ -61,19 +62,19 @@ func (s *numbers) encode() []byte {
 	if len(runs) <= size {
 		return runs
 	}
-	bitmap := append(make([]byte, 0, 1+blockSize/8), asBitmap)
+	bitmap := append(make([]byte, 0, 1+BlockSize/8), asBitmap)
 	for _, word := range s[:(end+63)/64] {
 		bitmap = binary.LittleEndian.AppendUint64(bitmap, word)
 	}
 	return bitmap[:size]
 }
 
-// decode adds a stored set to s.
-func (s *numbers) decode(stored []byte) error {
+// Decode adds a stored set to s.
+func (s *Numbers) Decode(stored []byte) error {
 	switch {
 	case len(stored) > 0 && stored[0] == asRuns:
 		return s.decodeRuns(stored[1:])
-	case len(stored) > 0 && stored[0] == asBitmap && len(stored) <= 1+blockSize/8:
+	case len(stored) > 0 && stored[0] == asBitmap && len(stored) <= 1+BlockSize/8:
 		for i, b := range stored[1:] {
 			s[i/8] |= uint64(b) << (i % 8 * 8)
 		}
@@ -82,14 +83,14 @@ func (s *numbers) decode(stored []byte) error {
 	return errUnreadable
 }
 
-func (s *numbers) decodeRuns(runs []byte) error {
+func (s *Numbers) decodeRuns(runs []byte) error {
 	for at, present := 0, false; len(runs) > 0; present = !present {
 		length, size := binary.Uvarint(runs)
-		if size <= 0 || length > uint64(blockSize-at) {
+		if size <= 0 || length > uint64(BlockSize-at) {
 			return errUnreadable
 		}
 		if present {
-			s.add(at, at+int(length))
+			s.Add(at, at+int(length))
 		}
 		at, runs = at+int(length), runs[size:]
 	}
