@@ -229,3 +229,17 @@ func TestThePageShowsTheBinarysSourcesAndDestinations(t *testing.T) {
 	b.sees("#routes", "rows > to postgres://db/plant")
 	b.sees("#notices", "Source logger is stalled: b.csv: denied", "a.csv:3: too long", "Route rows is stalled: no host uplink.example")
 }
+
+func TestThePageMissesNoLinkOnANodeWithLocalLanes(t *testing.T) {
+	t.Parallel()
+	b := newBrowser(t)
+	node := newNode(t, nil, app.Config{Name: "shop", Outbox: outbox.Config{Lanes: []outbox.Lane{{Name: "here", Local: true}}}})
+	_, err := node.Publish(t.Context(), outbox.Message{Subject: "elsewhere"})
+	must(t, err)
+	server := httptest.NewServer(admin.New(node, admin.Options{}))
+	defer server.Close()
+
+	b.do(chromedp.Navigate(server.URL))
+	b.sees("#link", "Local only")
+	b.sees("#notices", "only its local lanes move", "Waiting: the node has no link")
+}

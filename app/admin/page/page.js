@@ -15,15 +15,19 @@ async function ask(path, method = "GET") {
   throw Object.assign(new Error(problem.detail ?? `status ${response.status}`), { status: response.status });
 }
 
+// A node that has local lanes and was given no link lacks nothing.
+const localOnly = (link, o) => link.state !== "up" && !link.server && (o.lanes ?? []).some(l => l.local);
+
 function notices({ link, store = {}, outbox: o, inbox, sources = {}, note, warnings = [] }) {
   const down = link.state !== "up";
   const where = link.server && !link.error?.includes(link.server) ? " to " + link.server : "";
   const notice = (tone, when, text) => when ? el("p.notice." + tone, text) : null;
-  const news = cause => cause && !(down && cause.includes("link")); // the first notice has said it
+  const news = cause => cause && !(down && !localOnly(link, o) && cause.includes("link")); // the first notice has said it
   // A route may have several causes, and a destination's may hold any word.
   const besidesLink = (causes = "") => causes.split("; ").filter(c => !(down && /^(the link is down|there is no link)/.test(c))).join("; ");
   return [
-    notice("bad", down, `The link${where} is down: ${link.error || "it is connecting"}`),
+    localOnly(link, o) ? notice("quiet", true, "The node has no link, so only its local lanes move.") :
+      notice("bad", down, `The link${where} is down: ${link.error || "it is connecting"}`),
     notice("bad", store.stalled, `The store is stalled: ${store.stalled}`),
     notice("warn", store.retained_bytes, `The store has grown by ${size(store.retained_bytes)}, since a reader holds a transaction open.`),
     notice("warn", o.paused, "Sending is paused."),
@@ -55,8 +59,9 @@ function showStatus(s) {
   const figure = (name, value, detail) => el("div.card.figure", el("p", name), el("strong", value), el("p", detail));
   document.title = `${s.node} · edgepost`;
   fill("name", s.node);
-  fill("link", up ? "Link up" : "Link down");
-  $("link").className = "badge " + (up ? "good" : "bad");
+  const [state, tone] = up ? ["Link up", "good"] : localOnly(s.link, o) ? ["Local only", "quiet"] : ["Link down", "bad"];
+  fill("link", state);
+  $("link").className = "badge " + tone;
   $("link").title = s.link.server ?? "";
   fill("notices", notices(s));
   fill("figures",
