@@ -113,7 +113,7 @@ func TestTheImportRulesRefuseABreachOfEachLayer(t *testing.T) {
 
 func TestPackagesLinkOnlyWhatTheyNeed(t *testing.T) {
 	t.Parallel()
-	besidesPgx := []string{module + "app/cli", module + "app/internal/mqtt", module + bridges, "kong", "paho", "go-toml", "franz-go", "prometheus"}
+	besidesPgx := []string{module + "app/cli", module + "app/internal/mqtt", module + bridges, "kong", "paho", "go-toml", "franz-go", "amqp091", "prometheus"}
 	binary := append([]string{"jackc"}, besidesPgx...)
 	enginesAndNATS := append([]string{"sqlite", "bbolt", "nats-io"}, binary...)
 	for packages, forbidden := range map[string][]string{
@@ -123,7 +123,7 @@ func TestPackagesLinkOnlyWhatTheyNeed(t *testing.T) {
 		"../inbox":                               append([]string{module + "outbox"}, enginesAndNATS...),
 		". ./admin":                              enginesAndNATS,
 		"./postgres":                             append([]string{"sqlite", "bbolt", "nats-io"}, besidesPgx...),
-		"-tags nobridges ..":                     {"jackc", "franz-go", module + bridges + "/"},
+		"-tags nobridges ..":                     {"jackc", "franz-go", "amqp091", module + bridges + "/"},
 	} {
 		out, err := exec.CommandContext(t.Context(), "go", append([]string{"list", "-deps"}, strings.Fields(packages)...)...).Output()
 		if err != nil || !strings.Contains(string(out), module+"store\n") {
