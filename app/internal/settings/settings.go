@@ -166,6 +166,14 @@ type Source struct {
 	HeaderLine int    `name:"header-line" for:"system" rule:"positive"`
 	Encoding   string `name:"encoding" for:"system" rule:"required"`
 
+	PasswordFile Path   `name:"password-file" for:"system" rule:"required"`
+	CA           Path   `name:"ca" for:"system" rule:"required"`
+	Cert         Path   `name:"cert" for:"system" rule:"required"`
+	Key          Path   `name:"key" for:"system" rule:"required"`
+	Topic        string `name:"topic" for:"system" rule:"required"`
+	Group        string `name:"group" for:"system" rule:"required"`
+	Queue        string `name:"queue" for:"system" rule:"required"`
+
 	Origins Origins
 }
 

@@ -119,6 +119,10 @@ func (s *Settings) checkLastSource() (key string, err error) {
 		return "", errors.New("it needs a subject for its messages")
 	case slices.ContainsFunc(s.Sources[:last], func(e Source) bool { return e.Name == source.Name }):
 		return "name", fmt.Errorf("there is a source %q already", source.Name)
+	case source.Cert != "" && source.Key == "":
+		return "cert", errors.New("it needs key too")
+	case source.Key != "" && source.Cert == "":
+		return "key", errors.New("it needs cert too, since it names a certificate's private key")
 	}
 	return "", nil
 }
