@@ -13,6 +13,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/edgepost/edgepost/app"
+	"github.com/edgepost/edgepost/app/internal/intake"
 	"github.com/edgepost/edgepost/app/internal/mqtt/client"
 	"github.com/edgepost/edgepost/outbox"
 	"github.com/edgepost/edgepost/store/bolt"
@@ -103,7 +104,7 @@ func TestNoPropertiesMakeTheOutboxRefuseAMessageOrVanishUnsaid(t *testing.T) {
 	rapid.Check(t, func(rt *rapid.T) {
 		m := &client.Message{
 			Topic: "a", Properties: rapid.SliceOfN(property, 0, 6).Draw(rt, "properties"),
-			Payload: make([]byte, rapid.IntRange(0, maxSize-outboxHeaders-lineSize(topicHeader, "a")).Draw(rt, "size")),
+			Payload: make([]byte, rapid.IntRange(0, maxSize-intake.OutboxHeaders-intake.LineSize(topicHeader, "a")).Draw(rt, "size")),
 		}
 		headers, complete := headersOf(m, maxSize)
 		if _, err := node.Publish(t.Context(), outbox.Message{Subject: "a", Headers: headers, Data: m.Payload}); err != nil {

@@ -9,7 +9,6 @@ import (
 
 	"github.com/edgepost/edgepost/app/internal/bridge"
 	"github.com/edgepost/edgepost/app/internal/mqtt/broker"
-	"github.com/edgepost/edgepost/app/internal/mqtt/topics"
 	"github.com/edgepost/edgepost/internal/subject"
 )
 
@@ -58,7 +57,7 @@ func (o Options) checkPrefix() error {
 	if err := subject.Check(o.Prefix); err != nil {
 		return fmt.Errorf("prefix %w", err)
 	}
-	if first, _, _ := strings.Cut(o.Prefix, "."); topics.Reserved(first) {
+	if first, _, _ := strings.Cut(o.Prefix, "."); subject.Reserved(first) {
 		return fmt.Errorf("prefix %q is reserved", o.Prefix)
 	}
 	return nil

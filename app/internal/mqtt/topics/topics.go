@@ -3,12 +3,13 @@ package topics
 
 import (
 	"errors"
-	"fmt"
 	"math"
 	"net/url"
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/edgepost/edgepost/internal/subject"
 )
 
 // ToSubject makes each level of a topic one part of a subject. What a part
@@ -17,54 +18,25 @@ import (
 func ToSubject(topic string) string {
 	levels := strings.Split(topic, "/")
 	for i, level := range levels {
-		levels[i] = toPart(level, i == 0)
+		levels[i] = subject.Part(level, i == 0)
 	}
 	return strings.Join(levels, ".")
 }
 
 // FromSubject is the inverse of [ToSubject]. A part that no level gives stays as it
 // is, so that %2F or %23 never becomes a level or a wildcard. The result needs a [Check].
-func FromSubject(subject string) string {
-	parts := strings.Split(subject, ".")
+func FromSubject(s string) string {
+	parts := strings.Split(s, ".")
 	for i, part := range parts {
 		// A first level is no longer first behind a prefix or a sender's name.
 		switch level, err := url.PathUnescape(part); {
 		case part == "%":
 			parts[i] = ""
-		case err == nil && level != part && (toPart(level, false) == part || toPart(level, true) == part):
+		case err == nil && level != part && (subject.Part(level, false) == part || subject.Part(level, true) == part):
 			parts[i] = level
 		}
 	}
 	return strings.Join(parts, "/")
-}
-
-// Reserved reports whether NATS or edgepost keeps the subjects that start so.
-func Reserved(first string) bool { return first == "_edgepost" || strings.HasPrefix(first, "$") }
-
-func toPart(level string, first bool) string {
-	switch {
-	case level == "":
-		return "%"
-	case first && Reserved(level):
-		return fmt.Sprintf("%%%02X", level[0]) + escape(level[1:])
-	}
-	return escape(level)
-}
-
-func escape(level string) string {
-	var out []byte
-	for level != "" {
-		r, size := utf8.DecodeRuneInString(level)
-		if r == utf8.RuneError || strings.ContainsRune("%.*>", r) || unicode.IsSpace(r) || unicode.IsControl(r) {
-			for i := range size {
-				out = fmt.Appendf(out, "%%%02X", level[i])
-			}
-		} else {
-			out = append(out, level[:size]...)
-		}
-		level = level[size:]
-	}
-	return string(out)
 }
 
 // Check says why nothing can be published on a topic.

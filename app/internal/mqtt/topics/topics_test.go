@@ -34,7 +34,7 @@ func TestEveryTopicGivesAValidSubjectThatLeadsBack(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		topic := strings.Join(rapid.SliceOfN(rapid.OneOf(awkward, rapid.StringN(1, 3, -1)), 1, 10).Draw(t, "topic"), "")
 		parts := strings.Split(ToSubject(topic), ".")
-		if err := subject.Check(ToSubject(topic)); err != nil || Reserved(parts[0]) {
+		if err := subject.Check(ToSubject(topic)); err != nil || subject.Reserved(parts[0]) {
 			t.Fatalf("%q: %v", parts, err)
 		}
 		for i, part := range parts {

@@ -1,0 +1,100 @@
+package intake
+
+import (
+	"net/url"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+const (
+	// maxHeaders stays below the outbox's limit on a message's headers.
+	maxHeaders = 60 << 10
+	// OutboxHeaders is at least what the outbox counts for the headers of every message.
+	OutboxHeaders = 80
+)
+
+// HeaderRoom returns how many bytes of headers fit beside a payload, in a message of
+// at most maxSize. One that is too large anyway keeps its headers, as a dead letter.
+func HeaderRoom(payload, maxSize int) int {
+	if payload > maxSize {
+		return maxHeaders
+	}
+	return min(maxHeaders, maxSize-payload-OutboxHeaders)
+}
+
+// LineSize is what the outbox counts for a header.
+func LineSize(name, value string) int { return len(name) + len(": \r\n") + len(value) }
+
+// Headers fits another system's headers to an outbox, so that none costs its message.
+// Those that cannot be headers of their own share one, as a URL's query.
+type Headers struct {
+	into                   map[string]string
+	room                   int
+	queryName, omittedName string
+	query                  []string
+	// seen has the names in lower case: those that differ only in case count as
+	// repeats, as HTTP would merge them.
+	seen    map[string]bool
+	omitted bool
+}
+
+// NewHeaders adds to into, until that holds room bytes. queryName is the shared
+// header, and omittedName the one that says that some did not fit.
+func NewHeaders(into map[string]string, room int, queryName, omittedName string) Headers {
+	for name, value := range into {
+		room -= LineSize(name, value)
+	}
+	room -= LineSize(omittedName, "1")
+	return Headers{into: into, room: room, queryName: queryName, omittedName: omittedName, seen: map[string]bool{}}
+}
+
+// Add takes any name and value. reserved says that the name is not the sender's to use.
+func (h *Headers) Add(name, value string, reserved bool) {
+	folded := strings.ToLower(name)
+	plain := !reserved && fitName(name) && FitValue(value) && !h.seen[folded]
+	h.seen[folded] = true
+
+	size, pair := LineSize(name, value), ""
+	if !plain {
+		pair = url.QueryEscape(name) + "=" + url.QueryEscape(value)
+		size = len("&") + len(pair)
+		if len(h.query) == 0 {
+			size = LineSize(h.queryName, pair)
+		}
+	}
+	switch {
+	case size > h.room:
+		h.Omit()
+		return
+	case plain:
+		h.into[name] = value
+	default:
+		h.query = append(h.query, pair)
+	}
+	h.room -= size
+}
+
+// Omit notes that a header is left out.
+func (h *Headers) Omit() { h.omitted = true }
+
+// Finish comes last, and reports whether no header was left out.
+func (h *Headers) Finish() (complete bool) {
+	if len(h.query) > 0 {
+		h.into[h.queryName] = strings.Join(h.query, "&")
+	}
+	if h.omitted && h.room >= 0 {
+		h.into[h.omittedName] = "1"
+	}
+	return !h.omitted
+}
+
+func fitName(name string) bool {
+	unfit := func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune(`"(),/:;<=>?@[\]{}`, r) }
+	return name != "" && !strings.ContainsFunc(name, unfit)
+}
+
+// FitValue reports whether a header would carry the text unchanged.
+func FitValue(text string) bool {
+	return utf8.ValidString(text) && text == strings.TrimSpace(text) && !strings.ContainsFunc(text, unicode.IsControl)
+}
