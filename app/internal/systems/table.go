@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/edgepost/edgepost/app/internal/bridge"
+	"github.com/edgepost/edgepost/app/internal/bridge/kafka"
 	"github.com/edgepost/edgepost/app/internal/bridge/logfile"
 	"github.com/edgepost/edgepost/app/internal/bridge/mqtt"
 	"github.com/edgepost/edgepost/app/internal/bridge/postgres"
@@ -22,6 +23,7 @@ var destinations = []destination{
 	{"PostgreSQL", []string{"postgres", "postgresql"}, withLogin("sql"), newPostgres},
 	{"a webhook", []string{"http", "https"}, withLogin("secret", "headers"), newWebhook},
 	{"MQTT", []string{"mqtt", "mqtts"}, withLogin("topic", "retain", "reply-topic", "reply-timeout"), newMQTT},
+	{"Kafka", []string{"kafka", "kafkas"}, withLogin("topic"), newKafka},
 }
 
 var sources = []source{
@@ -39,13 +41,24 @@ func endpoint(r *settings.Route) bridge.Endpoint {
 	}
 }
 
-func newPostgres(h Host, r *settings.Route) (bridge.Destination, error) {
-	// Many nodes may deliver one command to one database, and each counts for itself.
-	scope := h.Name + "/" + r.Name
+// scope names a route's record of what it has delivered. Many nodes may deliver one
+// command to one system, and each counts for itself.
+func scope(h Host, r *settings.Route) string {
 	if h.IsHub {
-		scope = r.Name
+		return r.Name
 	}
-	return postgres.New(postgres.Options{Endpoint: endpoint(r), SQL: r.SQL, Scope: scope})
+	return h.Name + "/" + r.Name
+}
+
+func newPostgres(h Host, r *settings.Route) (bridge.Destination, error) {
+	return postgres.New(postgres.Options{Endpoint: endpoint(r), SQL: r.SQL, Scope: scope(h, r)})
+}
+
+func newKafka(h Host, r *settings.Route) (bridge.Destination, error) {
+	return kafka.NewDestination(kafka.DestinationOptions{
+		Endpoint: endpoint(r), Topic: r.Topic, Scope: scope(h, r),
+		Order: bridge.Order{Ordered: r.Ordered, Global: r.Global}, Timeout: time.Duration(r.Timeout),
+	})
 }
 
 func newWebhook(_ Host, r *settings.Route) (bridge.Destination, error) {

@@ -7,8 +7,10 @@ import (
 	"context"
 	"crypto/rand"
 	"net"
+	"net/netip"
 	"os"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kfake"
@@ -32,6 +34,8 @@ type Cluster struct {
 	// access is what the test's own clients need to get in.
 	access []kgo.Opt
 	own    *kgo.Client
+	// front is the address that a proxied broker gives out.
+	front *atomic.Pointer[net.TCPAddr]
 }
 
 // Start returns the real cluster if there is one, and otherwise a fake of three brokers.
@@ -64,26 +68,31 @@ func Proxied(t testing.TB, opts ...kfake.Opt) *Cluster {
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	must(t, err)
 	link := proxy.Start(t, listener.Addr().String())
-	front, err := net.ResolveTCPAddr("tcp", link.Addr())
-	must(t, err)
+	front := new(atomic.Pointer[net.TCPAddr])
+	front.Store(net.TCPAddrFromAddrPort(netip.MustParseAddrPort(link.Addr())))
 	listen := func(string, string) (net.Listener, error) { return advertising{listener, front}, nil }
 	c := Fake(t, append(opts, kfake.NumBrokers(1), kfake.ListenFn(listen))...)
-	c.Proxy = link
+	c.Proxy, c.front = link, front
 	c.Access(t, kgo.Dialer(func(ctx context.Context, network, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, network, listener.Addr().String())
 	}))
 	return c
 }
 
+// Advertise has a proxied broker give out the address of a further proxy in front of it.
+func (c *Cluster) Advertise(addr string) {
+	c.front.Store(net.TCPAddrFromAddrPort(netip.MustParseAddrPort(addr)))
+}
+
 // advertising is a listener that gives another address as its own.
 type advertising struct {
 	listener net.Listener
-	addr     net.Addr
+	addr     *atomic.Pointer[net.TCPAddr]
 }
 
 func (a advertising) Accept() (net.Conn, error) { return a.listener.Accept() }
 func (a advertising) Close() error              { return a.listener.Close() }
-func (a advertising) Addr() net.Addr            { return a.addr }
+func (a advertising) Addr() net.Addr            { return a.addr.Load() }
 
 // URL is what a route or a source takes.
 func (c *Cluster) URL() string { return "kafka://" + strings.Join(c.Brokers, ",") }

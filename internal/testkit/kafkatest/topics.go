@@ -105,6 +105,31 @@ func (c *Cluster) Consume(t testing.TB, topic string, n int) []*kgo.Record {
 	return records
 }
 
+// Committed returns all the records that have committed in a topic of so many partitions.
+// To know where those end it adds one of its own to each partition, and leaves such out.
+func (c *Cluster) Committed(t testing.TB, topic string, partitions int) (records []*kgo.Record) {
+	t.Helper()
+	const endKey = "the end so far"
+	mark := Name()
+	for p := range int32(partitions) {
+		c.Produce(t, &kgo.Record{Topic: topic, Partition: p, Key: []byte(endKey), Value: []byte(mark)})
+	}
+	client := c.Client(t, kgo.ConsumeTopics(topic), kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.FetchMaxWait(10*pause))
+	defer client.Close()
+	for ctx := wait.Context(t); partitions > 0; {
+		fetches := client.PollFetches(ctx)
+		must(t, fetches.Err())
+		for r := range fetches.RecordsAll() {
+			if string(r.Key) != endKey {
+				records = append(records, r)
+			} else if string(r.Value) == mark {
+				partitions--
+			}
+		}
+	}
+	return records
+}
+
 // GroupOffsets returns what a group has committed for a topic, by partition.
 func (c *Cluster) GroupOffsets(t testing.TB, group, topic string) map[int32]int64 {
 	t.Helper()

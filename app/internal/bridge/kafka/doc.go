@@ -4,4 +4,17 @@
 //
 //	address.go  what a URL says: brokers, TLS and the login
 //	client.go   connections, and what their failures mean
+//
+// A [Destination] commits messages together with its record of progress, which is a copy
+// of its rows in [ProgressTopic]. The copy is whole for as long as one writer lasts. After
+// any failure a new writer fences the old, and reads what the copy lacks.
+//
+//	destination.go     the options, and replacing the writer
+//	delivery.go        cutting a batch into transactions, finding a refused record
+//	outgoing.go        a message's topic, record and partition
+//	writer.go          one producer's transactions, and what their failures mean
+//	writer_topics.go   whether a topic is there
+//	progress.go        the record, and what a transaction adds to it
+//	progress_read.go   reading it back
+//	progress_topic.go  creating and checking its topic
 package kafka

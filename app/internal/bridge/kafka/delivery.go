@@ -1,0 +1,161 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/edgepost/edgepost/inbox"
+)
+
+// delivery is the way of one batch through one transaction or more.
+//
+// A broker refuses all the records that came together for one of them, and the transaction
+// is lost with them. So the next takes half as many, until the record at fault is alone.
+type delivery struct {
+	to    *Destination
+	batch []inbox.Message
+	// topics has that of each message that may go.
+	topics   []string
+	outcomes inbox.Outcomes
+	// waiting has the indexes of the messages that are still to go, in order.
+	waiting []int
+}
+
+func newDelivery(to *Destination, batch []inbox.Message) *delivery {
+	return &delivery{
+		to: to, batch: batch, topics: make([]string, len(batch)), waiting: make([]int, 0, len(batch)),
+		outcomes: slices.Repeat(inbox.Outcomes{inbox.ErrNotTried}, len(batch)),
+	}
+}
+
+// run returns an outage that has ended the batch. It starts no transaction in the second
+// half of its time, since that could run into the timeout with a healthy broker.
+func (d *delivery) run(ctx context.Context) error {
+	began := time.Now()
+	err := d.address(ctx)
+	for settled := false; err == nil && len(d.waiting) > 0; {
+		if deadline, ok := ctx.Deadline(); ok && settled && time.Until(deadline) < time.Since(began) {
+			return nil
+		}
+		before := len(d.waiting)
+		err = d.step(ctx)
+		settled = settled || len(d.waiting) < before
+	}
+	return err
+}
+
+// address finds each message's topic. One that has none, or whose topic is not there,
+// stays behind with those that must follow it.
+func (d *delivery) address(ctx context.Context) error {
+	faults := make([]error, len(d.batch))
+	for i := range d.batch {
+		d.topics[i], faults[i] = d.to.topic.fill(&d.batch[i])
+	}
+	missing, err := d.to.writer.findTopics(ctx, d.topics)
+	if err != nil {
+		return err
+	}
+	held := map[string]bool{}
+	for i := range d.batch {
+		fault := inbox.Permanent(faults[i])
+		if fault == nil {
+			fault = inbox.Unavailable(missing[d.topics[i]])
+		}
+		if fault == nil && len(held) == 0 {
+			d.waiting = append(d.waiting, i)
+			continue
+		}
+		switch key := d.to.order.Key(&d.batch[i]); {
+		case key != "" && held[key]:
+		case fault != nil:
+			d.outcomes[i], held[key] = fault, true
+		default:
+			d.waiting = append(d.waiting, i)
+		}
+	}
+	return nil
+}
+
+// step runs one transaction. Its error is an outage.
+func (d *delivery) step(ctx context.Context) error {
+	if err := d.to.Connect(ctx); err != nil {
+		return err
+	}
+	taken := d.waiting[:min(len(d.waiting), d.to.maxMessages)]
+	advance := d.to.progress.advance()
+	var maker recordMaker
+	records, fresh := make([]kgo.Record, 0, len(taken)), make([]int, 0, len(taken))
+	for _, i := range taken {
+		if advance.add(&d.batch[i]) {
+			records, fresh = append(records, maker.record(&d.batch[i], d.topics[i])), append(fresh, i)
+		}
+	}
+	if err := d.to.commit(ctx, records, advance.records()); err != nil {
+		return d.failed(err, fresh)
+	}
+	for _, i := range taken {
+		d.outcomes[i] = inbox.ErrAlreadyApplied
+	}
+	for _, i := range fresh {
+		d.outcomes[i] = nil
+	}
+	d.waiting = d.waiting[len(taken):]
+	d.to.maxMessages = min(max(d.to.maxMessages, 2*len(taken)), maxTransaction)
+	return nil
+}
+
+// failed decides what follows a transaction with the messages at fresh, and returns err
+// if that is an outage.
+func (d *delivery) failed(err error, fresh []int) error {
+	f, ok := errors.AsType[*writeError](err)
+	if !ok || !f.aboutContent() {
+		return err
+	}
+	switch {
+	case f.tooLarge() && f.together > 1:
+		d.to.maxBytes = f.bytes / 2
+	case f.topic == ProgressTopic:
+		return err
+	case f.together > 1:
+		d.to.maxMessages = (len(fresh) + 1) / 2
+	default:
+		d.refuse(fresh[f.index], f)
+	}
+	return nil
+}
+
+// refuse gives message i its verdict, and leaves those that must follow it untried.
+func (d *delivery) refuse(i int, f *writeError) {
+	verdict := fmt.Errorf("topic %s refused the record: %w", f.topic, f.cause)
+	switch {
+	case f.tooLarge():
+		verdict = inbox.Permanent(fmt.Errorf("topic %s takes no record of about %d bytes (see its max.message.bytes): %w", f.topic, f.bytes, f.cause))
+	case !errors.Is(f.cause, kerr.InvalidTimestamp): // A time that lies ahead is taken later.
+		verdict = inbox.Permanent(verdict)
+	}
+	d.outcomes[i] = verdict
+	key := d.to.order.Key(&d.batch[i])
+	d.waiting = slices.DeleteFunc(d.waiting, func(j int) bool {
+		return j == i || j > i && key != "" && d.to.order.Key(&d.batch[j]) == key
+	})
+}
+
+// report answers as a handler of HandleBatch does. An outage is no message's own, so it
+// takes the place of the first that was still to go.
+func (d *delivery) report(outage error) error {
+	switch {
+	case outage != nil && len(d.waiting) == 0:
+		return inbox.Unavailable(outage)
+	case outage != nil:
+		d.outcomes[d.waiting[0]] = inbox.Unavailable(outage)
+	case !slices.ContainsFunc(d.outcomes, func(err error) bool { return err != nil }):
+		return nil
+	}
+	return d.outcomes
+}

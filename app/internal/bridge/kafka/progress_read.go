@@ -1,0 +1,131 @@
+package kafka
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// These stand for a time in a request for an offset.
+const highWatermark, logStart = -1, -2
+
+// commitMarker is the key of the control record that ends a committed transaction.
+var commitMarker = []byte{0, 0, 0, 1}
+
+// catchUp reads the scope's rows that the copy lacks. Call it after the fence. If it
+// fails, the next call goes on from where it got to.
+//
+// It reads uncommitted records, and follows the scope's own transactions by their markers.
+// A read of committed ones would stop at the first open transaction of any other scope,
+// though this one may have committed more behind that.
+func (p *progress) catchUp(ctx context.Context, c *client, home progressHome) error {
+	end, err := progressOffset(ctx, c, highWatermark)
+	if err != nil {
+		return progressFailure(c, err)
+	}
+	start, err := progressOffset(ctx, c, logStart)
+	if err != nil {
+		return progressFailure(c, err)
+	}
+	if home.topicID != p.topicID || end < p.next {
+		p.reset(home.topicID)
+	}
+	r := progressReader{into: p, open: map[int64][]*kgo.Record{}}
+	for offset := max(p.next, start); offset < end; {
+		var records []*kgo.Record
+		records, offset, err = fetchProgress(ctx, c, home, offset)
+		if err == nil {
+			err = r.take(records)
+		}
+		if err != nil {
+			return progressFailure(c, err)
+		}
+		if len(r.open) == 0 {
+			p.next = offset
+		}
+	}
+	if len(r.open) > 0 {
+		return fmt.Errorf("another writer has a transaction open under the transactional ID %s", p.scope)
+	}
+	return nil
+}
+
+// progressReader applies a scope's rows once their transaction has committed.
+type progressReader struct {
+	into *progress
+	// open has the rows that wait for their marker, by producer ID.
+	open map[int64][]*kgo.Record
+}
+
+func (r *progressReader) take(records []*kgo.Record) error {
+	for _, record := range records {
+		switch {
+		case record.Attrs.IsControl():
+			if bytes.Equal(record.Key, commitMarker) {
+				for _, row := range r.open[record.ProducerID] {
+					r.into.apply(row)
+				}
+			}
+			delete(r.open, record.ProducerID)
+		case !r.into.owns(record):
+		case checkRow(record) != nil:
+			return checkRow(record)
+		case record.Attrs.IsTransactional():
+			r.open[record.ProducerID] = append(r.open[record.ProducerID], record)
+		default:
+			r.into.apply(record)
+		}
+		if len(r.open) == 0 {
+			r.into.next = record.Offset + 1
+		}
+	}
+	return nil
+}
+
+var errNoPartition = errors.New("the broker's answer lacks the partition")
+
+func progressOffset(ctx context.Context, c *client, which int64) (int64, error) {
+	partition := kmsg.NewListOffsetsRequestTopicPartition()
+	partition.Timestamp = which
+	req := kmsg.NewPtrListOffsetsRequest()
+	req.Topics = []kmsg.ListOffsetsRequestTopic{{Topic: ProgressTopic, Partitions: []kmsg.ListOffsetsRequestTopicPartition{partition}}}
+	resp, err := req.RequestWith(ctx, c.kgo)
+	if err != nil {
+		return 0, err
+	}
+	if len(resp.Topics) != 1 || len(resp.Topics[0].Partitions) != 1 {
+		return 0, errNoPartition
+	}
+	answer := resp.Topics[0].Partitions[0]
+	return answer.Offset, kerr.ErrorForCode(answer.ErrorCode)
+}
+
+// fetchProgress makes its own request, since a consumer does not tell how far it has
+// got where compaction has left no record.
+func fetchProgress(ctx context.Context, c *client, home progressHome, offset int64) (_ []*kgo.Record, next int64, _ error) {
+	partition := kmsg.NewFetchRequestTopicPartition()
+	partition.FetchOffset, partition.PartitionMaxBytes = offset, 256<<10
+	req := kmsg.NewPtrFetchRequest()
+	req.Topics = []kmsg.FetchRequestTopic{{Topic: ProgressTopic, TopicID: home.topicID, Partitions: []kmsg.FetchRequestTopicPartition{partition}}}
+	resp, err := req.RequestWith(ctx, c.kgo.Broker(int(home.leader)))
+	if err == nil {
+		err = kerr.ErrorForCode(resp.ErrorCode)
+	}
+	if err != nil {
+		return nil, 0, err
+	}
+	if len(resp.Topics) != 1 || len(resp.Topics[0].Partitions) != 1 {
+		return nil, 0, errNoPartition
+	}
+	how := kgo.ProcessFetchPartitionOpts{KeepControlRecords: true, Offset: offset, Topic: ProgressTopic}
+	got, next := kgo.ProcessFetchPartition(how, &resp.Topics[0].Partitions[0], kgo.DefaultDecompressor(), nil)
+	if got.Err == nil && next <= offset {
+		return nil, 0, fmt.Errorf("the broker has no record at offset %d yet", offset)
+	}
+	return got.Records, next, got.Err
+}

@@ -1,0 +1,49 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// findTopics says why each of the topics that cannot be written to is missing. It asks
+// only about those that it has not found before. As with the Java client, asking creates
+// a topic where the brokers are set to do so.
+func (w *writer) findTopics(ctx context.Context, topics []string) (missing map[string]error, _ error) {
+	req := kmsg.NewPtrMetadataRequest()
+	req.AllowAutoTopicCreation = true
+	missing = map[string]error{}
+	for _, topic := range topics {
+		if topic != "" && !w.found[topic] && missing[topic] == nil {
+			missing[topic] = fmt.Errorf("the cluster says nothing of topic %s", topic)
+			req.Topics = append(req.Topics, kmsg.MetadataRequestTopic{Topic: new(topic)})
+		}
+	}
+	if len(missing) == 0 {
+		return missing, nil
+	}
+	resp, err := req.RequestWith(ctx, w.client.kgo)
+	if err != nil {
+		return nil, w.client.failedTo("look for topic "+*req.Topics[0].Topic, err)
+	}
+	for _, t := range resp.Topics {
+		if t.Topic == nil {
+			continue
+		}
+		switch topic, err := *t.Topic, kerr.ErrorForCode(t.ErrorCode); {
+		case err == nil:
+			w.found[topic] = true
+			delete(missing, topic)
+		case errors.Is(err, kerr.UnknownTopicOrPartition):
+			missing[topic] = fmt.Errorf("topic %s does not exist: create it", topic)
+		case errors.Is(err, kerr.TopicAuthorizationFailed):
+			missing[topic] = fmt.Errorf("the login needs the ACL Write on topic %s, which must exist: %w", topic, err)
+		default:
+			missing[topic] = fmt.Errorf("topic %s: %w", topic, err)
+		}
+	}
+	return missing, nil
+}
