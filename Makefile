@@ -2,7 +2,7 @@ GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 NFPM := github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
 TOOLS := $(CURDIR)/.ci/bin
 
-.PHONY: build test race vet lint api bench bench-long bench-link bench-hour bench-fair bench-bridges soak sizes dist dist-check
+.PHONY: build test race vet lint api bench bench-long bench-link bench-hour bench-fair bench-bridges bench-brokers soak sizes dist dist-check
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w' -o edgepost .
@@ -38,17 +38,21 @@ BENCH = go -C bench run . $(if $(PAYLOADS),-payloads $(abspath $(PAYLOADS)))
 LONG_ROWS := aged-inbox|backlog|hub-memory|large-memory
 LINK_ROWS := trickle|disk|reconnect|cut|urgent|commands
 BRIDGE_ROWS := postgres-|aged-record|follow/|resting
+BROKER_ROWS := kafka-|rabbitmq-
 HOUR_ROWS := hour
 FAIR_ROWS := fair-
 
 bench:
-	$(BENCH) -skip '$(LONG_ROWS)|$(LINK_ROWS)|$(HOUR_ROWS)|$(FAIR_ROWS)|$(BRIDGE_ROWS)'
+	$(BENCH) -skip '$(LONG_ROWS)|$(LINK_ROWS)|$(HOUR_ROWS)|$(FAIR_ROWS)|$(BRIDGE_ROWS)|$(BROKER_ROWS)'
 
 bench-long:
 	$(BENCH) -only '$(LONG_ROWS)'
 
 bench-bridges:
 	$(BENCH) -only '$(BRIDGE_ROWS)'
+
+bench-brokers:
+	$(BENCH) -only '$(BROKER_ROWS)'
 
 bench-fair:
 	$(BENCH) -only '$(FAIR_ROWS)'

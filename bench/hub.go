@@ -20,7 +20,7 @@ const (
 	fullSubject = "up." + nodeName + "." + subject
 )
 
-const timeHeader = "Edgepost-Time"
+const timeHeader, timeLayout = "Edgepost-Time", "2006-01-02T15:04:05.000Z"
 
 var series = ids.NewSeries()
 

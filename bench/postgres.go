@@ -105,14 +105,14 @@ func (db *database) number(query string) (n int) {
 func (db *database) report(to table, n int, seconds float64) {
 	db.t.expect("rows", db.number("SELECT count(*) FROM "+to.name), n)
 	db.t.expect("IDs", db.number("SELECT count(DISTINCT id) FROM "+to.name), n)
-	db.t.figures[messages], db.t.figures[rate] = float64(n), float64(n)/seconds
+	db.t.reportRate(n, seconds)
 }
 
 // fillWithJSON returns the URL of a broker with n readings as a node sends them.
 func fillWithJSON(t *trial, n int) string {
 	hub, url := startHubApart(t, 100*time.Millisecond)
 	for i := range n {
-		header := nats.Header{timeHeader: {time.Now().UTC().Format("2006-01-02T15:04:05.000Z")}}
+		header := nats.Header{timeHeader: {time.Now().UTC().Format(timeLayout)}}
 		m := &nats.Msg{Subject: fullSubject, Header: header, Data: t.payloads.line(i)}
 		_, err := hub.js.PublishMsgAsync(m, natsjs.WithMsgID(messageID(i)), natsjs.WithStallWait(time.Minute))
 		t.check(err)
@@ -152,7 +152,7 @@ func (e engine[Tx]) emptyBatches(t *trial) {
 		node.start()
 		node.awaitDone(&calls, n)
 	})
-	t.figures[messages], t.figures[rate] = float64(n), float64(n)/seconds
+	t.reportRate(n, seconds)
 }
 
 // measureBare inserts from memory, a thousand rows to a transaction.

@@ -37,7 +37,7 @@ type order struct {
 // trial is one run of one case, and the whole life of its process: a failure
 // ends the process, and nothing needs closing.
 //
-// It has as much of testing.TB as the project's proxy and test server use.
+// It has as much of testing.TB as the project's proxy and test servers use.
 type trial struct {
 	testing.TB
 	order    order
@@ -82,11 +82,15 @@ func runTrial(text string) {
 func (*trial) Helper()        {}
 func (*trial) Cleanup(func()) {}
 
+func (t *trial) Context() context.Context { return t.ctx }
+
 func (t *trial) TempDir() string {
 	dir, err := os.MkdirTemp(t.order.Dir, "")
 	t.check(err)
 	return dir
 }
+
+func (t *trial) Fatal(args ...any) { t.Fatalf("%s", fmt.Sprint(args...)) }
 
 func (t *trial) Fatalf(format string, args ...any) {
 	t.mu.Lock()
@@ -134,6 +138,10 @@ func (t *trial) expect(what string, got, want int) {
 	if got != want {
 		t.Fatalf("%s: got %d, want %d", what, got, want)
 	}
+}
+
+func (t *trial) reportRate(n int, seconds float64) {
+	t.figures[messages], t.figures[rate] = float64(n), float64(n)/seconds
 }
 
 // count scales a number of messages.
