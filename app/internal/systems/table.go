@@ -28,6 +28,7 @@ var destinations = []destination{
 
 var sources = []source{
 	{"a log file", []string{pathScheme}, []string{"format", "separator", "header-line", "encoding"}, newLogFile},
+	{"Kafka", []string{"kafka", "kafkas"}, withLogin("topic", "group"), newKafkaSource},
 }
 
 // withLogin adds the keys of a [bridge.Endpoint].
@@ -38,6 +39,12 @@ func withLogin(keys ...string) []string {
 func endpoint(r *settings.Route) bridge.Endpoint {
 	return bridge.Endpoint{
 		URL: string(r.To), PasswordFile: string(r.PasswordFile), CAFile: string(r.CA), CertFile: string(r.Cert), KeyFile: string(r.Key),
+	}
+}
+
+func sourceEndpoint(s settings.Source) bridge.Endpoint {
+	return bridge.Endpoint{
+		URL: string(s.From), PasswordFile: string(s.PasswordFile), CAFile: string(s.CA), CertFile: string(s.Cert), KeyFile: string(s.Key),
 	}
 }
 
@@ -91,5 +98,12 @@ func newLogFile(h Host, s settings.Source) (bridge.Source, error) {
 		Pattern: string(s.From), Subject: s.Subject, StartNew: s.Start == "new",
 		Format: s.Format, Separator: s.Separator, HeaderLine: s.HeaderLine, Encoding: s.Encoding,
 		MaxRow: int64(h.Settings.MaxMessageSize), Logger: h.Logger,
+	})
+}
+
+func newKafkaSource(h Host, s settings.Source) (bridge.Source, error) {
+	return kafka.NewSource(kafka.SourceOptions{
+		Endpoint: sourceEndpoint(s), Topic: s.Topic, Group: s.Group, Subject: s.Subject, StartNew: s.Start == "new",
+		MaxMessage: int(h.Settings.MaxMessageSize),
 	})
 }

@@ -91,6 +91,9 @@ func (c *client) explain(err error) error {
 		return nil
 	}
 	broker, failure := c.watch.latest()
+	if _, hungUp := errors.AsType[*kgo.ErrFirstReadEOF](err); hungUp && failure == nil && c.address.user == "" {
+		return &connectionError{text: "a broker hung up at the first request: if it wants one, put a login in the URL", err: err}
+	}
 	if _, answered := errors.AsType[*kerr.Error](err); failure == nil || answered && !isLoginError(err) {
 		return err
 	}
@@ -123,6 +126,9 @@ func (a address) describe(broker string, failure error) string {
 		return fmt.Sprintf("the broker %s takes no login by %s: name its mechanism in the URL, as in ?sasl=plain", broker, mechanisms)
 	case errors.Is(failure, kerr.IllegalSaslState):
 		return fmt.Sprintf("the broker %s expects no login on this port: take the user out of the URL", broker)
+	}
+	if _, hungUp := errors.AsType[*kgo.ErrFirstReadEOF](failure); hungUp && !a.tls {
+		return fmt.Sprintf("the broker %s hung up at once: if it wants TLS, start the URL with kafkas://", broker)
 	}
 	return fmt.Sprintf("no connection to the broker %s: %v", broker, failure)
 }

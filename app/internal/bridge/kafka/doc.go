@@ -17,4 +17,15 @@
 //	progress.go        the record, and what a transaction adds to it
 //	progress_read.go   reading it back
 //	progress_topic.go  creating and checking its topic
+//
+// A [Source] keeps its offsets in the node's store, with the messages:
+//
+//	source.go          its settings, and a record as a message
+//	source_reader.go   which broker is asked what, and what a failure pauses
+//	source_topic.go    partitions and leaders, the first start, a topic made again
+//	source_fetch.go    fetching and unpacking committed records
+//	source_checks.go   records that retention or a new leader removed
+//	source_batch.go    what one commit takes
+//	source_offsets.go  what is stored
+//	source_group.go    the report to a consumer group
 package kafka
