@@ -107,7 +107,7 @@ func (c *Cluster) Access(t testing.TB, opts ...kgo.Opt) {
 // Client returns a new client, which is closed when the test ends.
 func (c *Cluster) Client(t testing.TB, opts ...kgo.Opt) *kgo.Client {
 	t.Helper()
-	all := append([]kgo.Opt{kgo.SeedBrokers(c.Brokers...), kgo.MetadataMinAge(pause)}, c.access...)
+	all := append([]kgo.Opt{kgo.SeedBrokers(c.Brokers...), kgo.MetadataMinAge(pause), kgo.DisableClientMetrics()}, c.access...)
 	client, err := kgo.NewClient(append(all, opts...)...)
 	must(t, err)
 	t.Cleanup(client.Close)

@@ -81,7 +81,7 @@ func (r *reader) askRanges(ctx context.Context, q question) {
 	})
 }
 
-// moveIntoRange reports why a broker found a cursor out of range, and goes on where it can.
+// moveIntoRange reports why a cursor lay outside its log, and goes on where it can.
 func (r *reader) moveIntoRange(p *partition, start, end cursor) {
 	p.step = fetchRecords
 	switch at := r.offsets.at(p.id); {
@@ -89,9 +89,10 @@ func (r *reader) moveIntoRange(p *partition, start, end cursor) {
 		r.report(p.id, at, "records are lost: offsets %d to %d were removed before they were read. "+
 			"Give the topic a retention that is longer than the node may be off or its outbox full", at.offset, start.offset-1)
 		r.moveTo(p, start)
-	case at.offset > end.offset && r.offsets.id == (topicID{}):
-		r.report(p.id, at, "records may be missing or come twice: the log now ends at offset %d, so it was cut back or the topic was made again. "+
-			"This cluster does not say which, and the partition is read from its beginning", end.offset)
+	case r.offsets.id == (topicID{}) && !p.doubted:
+		p.doubted = true
+		r.report(p.id, at, "records may be missing or come twice: the log was cut back, or the topic was made again. "+
+			"This cluster does not say which, and the partition is read from its beginning")
 		r.moveTo(p, start)
 	case at.offset > end.offset:
 		r.report(p.id, at, "records may be missing: the broker has cut the log back, and it now ends at offset %d. "+
@@ -141,8 +142,14 @@ func (r *reader) moveIntoEpoch(p *partition, end kmsg.OffsetForLeaderEpochRespon
 		return
 	}
 	p.step = fetchRecords
-	// A leader that does not know the epoch gives no offset.
-	if at := r.offsets.at(p.id); end.EndOffset >= 0 && end.EndOffset < at.offset {
+	switch at := r.offsets.at(p.id); {
+	case end.EndOffset >= at.offset:
+	case end.EndOffset < 0:
+		// The leader does not know the epoch, and only the fetch can tell.
+	case at.epoch == p.leaderEpoch, r.offsets.id == (topicID{}):
+		// The answer does not show where the two logs part.
+		p.step = checkRange
+	default:
 		to := cursor{offset: end.EndOffset, epoch: end.LeaderEpoch}
 		r.report(p.id, to, "the cluster has lost offsets %d to %d after the source had passed them, as when a broker that was behind becomes the leader. "+
 			"Their messages stay, and the records that now take those offsets are read too", to.offset, at.offset-1)

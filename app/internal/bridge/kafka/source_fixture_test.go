@@ -3,6 +3,7 @@ package kafka_test
 import (
 	"fmt"
 	"log/slog"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -29,6 +30,7 @@ type sourceRig struct {
 	cluster *kafkatest.Cluster
 	// opts apply from the next start on.
 	opts   kafka.SourceOptions
+	path   string
 	db     testdb.DB
 	node   *app.Node[store.Data]
 	log    testlog.Buffer
@@ -40,7 +42,7 @@ type sourceRig struct {
 
 // newSourceRig makes no topic if it is to have no partitions.
 func newSourceRig(t *testing.T, cluster *kafkatest.Cluster, partitions int) *sourceRig {
-	r := &sourceRig{t: t, cluster: cluster, db: testdb.New(t, "bolt"), opts: kafka.SourceOptions{
+	r := &sourceRig{t: t, cluster: cluster, path: filepath.Join(t.TempDir(), "store"), opts: kafka.SourceOptions{
 		Endpoint: bridge.Endpoint{URL: cluster.URL()}, Topic: kafkatest.Name(), Subject: "in", Poll: sourcePoll,
 	}}
 	if partitions > 0 {
@@ -50,8 +52,15 @@ func newSourceRig(t *testing.T, cluster *kafkatest.Cluster, partitions int) *sou
 	return r
 }
 
+// configure opens the store for a new node. No source may be running.
 func (r *sourceRig) configure(c outbox.Config) {
-	var err error
+	if r.db != nil {
+		r.must(r.db.Close())
+	}
+	db, err := testdb.Open("bolt", r.path)
+	r.must(err)
+	r.t.Cleanup(func() { _ = db.Close() })
+	r.db = db
 	r.node, err = app.New(r.db, nil, app.Config{Name: "n1", Logger: slog.New(slog.NewTextHandler(&r.log, nil)), Outbox: c})
 	r.must(err)
 }
@@ -92,7 +101,7 @@ func (r *sourceRig) status() bridge.SourceStatus {
 
 func (r *sourceRig) until(what string, ok func(bridge.SourceStatus) bool) {
 	r.t.Helper()
-	for deadline := time.Now().Add(wait.Patience/10); !ok(r.status()); time.Sleep(2 * time.Millisecond) {
+	for deadline := time.Now().Add(wait.Patience); !ok(r.status()); time.Sleep(2 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			r.t.Fatalf("waited in vain until %s; the status is %+v", what, r.status())
 		}

@@ -1,0 +1,225 @@
+package kafka_test
+
+import (
+	"fmt"
+	"maps"
+	"os/exec"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/edgepost/edgepost/app/internal/bridge"
+	"github.com/edgepost/edgepost/internal/testkit/kafkatest"
+	"github.com/edgepost/edgepost/internal/testkit/testprog"
+	"github.com/edgepost/edgepost/internal/testkit/wait"
+	"github.com/edgepost/edgepost/outbox"
+)
+
+func TestARecordKeepsItsKeyTimeAndHeadersAndMayHaveNoKeyOrValue(t *testing.T) {
+	t.Parallel()
+	r := newSourceRig(t, kafkatest.Start(t), 1)
+	r.opts.Subject = "in.{topic}.{key}"
+	topic, at := r.opts.Topic, time.Now().Add(-time.Minute).Truncate(time.Millisecond)
+	r.cluster.Produce(t,
+		&kgo.Record{Topic: topic, Key: []byte("order-7"), Value: []byte("paid"), Timestamp: at, Headers: []kgo.RecordHeader{{Key: "trace", Value: []byte("abc")}}},
+		&kgo.Record{Topic: topic},
+		&kgo.Record{Topic: topic, Key: []byte("\x00.>\xff"), Headers: []kgo.RecordHeader{{Key: "Nats-Rollup", Value: []byte("all")}, {Key: "null"}}},
+		&kgo.Record{Topic: topic, Key: []byte("k"), Headers: []kgo.RecordHeader{{Key: "Edgepost-Event", Value: []byte("e1")}, {Key: "Edgepost-Version", Value: []byte("3")}}},
+	)
+	r.start()
+	m := r.next(4)
+	if m[0].Subject != "in."+topic+".order-7" || m[0].Key != "order-7" || string(m[0].Data) != "paid" || !m[0].Time.Equal(at) ||
+		!maps.Equal(m[0].Headers, map[string]string{"trace": "abc"}) {
+		t.Errorf("a whole record became %+v", m[0])
+	}
+	if m[1].Key != "" || len(m[1].Data) != 0 || strings.Count(m[1].Subject, ".") != 2 {
+		t.Errorf("a record with no key and no value became %+v", m[1])
+	}
+	if m[2].Key != "hex:002e3eff" || strings.Count(m[2].Subject, ".") != 2 || m[2].Headers["Nats-Rollup"] != "" {
+		t.Errorf("a record with a binary key and a reserved header became %+v", m[2])
+	}
+	if m[3].Event != "e1" || m[3].Version != 3 {
+		t.Errorf("a record with an event and a version became %+v", m[3])
+	}
+}
+
+func TestStartNewIsFixedAtTheFirstStartAndALaterPartitionIsReadWhole(t *testing.T) {
+	t.Parallel()
+	r := newSourceRig(t, kafkatest.Start(t), 2)
+	r.opts.StartNew, r.opts.Group = true, kafkatest.Name()
+	r.write(0, "old", "old")
+	r.start()
+	r.awaitOffsets(2, 0)
+	r.stop()
+
+	r.write(0, "while off")
+	r.start()
+	r.expect("while off")
+	r.cluster.GrowTopic(t, r.opts.Topic, 3)
+	r.write(2, "in a new partition")
+	r.expect("in a new partition")
+	r.stop()
+
+	r.cluster.GrowTopic(t, r.opts.Topic, 4)
+	r.write(3, "in one made while off")
+	r.start()
+	r.expect("in one made while off")
+	r.awaitOffsets(3, 0, 1, 1)
+	r.expectDead()
+}
+
+func TestAMissingTopicIsAStallAndAllThatItGetsIsNew(t *testing.T) {
+	t.Parallel()
+	r := newSourceRig(t, kafkatest.Start(t), 0)
+	r.opts.StartNew = true
+	before := r.db.Commits()
+	r.start()
+	r.awaitStall("no such topic")
+	wait.Until(t, "the first start is stored", func() bool { return r.db.Commits() > before })
+	r.stop()
+	r.cluster.CreateTopic(t, r.opts.Topic, 1)
+	r.write(0, "first")
+	r.start()
+	r.expect("first")
+	r.expectDead()
+}
+
+func TestEachTopicThatASourceHasReadKeepsItsOffsets(t *testing.T) {
+	t.Parallel()
+	r := newSourceRig(t, kafkatest.Start(t), 1)
+	topics := []string{r.opts.Topic, r.opts.Topic + strings.Repeat("x", 200)}
+	r.cluster.CreateTopic(t, topics[1], 1)
+	for i := range 4 {
+		r.opts.Topic = topics[i%2]
+		r.write(0, strconv.Itoa(i))
+		r.start()
+		r.expect(strconv.Itoa(i))
+		r.stop()
+	}
+	r.expectDead()
+}
+
+// transact writes records to partition 0, and leaves their transaction open.
+func (r *sourceRig) transact(writer *kgo.Client, values ...string) (end func(kgo.TransactionEndTry)) {
+	r.must(writer.BeginTransaction())
+	r.must(writer.ProduceSync(wait.Context(r.t), r.records(0, values...)...).FirstErr())
+	return func(how kgo.TransactionEndTry) { r.must(writer.EndTransaction(wait.Context(r.t), how)) }
+}
+
+func TestOnlyCommittedRecordsAreTakenAndNoLagIsLeftBehindAMarker(t *testing.T) {
+	t.Parallel()
+	r := newSourceRig(t, kafkatest.Start(t), 1)
+	r.opts.Group = kafkatest.Name()
+	one := r.cluster.Client(t, kgo.TransactionalID(kafkatest.Name()))
+	other := r.cluster.Client(t, kgo.TransactionalID(kafkatest.Name()))
+	r.transact(one, "aborted")(kgo.TryAbort)
+	r.transact(one, "a", "b")(kgo.TryCommit)
+	end := r.transact(one, "aborted")
+	r.transact(other, "c")(kgo.TryCommit)
+	r.write(0, "d")
+	end(kgo.TryAbort)
+	r.transact(one, "e")(kgo.TryCommit)
+	end = r.transact(other, "open", "open")
+	r.write(0, "f")
+	r.start()
+	r.expect("a", "b", "c", "d", "e")
+	r.awaitOffsets(12)
+
+	end(kgo.TryAbort)
+	r.expect("f")
+	r.transact(one, "aborted")(kgo.TryAbort)
+	r.awaitOffsets(18)
+	r.expect()
+	r.expectDead()
+}
+
+func TestTheGapsOfCompactionAreNoLoss(t *testing.T) {
+	t.Parallel()
+	r := newSourceRig(t, kafkatest.Fake(t), 0)
+	r.must(r.cluster.Fake.CreateTopic(r.opts.Topic, 1, map[string]string{"cleanup.policy": "compact"}))
+	for i, keys := range []string{"a", "bcb", "c", "dc", "e"} {
+		var batch []*kgo.Record
+		for _, key := range keys {
+			batch = append(batch, &kgo.Record{Topic: r.opts.Topic, Key: []byte{byte(key)}, Value: fmt.Appendf(nil, "%c%d", key, i)})
+		}
+		r.cluster.Produce(t, batch...)
+	}
+	r.cluster.Fake.Compact()
+	r.start()
+	r.expect("a0", "b1", "d3", "c3", "e4")
+	r.expectDead()
+}
+
+func TestWhatIsTooLargeIsADeadLetterAndTheRestFlows(t *testing.T) {
+	t.Parallel()
+	r := newSourceRig(t, kafkatest.Fake(t), 1)
+	writer := r.cluster.Client(t, kgo.ProducerBatchMaxBytes(40<<20), kgo.ProducerBatchCompression(kgo.ZstdCompression()))
+	r.write(0, "a")
+	for _, size := range []int{2 << 20, 33 << 20} {
+		r.must(writer.ProduceSync(wait.Context(t), &kgo.Record{Topic: r.opts.Topic, Value: make([]byte, size)}).FirstErr())
+	}
+	r.write(0, "b")
+	r.start()
+	r.expect("a", "b")
+	r.expectDead("partition 0, offset 1: ", "partition 0, offset 2: records are skipped: offsets 2 to 2 are one compressed batch")
+}
+
+func TestManyPartitionsAreEachTakenInOrderThroughRestartsAndNewLeaders(t *testing.T) {
+	t.Parallel()
+	const partitions, each = 20, 45
+	r := newSourceRig(t, kafkatest.Fake(t), partitions)
+	// This stops commits in the middle of a partition's records.
+	r.configure(outbox.Config{Quota: 16 << 10, MaxMessageSize: 1 << 10})
+	write := func(from, to int) {
+		var records []*kgo.Record
+		for i := from; i < to; i++ {
+			for p := range int32(partitions) {
+				records = append(records, r.records(p, fmt.Sprint(p, " ", i))...)
+			}
+		}
+		r.cluster.Produce(t, records...)
+	}
+	write(0, 30)
+	r.start()
+	r.awaitStall("is full")
+	r.stop()
+	r.configure(outbox.Config{})
+	r.start()
+	for i := 30; i < each; i += 5 {
+		r.until("all is taken", func(s bridge.SourceStatus) bool { return int(s.Taken) >= i*partitions })
+		r.cluster.Fake.ShufflePartitionLeaders()
+		write(i, i+5)
+	}
+	next := map[string]int{}
+	for _, m := range r.next(partitions * each) {
+		p, i, _ := strings.Cut(string(m.Data), " ")
+		if i != strconv.Itoa(next[p]) {
+			t.Fatalf("partition %s gave record %s in the place of %d", p, i, next[p])
+		}
+		next[p]++
+	}
+	r.expectDead()
+}
+
+func TestItReadsWhatKcatWritesWithEachCompression(t *testing.T) {
+	t.Parallel()
+	kcat := testprog.Path(t, "kcat")
+	r := newSourceRig(t, kafkatest.Start(t), 1)
+	r.start()
+	value := strings.Repeat("compress me ", 50)
+	for _, codec := range []string{"none", "gzip", "snappy", "lz4", "zstd"} {
+		cmd := exec.CommandContext(wait.Context(t), kcat, "-P", "-b", strings.Join(r.cluster.Brokers, ","), "-t", r.opts.Topic,
+			"-z", codec, "-K", ":", "-Z", "-H", "codec="+codec)
+		cmd.Stdin = strings.NewReader("k1:" + value + "\nk2:\n")
+		if out, err := cmd.CombinedOutput(); err != nil {
+			t.Fatalf("kcat: %v\n%s", err, out)
+		}
+		m := r.next(2)
+		if len(m) != 2 || m[0].Key != "k1" || string(m[0].Data) != value || m[0].Headers["codec"] != codec || m[1].Key != "k2" || len(m[1].Data) != 0 {
+			t.Fatalf("with %s the records became %+v", codec, m)
+		}
+	}
+}
