@@ -1188,6 +1188,7 @@ components:
         taken: {$ref: "#/components/schemas/Number"}
         dead: {$ref: "#/components/schemas/Number"}
         last_dead: {type: string, description: "The place and the cause of the latest dead letter that it made."}
+        repeats: {type: integer, description: "Records that it dropped, since it had taken one with the same ID."}
         stalled: {type: string, description: "Why it does not move, as a whole or in part."}
     LinkStatus:
       type: object

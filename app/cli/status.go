@@ -134,6 +134,7 @@ func (t *statusText) sources(sources map[string]api.Source) {
 		t.sentence(true, "Source %s reads %s", name, s.From)
 		t.sentence(s.Stalled != "", "Source %s is stalled: %s", name, s.Stalled)
 		t.sentence(s.LastDead != "", "Source %s has made %s, the latest at %s", name, count(s.Dead, "dead letter"), s.LastDead)
+		t.sentence(s.Repeats > 0, "Source %s has dropped %s.", name, count(s.Repeats, "repeat"))
 		rows = append(rows, []string{name, number(s.Taken), number(s.Dead)})
 	}
 	t.table(rows)

@@ -69,6 +69,8 @@ type Source struct {
 	Dead  uint64 `json:"dead"`
 	// LastDead has the place and the cause of the latest of those.
 	LastDead string `json:"last_dead,omitempty"`
+	// Repeats counts the records that it dropped, since it had taken one with the same ID.
+	Repeats uint64 `json:"repeats,omitempty"`
 	// Stalled says why it does not move, as a whole or in part.
 	Stalled string `json:"stalled,omitempty"`
 }

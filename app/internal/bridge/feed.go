@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -78,6 +79,8 @@ func (f *feed[Tx]) Commit(ctx context.Context, b Batch) error {
 	for limit, failures := stepRecords, 0; ; {
 		err := f.step(ctx, p, limit)
 		switch {
+		case err == nil && b.Trial:
+			return nil
 		case err == nil:
 			f.committed(p)
 			if p.after.records()-p.before.records() == uint64(len(b.Records)) {
@@ -113,6 +116,9 @@ func (f *feed[Tx]) committed(p *progress) {
 	dead := p.after.dead - p.before.dead
 	f.report.dead(dead-p.reported, p.after.lastDead)
 	p.reported = dead
+	if p.batch.Stored != nil {
+		p.batch.Stored(int(p.after.records() - p.before.records()))
+	}
 }
 
 // step commits up to limit more records of the batch: at least one if any is left, or it fails.
@@ -158,6 +164,10 @@ func (f *feed[Tx]) fill(ctx context.Context, tx Tx, p *progress, limit int) (int
 	if stored > uint64(len(p.batch.Records)) || c.damaged && p.after.records() > 0 && !p.before.damaged {
 		return 0, fmt.Errorf("%w: the source's stored counts changed in the middle of a batch", store.ErrConflict)
 	}
+	if p.batch.Trial {
+		_, err := f.addRecords(ctx, tx, p.batch, 0, 1, &c)
+		return 0, cmp.Or(err, errUnchanged)
+	}
 	n, err := f.addRecords(ctx, tx, p.batch, int(stored), limit, &c)
 	if err != nil {
 		return n, err
@@ -179,6 +189,10 @@ func (f *feed[Tx]) fill(ctx context.Context, tx Tx, p *progress, limit int) (int
 // addRecords adds up to limit records of b to tx, from the first on, and counts them in c.
 func (f *feed[Tx]) addRecords(ctx context.Context, tx Tx, b Batch, first, limit int, c *counts) (n int, _ error) {
 	for size := 0; n < limit && size < stepBytes && first+n < len(b.Records); n++ {
+		if b.Records[first+n].Repeat {
+			c.repeats++
+			continue
+		}
 		dead, err := f.sorter.add(ctx, tx, b, first+n)
 		if _, stop := errors.AsType[*needsLeave](err); stop && n > 0 {
 			break

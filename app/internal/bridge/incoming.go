@@ -39,9 +39,12 @@ type Header struct{ Name, Value string }
 
 // Incoming is a record as a broker gave it. Each field may be empty, or hold any bytes.
 type Incoming struct {
-	// ID, Key and Time are the broker's own. The headers of [BrokerHeaders] outrank them.
-	ID, Key string
-	Time    time.Time
+	// ID is the publisher's own. It outranks the headers, since a service may copy
+	// those from one message to several new ones.
+	ID string
+	// Key and Time count where the headers of [BrokerHeaders] do not say otherwise.
+	Key  string
+	Time time.Time
 	// Headers are in order of rank: the first of a name keeps it, and the last lack room first.
 	Headers []Header
 	Data    []byte
@@ -52,7 +55,7 @@ type Incoming struct {
 // Zero stands for the default limit.
 func (in *Incoming) Message(maxSize int) outbox.Message {
 	own := readOwn(in.Headers)
-	m := outbox.Message{Data: in.Data, Event: cmp.Or(own.eventID(), Text(in.ID)), Key: fitted(own.key)}
+	m := outbox.Message{Data: in.Data, Event: cmp.Or(Text(in.ID), own.eventID()), Key: fitted(own.key)}
 	// An edgepost gives a record its sender as the key, if the message has none.
 	if m.Key == "" && own.id == "" {
 		m.Key = Text(in.Key)

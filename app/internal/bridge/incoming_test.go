@@ -20,7 +20,7 @@ import (
 )
 
 func throughABroker(m inbox.Message) outbox.Message {
-	in := bridge.Incoming{ID: "the broker's", Key: m.Sender, Time: time.Unix(1, 0)}
+	in := bridge.Incoming{Key: m.Sender, Time: time.Unix(1, 0)}
 	bridge.BrokerHeaders(&m, func(name, value string) { in.Headers = append(in.Headers, bridge.Header{Name: name, Value: value}) })
 	return in.Message(0)
 }

@@ -35,6 +35,8 @@ type SourceStatus struct {
 	// Taken counts the records that became messages, and Dead those that became dead letters.
 	Taken uint64 `json:"taken"`
 	Dead  uint64 `json:"dead"`
+	// Repeats counts the records that were dropped, since the source had taken them before.
+	Repeats uint64 `json:"repeats,omitempty"`
 	// LastDead is the place and the cause of the latest record that became a dead letter.
 	LastDead string `json:"last_dead,omitempty"`
 	// Stalled says why the source, or a part of it, does not move.
@@ -98,5 +100,5 @@ func (in *Intake[Tx]) Status(ctx context.Context) (SourceStatus, error) {
 		c, err = f.keys.counts(keys)
 		return err
 	}))
-	return SourceStatus{Taken: c.taken, Dead: c.dead, LastDead: c.lastDead, Stalled: f.report.stalled()}, err
+	return SourceStatus{Taken: c.taken, Dead: c.dead, Repeats: c.repeats, LastDead: c.lastDead, Stalled: f.report.stalled()}, err
 }

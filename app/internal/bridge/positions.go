@@ -24,13 +24,13 @@ func (k sourceKeys) positionKey(name string) []byte { return []byte(string(k) + 
 
 // counts commit with the records that they count.
 type counts struct {
-	taken, dead uint64
-	lastDead    string
+	taken, dead, repeats uint64
+	lastDead             string
 	// damaged says that the stored counts could not be read, and these start from zero.
 	damaged bool
 }
 
-func (c counts) records() uint64 { return c.taken + c.dead }
+func (c counts) records() uint64 { return c.taken + c.dead + c.repeats }
 
 func (k sourceKeys) counts(keys store.Keys) (counts, error) {
 	value, err := keys.Get(k.countsKey())
@@ -38,6 +38,9 @@ func (k sourceKeys) counts(keys store.Keys) (counts, error) {
 	if err == nil {
 		r := record.Read(value)
 		c = counts{taken: r.Uint(), dead: r.Uint(), lastDead: r.Text()}
+		if r.More() {
+			c.repeats = r.Uint()
+		}
 		err = r.Err()
 	}
 	switch {
@@ -54,6 +57,9 @@ func (k sourceKeys) putCounts(keys store.Keys, c counts) error {
 	w.Uint(c.taken)
 	w.Uint(c.dead)
 	w.Text(c.lastDead)
+	if c.repeats > 0 {
+		w.Uint(c.repeats)
+	}
 	return keys.Put(k.countsKey(), w)
 }
 

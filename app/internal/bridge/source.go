@@ -42,6 +42,10 @@ type Batch struct {
 	Positions func(n int) Positions
 	// Place says for people where record i came from, such as "pump.csv:17".
 	Place func(i int) string
+	// Stored, if set, is told after each transaction that the first n records are on disk.
+	Stored func(n int)
+	// Trial makes Commit wait and fail as it would for the first record, and store nothing.
+	Trial bool
 }
 
 // Record is one row or message of a source. If it has a Fault, or the outbox refuses
@@ -51,4 +55,6 @@ type Record struct {
 	// Message gets its lane from the frame.
 	Message outbox.Message
 	Fault   error
+	// Repeat says that the source has stored this record before. It is only counted.
+	Repeat bool
 }

@@ -40,7 +40,7 @@ func (all sources) status(ctx context.Context) (map[string]api.Source, error) {
 		if err != nil {
 			return nil, fmt.Errorf("source %s: %w", name, err)
 		}
-		statuses[name] = api.Source{From: source.from, Taken: s.Taken, Dead: s.Dead, LastDead: s.LastDead, Stalled: s.Stalled}
+		statuses[name] = api.Source{From: source.from, Taken: s.Taken, Dead: s.Dead, Repeats: s.Repeats, LastDead: s.LastDead, Stalled: s.Stalled}
 	}
 	return statuses, nil
 }
@@ -52,6 +52,7 @@ func (all sources) collect(m metric.Sink) {
 	for name, s := range statuses {
 		m.Counter("source_taken_total", "Messages that the source has put into the outbox.", s.Taken, "source", name)
 		m.Counter("source_dead_total", "Rows or records that the source has made dead letters of.", s.Dead, "source", name)
+		m.Counter("source_repeats_total", "Records that the source has dropped as repeats.", s.Repeats, "source", name)
 		m.Flag("source_stalled", "Whether the source does not move, as a whole or in part.", s.Stalled != "", "source", name)
 	}
 }
