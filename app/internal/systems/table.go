@@ -11,6 +11,7 @@ import (
 	"github.com/edgepost/edgepost/app/internal/bridge/logfile"
 	"github.com/edgepost/edgepost/app/internal/bridge/mqtt"
 	"github.com/edgepost/edgepost/app/internal/bridge/postgres"
+	"github.com/edgepost/edgepost/app/internal/bridge/rabbitmq"
 	"github.com/edgepost/edgepost/app/internal/bridge/webhook"
 	"github.com/edgepost/edgepost/app/internal/settings"
 	"github.com/edgepost/edgepost/app/internal/units"
@@ -29,6 +30,7 @@ var destinations = []destination{
 var sources = []source{
 	{"a log file", []string{pathScheme}, []string{"format", "separator", "header-line", "encoding"}, newLogFile},
 	{"Kafka", []string{"kafka", "kafkas"}, withLogin("topic", "group"), newKafkaSource},
+	{"RabbitMQ", []string{"amqp", "amqps"}, withLogin("queue"), newRabbitMQSource},
 }
 
 // withLogin adds the keys of a [bridge.Endpoint].
@@ -104,6 +106,13 @@ func newLogFile(h Host, s settings.Source) (bridge.Source, error) {
 func newKafkaSource(h Host, s settings.Source) (bridge.Source, error) {
 	return kafka.NewSource(kafka.SourceOptions{
 		Endpoint: sourceEndpoint(s), Topic: s.Topic, Group: s.Group, Subject: s.Subject, StartNew: s.Start == "new",
+		MaxMessage: int(h.Settings.MaxMessageSize),
+	})
+}
+
+func newRabbitMQSource(h Host, s settings.Source) (bridge.Source, error) {
+	return rabbitmq.NewSource(rabbitmq.SourceOptions{
+		Endpoint: sourceEndpoint(s), Name: h.Name + "/" + s.Name, Queue: s.Queue, Subject: s.Subject, StartNew: s.Start == "new",
 		MaxMessage: int(h.Settings.MaxMessageSize),
 	})
 }

@@ -63,6 +63,9 @@ func (a address) connect(ctx context.Context, name string) (*connection, error) 
 	if err != nil {
 		return nil, err
 	}
+	if a.gate != nil {
+		socket = a.gate.before(socket)
+	}
 	c := &connection{socket: socket, broker: a.hostPort()}
 	release := c.cutWhenDone(ctx)
 	err = c.open(ctx, secure, amqp.Config{

@@ -1,0 +1,216 @@
+package rabbitmq
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"sync"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/edgepost/edgepost/internal/wake"
+)
+
+const (
+	// maxPrefetch is also the most that a quorum queue allows.
+	maxPrefetch = 2000
+	// The prefetch is chosen for prefetchBytes. If messages then grow, maxHeldBytes stops them.
+	prefetchBytes = 4 << 20
+	maxHeldBytes  = 4 * prefetchBytes
+)
+
+// A consumer takes a queue's deliveries over one connection, while earlier ones are
+// being stored. One goroutine calls its methods.
+//
+// A prefetch is fixed for each subscription, so to change it the consumer subscribes anew.
+type consumer struct {
+	source  *Source
+	conn    *connection
+	gate    *gate
+	channel *amqp.Channel
+	closed  chan *amqp.Error
+
+	prefetch int
+	// Tags up to acknowledged, and those before the subscription, do not count against the prefetch.
+	acknowledged, subscribedAfter uint64
+	// collectors has a goroutine for each subscription, which tells of what it adds on news.
+	collectors sync.WaitGroup
+	news       chan struct{}
+
+	mu sync.Mutex
+	// subscription numbers the one in force, and ended says that the broker has ended it.
+	subscription int
+	ended        bool
+	// leaving says that deliveries are no longer wanted.
+	leaving bool
+	arrived []delivery
+	lastTag uint64
+}
+
+// consume subscribes with a prefetch of one.
+func (s *Source) consume(ctx context.Context) (*consumer, error) {
+	through := s.address
+	through.gate = newGate(maxHeldBytes)
+	conn, err := through.dial(ctx, "edgepost source "+s.name)
+	if err != nil {
+		return nil, err
+	}
+	c := &consumer{source: s, conn: conn, gate: through.gate, news: make(chan struct{}, 1)}
+	err = c.ask(ctx, func() (err error) {
+		c.channel, err = conn.amqp.Channel()
+		if err != nil {
+			return err
+		}
+		c.closed = c.channel.NotifyClose(make(chan *amqp.Error, 1))
+		return c.subscribe(1)
+	})
+	if err != nil {
+		c.close(ctx)
+		return nil, err
+	}
+	return c, nil
+}
+
+// ask bounds calls that wait for the broker. A quorum queue with no majority never answers.
+func (c *consumer) ask(ctx context.Context, calls func() error) error {
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	release := c.conn.cutWhenDone(ctx)
+	err := calls()
+	if !release() {
+		return fmt.Errorf("RabbitMQ at %s has not let the source subscribe to the queue %q within %v", c.conn.broker, c.source.queue, dialTimeout)
+	}
+	if err != nil {
+		return c.conn.explain(err)
+	}
+	return nil
+}
+
+// subscribe ends the former subscription last, or a queue that deletes itself with
+// its last consumer would do so.
+func (c *consumer) subscribe(prefetch int) error {
+	if err := c.channel.Qos(prefetch, 0, false); err != nil {
+		return err
+	}
+	former := c.subscription
+	deliveries, err := c.channel.Consume(c.source.queue, consumerTag(former+1), false, false, false, false, nil)
+	if err != nil {
+		return err
+	}
+	c.mu.Lock()
+	c.subscription, c.ended = former+1, false
+	c.prefetch, c.subscribedAfter = prefetch, c.lastTag
+	c.mu.Unlock()
+	c.collectors.Go(func() { c.collect(deliveries, former+1) })
+	if former == 0 {
+		return nil
+	}
+	// An answer could be stuck behind the gate.
+	return c.channel.Cancel(consumerTag(former), true)
+}
+
+func consumerTag(subscription int) string { return "edgepost-" + strconv.Itoa(subscription) }
+
+func (c *consumer) collect(deliveries <-chan amqp.Delivery, subscription int) {
+	for raw := range deliveries {
+		d := c.source.newDelivery(&raw)
+		c.gate.hold(d.size)
+		c.mu.Lock()
+		if !c.leaving {
+			c.arrived, c.lastTag = append(c.arrived, d), d.tag
+		}
+		c.mu.Unlock()
+		wake.Up(c.news)
+	}
+	c.mu.Lock()
+	c.ended = c.ended || c.subscription == subscription
+	c.mu.Unlock()
+	wake.Up(c.news)
+}
+
+// next returns all that has arrived, which is at least one. It tells of the subscription's
+// end only after the last of them.
+func (c *consumer) next(ctx context.Context) ([]delivery, error) {
+	for {
+		c.mu.Lock()
+		arrived, ended := c.arrived, c.ended
+		c.arrived = nil
+		c.mu.Unlock()
+		switch {
+		case len(arrived) > 0:
+			return arrived, nil
+		case ended:
+			return nil, c.whyEnded()
+		}
+		select {
+		case <-c.news:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+func (c *consumer) whyEnded() error {
+	select {
+	case cause := <-c.closed:
+		if cause == nil {
+			return c.conn.explain(errors.New("it was closed"))
+		}
+		return c.conn.explain(cause)
+	default:
+		return fmt.Errorf("RabbitMQ at %s has cancelled the consumer: the queue %q was deleted, or is not available", c.conn.broker, c.source.queue)
+	}
+}
+
+// acknowledge settles all deliveries up to the last of stored. If the connection is
+// lost, the broker delivers them again, and [consumer.next] tells of the loss.
+func (c *consumer) acknowledge(stored []delivery) {
+	tag := stored[len(stored)-1].tag
+	c.acknowledged = tag
+	c.gate.hold(-sizeOf(stored))
+	if c.channel.Ack(tag, true) != nil && !c.channel.IsClosed() {
+		c.conn.cut()
+	}
+}
+
+// fitPrefetch sets the prefetch for messages like these, which are not yet acknowledged.
+// It does so only while the broker can send no more, since the deliveries of two
+// subscriptions could come out of order.
+func (c *consumer) fitPrefetch(ctx context.Context, sample []delivery) {
+	fitting := min(max(prefetchBytes/(sizeOf(sample)/len(sample)), 2), maxPrefetch)
+	c.mu.Lock()
+	full := c.lastTag-max(c.acknowledged, c.subscribedAfter) >= uint64(c.prefetch) && !c.ended
+	c.mu.Unlock()
+	suits := c.prefetch > 1 && fitting < 4*c.prefetch && c.prefetch < 4*fitting
+	if !full || suits || c.gate.shut() {
+		return
+	}
+	if c.ask(ctx, func() error { return c.subscribe(fitting) }) != nil {
+		c.conn.cut()
+	}
+}
+
+func sizeOf(deliveries []delivery) (size int) {
+	for i := range deliveries {
+		size += deliveries[i].size
+	}
+	return size
+}
+
+// close gives back what is not acknowledged. It outlasts ctx by a moment, so that
+// the broker gets the last acknowledgement.
+func (c *consumer) close(ctx context.Context) {
+	c.mu.Lock()
+	c.leaving = true
+	c.mu.Unlock()
+	c.gate.lift()
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), closeTimeout)
+	defer cancel()
+	defer c.conn.cutWhenDone(ctx)()
+	if c.channel != nil {
+		_ = c.channel.Close() // A close of the connection alone may overtake acknowledgements.
+	}
+	c.conn.close(ctx)
+	c.collectors.Wait()
+}
