@@ -20,14 +20,14 @@ import (
 
 // outlet is a topic of one partition, and the options of the destinations that write to it.
 type outlet struct {
-	t       *testing.T
+	t       testing.TB
 	cluster *kafkatest.Cluster
 	topic   string
 	options DestinationOptions
 	series  ids.Series
 }
 
-func newOutlet(t *testing.T, c *kafkatest.Cluster) *outlet {
+func newOutlet(t testing.TB, c *kafkatest.Cluster) *outlet {
 	o := &outlet{t: t, cluster: c, topic: c.Topic(t, 1), series: ids.NewSeries()}
 	o.options = DestinationOptions{Topic: o.topic, Scope: "out"}
 	o.options.Endpoint.URL = c.URL()

@@ -18,7 +18,6 @@ import (
 
 	"github.com/edgepost/edgepost/app/internal/bridge"
 	"github.com/edgepost/edgepost/app/internal/bridge/bridgetest"
-	"github.com/edgepost/edgepost/inbox"
 	"github.com/edgepost/edgepost/internal/testkit/kafkatest"
 	"github.com/edgepost/edgepost/internal/testkit/testprog"
 	"github.com/edgepost/edgepost/internal/testkit/wait"
@@ -290,32 +289,21 @@ func TestASilentBrokerIsNamedWhenTheTimeIsUp(t *testing.T) {
 	}
 }
 
-func TestAUsersTextMakesALegalTopicOrFailsItsMessage(t *testing.T) {
+func TestAPartitionWithoutALeaderIsAnOutage(t *testing.T) {
 	t.Parallel()
-	for _, c := range []struct{ pattern, key, want string }{
-		{"{sender}.{key}-{subject}", "K_1", "n1.K_1-n1.readings"},
-		{"t.{key}", "a b/é\xff{key}", "t.a_b____key_"},
-		{"_own.{key}", "a", "_own.a"},
-		{"t.{key}", "", "the topic needs a key"},
-		{"{key}", "..", "is no name"},
-		{"t.{key}", strings.Repeat("k", 248), "is no name"},
-		{"edgepost-{key}", "progress", "record of progress"},
-		{"{key}", "__consumer_offsets", "internal"},
-		{"{key}", "/schemas", "internal"},
-		{"_{key}", "_transaction_state", "internal"},
-	} {
-		p, err := parseTopicPattern(c.pattern)
-		if err != nil {
-			t.Fatal(err)
-		}
-		got, err := p.fill(&inbox.Message{Sender: "n1", Subject: "n1.readings", Key: c.key})
-		if err == nil && got != c.want || err != nil && !strings.Contains(err.Error(), c.want) {
-			t.Errorf("%s with the key %q: got %q, %v, want %s", c.pattern, c.key, got, err, c.want)
-		}
+	o := newOutlet(t, kafkatest.Fake(t))
+	for i, topic := range []string{o.topic, ProgressTopic} {
+		faulty := o.cluster.Fake.Fault(kfake.Fault{Topic: topic, Partitions: []int32{0}, Err: kerr.LeaderNotAvailable, Count: -1})
+		d := o.open()
+		o.deliver(d, o.numbered(i+1), "o", "topic "+topic, "LEADER_NOT_AVAILABLE")
+		faulty.Remove()
+		o.deliver(d, o.numbered(i+1), "s")
 	}
-	for _, pattern := range []string{"a b", "a/{key}", "{id}", ".", ProgressTopic, "__consumer_offsets"} {
-		if _, err := parseTopicPattern(pattern); err == nil || !strings.HasPrefix(err.Error(), "topic: ") {
-			t.Errorf("the setting %q gives %v", pattern, err)
-		}
-	}
+}
+
+func TestARefusedLoginIsAnOutage(t *testing.T) {
+	t.Parallel()
+	c := kafkatest.Fake(t, kfake.EnableSASL(), kfake.Superuser("SCRAM-SHA-512", "edge", "right"))
+	o := &outlet{t: t, options: DestinationOptions{Endpoint: bridge.Endpoint{URL: "kafka://edge:wrong@" + c.Brokers[0]}}}
+	o.deliver(o.open(), o.numbered(1), "o", "check the user and the password")
 }

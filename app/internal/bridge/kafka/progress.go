@@ -3,7 +3,6 @@ package kafka
 import (
 	"bytes"
 	"container/list"
-	"fmt"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -55,16 +54,13 @@ func (p *progress) reset(topicID [16]byte) {
 
 func (p *progress) owns(r *kgo.Record) bool { return bytes.HasPrefix(r.Key, p.prefix) }
 
-// checkRow refuses what could not be applied. To skip it would deliver messages again.
-func checkRow(r *kgo.Record) error {
+// readable reports whether r has the stored form of a row.
+func readable(r *kgo.Record) bool {
 	var numbers applied.Numbers
-	if len(r.Key) == prefixSize+len(applied.Key{}) && (r.Value == nil || string(r.Value) == singleValue || numbers.Decode(r.Value) == nil) {
-		return nil
-	}
-	return fmt.Errorf("the record at offset %d is damaged, or from a later release", r.Offset)
+	return len(r.Key) == prefixSize+len(applied.Key{}) && (r.Value == nil || string(r.Value) == singleValue || numbers.Decode(r.Value) == nil)
 }
 
-// apply takes a record of the scope that has committed, and that passes [checkRow].
+// apply takes a record of the scope that has committed, and that is [readable].
 func (p *progress) apply(r *kgo.Record) {
 	key := applied.Key(r.Key[prefixSize:])
 	if old := p.rows[key]; old != nil {
@@ -120,7 +116,7 @@ func (a *advance) add(m *inbox.Message) bool {
 		case id.Single:
 			return false
 		default:
-			_ = d.numbers.Decode([]byte(rowOf(stored).value)) // It has passed checkRow.
+			_ = d.numbers.Decode([]byte(rowOf(stored).value)) // Only readable rows are kept.
 		}
 		a.drafts[id.Row] = d
 	}

@@ -36,9 +36,10 @@ func (p *progress) catchUp(ctx context.Context, c *client, home progressHome) er
 		p.reset(home.topicID)
 	}
 	r := progressReader{into: p, open: map[int64][]*kgo.Record{}}
-	for offset := max(p.next, start); offset < end; {
+	// The fetches start small, so that each try gets somewhere on a slow link.
+	for offset, size := max(p.next, start), int32(16<<10); offset < end; size = min(2*size, 1<<20) {
 		var records []*kgo.Record
-		records, offset, err = fetchProgress(ctx, c, home, offset)
+		records, offset, err = fetchProgress(ctx, c, home, offset, size)
 		if err == nil {
 			err = r.take(records)
 		}
@@ -73,8 +74,8 @@ func (r *progressReader) take(records []*kgo.Record) error {
 			}
 			delete(r.open, record.ProducerID)
 		case !r.into.owns(record):
-		case checkRow(record) != nil:
-			return checkRow(record)
+		case !readable(record): // To skip it would deliver messages again.
+			return fmt.Errorf("the record at offset %d is damaged, or from a later release", record.Offset)
 		case record.Attrs.IsTransactional():
 			r.open[record.ProducerID] = append(r.open[record.ProducerID], record)
 		default:
@@ -107,9 +108,9 @@ func progressOffset(ctx context.Context, c *client, which int64) (int64, error) 
 
 // fetchProgress makes its own request, since a consumer does not tell how far it has
 // got where compaction has left no record.
-func fetchProgress(ctx context.Context, c *client, home progressHome, offset int64) (_ []*kgo.Record, next int64, _ error) {
+func fetchProgress(ctx context.Context, c *client, home progressHome, offset int64, size int32) (_ []*kgo.Record, next int64, _ error) {
 	partition := kmsg.NewFetchRequestTopicPartition()
-	partition.FetchOffset, partition.PartitionMaxBytes = offset, 256<<10
+	partition.FetchOffset, partition.PartitionMaxBytes = offset, size
 	req := kmsg.NewPtrFetchRequest()
 	req.Topics = []kmsg.FetchRequestTopic{{Topic: ProgressTopic, TopicID: home.topicID, Partitions: []kmsg.FetchRequestTopicPartition{partition}}}
 	resp, err := req.RequestWith(ctx, c.kgo.Broker(int(home.leader)))

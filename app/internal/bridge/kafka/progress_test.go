@@ -2,12 +2,14 @@ package kafka
 
 import (
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
@@ -109,7 +111,7 @@ func TestACommitWhoseAnswerWasLostIsNotRepeated(t *testing.T) {
 		commits := o.cluster.Fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.EndTxn}, Observe: true, Count: -1})
 		// The link stays down, so the client cannot learn the outcome by asking again.
 		o.cluster.Proxy.CutReplyIf(func() bool { return commits.Hits() > 0 })
-		o.deliver(d, o.numbered(2, 3), "o-", "no connection")
+		o.deliver(d, o.numbered(2, 3), "o-", "the broker "+o.cluster.Brokers[0])
 		o.expect("1 2 3")
 		o.cluster.Proxy.CutReplyIf(nil)
 		o.deliver(d, o.numbered(2, 3, 4), "aas")
@@ -252,4 +254,26 @@ func TestAReadOfTheRecordThatWasCutShortGoesOnFromWhereItGot(t *testing.T) {
 	o.deliver(d, o.numbered(1), "o", "read topic "+ProgressTopic)
 	wait.Until(t, "the record is read, by one fetch at each try", func() bool { return d.Connect(wait.Context(t)) == nil })
 	o.deliver(d, o.numbered(1, 5000), "aa")
+}
+
+// BenchmarkDestination delivers full batches, in which the senders take turns.
+func BenchmarkDestination(b *testing.B) {
+	for _, senders := range []int{1, 2000} {
+		b.Run(fmt.Sprintf("senders=%d", senders), func(b *testing.B) {
+			o := newOutlet(b, kafkatest.Start(b))
+			d, sent, payload := o.open(), 0, []byte(noise(50))
+			for b.Loop() {
+				b.StopTimer()
+				batch := make([]inbox.Message, maxTransaction)
+				for i := range batch {
+					batch[i] = o.numbered(1 + sent/senders)[0]
+					batch[i].Sender, batch[i].Data, batch[i].Time = "n"+strconv.Itoa(sent%senders), payload, time.Now()
+					sent++
+				}
+				b.StartTimer()
+				o.must(errors.Join(try(b.Context(), d, batch)...))
+			}
+			b.ReportMetric(float64(sent)/b.Elapsed().Seconds(), "msg/s")
+		})
+	}
 }
