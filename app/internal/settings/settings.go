@@ -148,6 +148,9 @@ type Route struct {
 	Retain       bool           `name:"retain" for:"system"`
 	ReplyTopic   string         `name:"reply-topic" for:"system" rule:"required"`
 	ReplyTimeout units.Duration `name:"reply-timeout" for:"system" rule:"positive"`
+	// These two may be given empty, which is not the same as left out.
+	Exchange   string `name:"exchange" for:"system"`
+	RoutingKey string `name:"routing-key" for:"system"`
 
 	Origins Origins
 }

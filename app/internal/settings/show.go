@@ -30,22 +30,22 @@ func (s *Settings) TOML() string {
 		}
 		b.WriteString(line + "\n")
 	}
-	table := func(kind string, fields []field) {
+	table := func(kind string, fields []field, origins Origins) {
 		fmt.Fprintf(&b, "\n[[%s]]\n", kind)
 		for _, f := range fields {
-			if !f.value.IsZero() {
+			if !f.value.IsZero() || f.value.Kind() == reflect.String && origins[f.name] != "" {
 				b.WriteString(f.line() + "\n")
 			}
 		}
 	}
 	for _, l := range s.Lanes {
-		table("lane", fieldsOf(&l))
+		table("lane", fieldsOf(&l), l.Origins)
 	}
 	for _, r := range s.Routes {
-		table("route", fieldsOf(&r))
+		table("route", fieldsOf(&r), r.Origins)
 	}
 	for _, source := range s.Sources {
-		table("source", fieldsOf(&source))
+		table("source", fieldsOf(&source), source.Origins)
 	}
 	return b.String()[1:]
 }

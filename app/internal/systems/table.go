@@ -25,6 +25,7 @@ var destinations = []destination{
 	{"a webhook", []string{"http", "https"}, withLogin("secret", "headers"), newWebhook},
 	{"MQTT", []string{"mqtt", "mqtts"}, withLogin("topic", "retain", "reply-topic", "reply-timeout"), newMQTT},
 	{"Kafka", []string{"kafka", "kafkas"}, withLogin("topic"), newKafka},
+	{"RabbitMQ", []string{"amqp", "amqps"}, withLogin("exchange", "routing-key"), newRabbitMQDestination},
 }
 
 var sources = []source{
@@ -93,6 +94,20 @@ func newMQTT(h Host, r *settings.Route) (bridge.Destination, error) {
 	}
 	r.Timeout = units.Duration(to.Timeout())
 	return to, nil
+}
+
+func newRabbitMQDestination(h Host, r *settings.Route) (bridge.Destination, error) {
+	opts := rabbitmq.DestinationOptions{
+		Endpoint: endpoint(r), Exchange: rabbitmq.DefaultExchange, RoutingKey: rabbitmq.DefaultRoutingKey,
+		Node: h.Name, Route: r.Name, Order: bridge.Order{Ordered: r.Ordered, Global: r.Global},
+	}
+	if r.Origins["exchange"] != "" {
+		opts.Exchange = r.Exchange
+	}
+	if r.Origins["routing-key"] != "" {
+		opts.RoutingKey = r.RoutingKey
+	}
+	return rabbitmq.NewDestination(opts)
 }
 
 func newLogFile(h Host, s settings.Source) (bridge.Source, error) {

@@ -118,8 +118,15 @@ func (s *Server) Restart() error {
 	return err
 }
 
-// Crash kills the server, as kill -9 does.
+// Crash kills the server, as kill -9 does. First it has the server write out its tables
+// of what is declared, which hold no message. RabbitMQ does that a moment late, and a
+// quorum queue that is killed in that moment comes back empty, and does not answer.
 func (s *Server) Crash() {
+	_, _ = s.Eval("catch mnesia:sync_log(), [dets:sync(Table) || Table <- dets:all()]") // It may be down.
+	s.killNode()
+}
+
+func (s *Server) killNode() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	kill(s.node)

@@ -124,7 +124,7 @@ func (s *Server) URL(virtualHost string) string {
 
 // Close ends the server, and removes its files.
 func (s *Server) Close() {
-	s.Crash()
+	s.killNode()
 	kill(s.epmd)
 	for _, claim := range s.claims {
 		claim.Close()

@@ -12,4 +12,12 @@
 //	gate.go           the bound on the bytes that are held
 //	incoming.go       a delivery as a message
 //	recent.go         the stored memory of IDs
+//
+// The destination:
+//
+//	destination.go    what lasts from one batch to the next
+//	publish_batch.go  which messages of a batch may go together, and their outcomes
+//	publish_pace.go   how many may
+//	publisher.go      the channel, confirms, returns and alarms
+//	outgoing.go       a message's routing key, properties and headers
 package rabbitmq
