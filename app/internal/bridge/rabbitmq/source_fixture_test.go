@@ -2,6 +2,7 @@ package rabbitmq
 
 import (
 	"log/slog"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
@@ -110,7 +111,7 @@ type sourceNode struct {
 	// options and outbox count from the next start on.
 	options SourceOptions
 	outbox  outbox.Config
-	db      testdb.DB
+	path    string
 	log     testlog.Buffer
 
 	node   *app.Node[store.Data]
@@ -119,7 +120,7 @@ type sourceNode struct {
 }
 
 func (q *testQueue) node() *sourceNode {
-	n := &sourceNode{q: q, db: testdb.New(q.t, "bolt")}
+	n := &sourceNode{q: q, path: filepath.Join(q.t.TempDir(), "store")}
 	n.options = SourceOptions{Endpoint: bridge.Endpoint{URL: q.host.URL}, Queue: q.name, Subject: "in"}
 	q.t.Cleanup(func() {
 		if n.log.Count(rabbittest.Password) > 0 {
@@ -134,11 +135,18 @@ func (n *sourceNode) start() *sourceNode {
 	n.options.MaxMessage = int(n.outbox.MaxMessageSize)
 	source, err := NewSource(n.options)
 	n.q.must(err)
-	log := slog.New(slog.NewTextHandler(&n.log, nil))
-	n.node, err = app.New[store.Data](n.db, nil, app.Config{Name: "n1", Logger: log, Outbox: n.outbox})
+	db, err := testdb.Open("bolt", n.path)
 	n.q.must(err)
-	n.intake = bridge.NewIntake[store.Data](n.db, n.node, source, bridge.IntakeOptions{Name: "in", Logger: log})
-	n.stop = wait.Run(n.q.t, n.intake.Run)
+	n.q.t.Cleanup(func() { db.Close() })
+	log := slog.New(slog.NewTextHandler(&n.log, nil))
+	n.node, err = app.New[store.Data](db, nil, app.Config{Name: "n1", Logger: log, Outbox: n.outbox})
+	n.q.must(err)
+	n.intake = bridge.NewIntake[store.Data](db, n.node, source, bridge.IntakeOptions{Name: "in", Logger: log})
+	stop := wait.Run(n.q.t, n.intake.Run)
+	n.stop = func() {
+		stop()
+		n.q.must(db.Close())
+	}
 	return n
 }
 

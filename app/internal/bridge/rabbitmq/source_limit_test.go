@@ -1,0 +1,87 @@
+package rabbitmq
+
+import (
+	"testing"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/edgepost/edgepost/internal/testkit/rabbittest"
+	"github.com/edgepost/edgepost/internal/testkit/wait"
+	"github.com/edgepost/edgepost/outbox"
+)
+
+// deliveryLimit is the lowest that the manual promises to spare.
+const deliveryLimit = wornReturns + 1
+
+func limitedQueue(t *testing.T) *testQueue {
+	q := newQueue(t, rabbittest.VirtualHost(t), "orders", amqp.QueueTypeQuorum)
+	q.args["x-delivery-limit"] = deliveryLimit
+	return q.declare()
+}
+
+func TestRestartsOfAStalledNodeSpareTheDeliveryLimit(t *testing.T) {
+	t.Parallel()
+	for cause, config := range map[string]outbox.Config{"is full": {Quota: 16 << 10}, "is not among those allowed": {Allow: []string{"other"}}} {
+		t.Run(cause, func(t *testing.T) {
+			t.Parallel()
+			q := limitedQueue(t)
+			q.publish(sourceMessages(1, 40, 1000)...)
+			n := q.node()
+			n.options.Subject, n.outbox = "in.{routing-key}", config
+			for range deliveryLimit + 2 {
+				n.start().awaitStall(cause)
+				n.stop()
+			}
+			n.outbox = outbox.Config{}
+			n.start().expectUpTo(40)
+		})
+	}
+}
+
+func TestAFullOutboxOutlastsTheConsumerTimeout(t *testing.T) {
+	q := limitedQueue(t)
+	// The settings count for channels that open meanwhile, so the test is not parallel.
+	_, err := q.host.Server.Eval(`persistent_term:put(before, [{K, application:get_env(rabbit, K, 0)} || K <- [consumer_timeout, channel_tick_interval]]),
+		application:set_env([{rabbit, [{consumer_timeout, 100}, {channel_tick_interval, 50}]}])`)
+	q.must(err)
+	t.Cleanup(func() {
+		_, err := q.host.Server.Eval(`application:set_env([{rabbit, persistent_term:get(before)}])`)
+		q.must(err)
+	})
+	const count = 30
+	q.publish(sourceMessages(1, count, 1000)...)
+	n := q.node()
+	n.outbox.Quota = 16 << 10
+	n.start().awaitStall("is full")
+	wait.Until(t, "the broker takes back what the source holds", func() bool { s := q.state(); return s.Consumers == 0 && s.Messages > 0 })
+
+	// Room for a few does not make the source come back for more.
+	var bodies []byte
+	drain := func(most int) {
+		pending := n.list(outbox.Pending)
+		for _, r := range pending[:min(most, len(pending))] {
+			bodies = append(bodies, r.Message.Event+" "...)
+			q.must(n.node.Outbox().Park(t.Context(), r.ID))
+			q.must(n.node.Outbox().DropDead(t.Context(), r.ID))
+		}
+	}
+	before := n.status().Taken
+	drain(3)
+	wait.Until(t, "the source uses the room", func() bool { return n.status().Taken > before })
+	if s := q.state(); s.Consumers != 0 || n.status().Repeats != 0 {
+		t.Errorf("the source has subscribed again: %+v", s)
+	}
+	wait.Until(t, "all are taken, and the queue is empty", func() bool {
+		drain(count)
+		s := n.status()
+		return s.Taken == count && s.Repeats >= count-before
+	})
+	drain(count)
+	want := ""
+	for _, m := range sourceMessages(1, count, 0) {
+		want += m.MessageId + " "
+	}
+	if string(bodies) != want {
+		t.Errorf("the outbox got %s", bodies)
+	}
+}
