@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
 	"sync"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -110,7 +109,8 @@ func (c *consumer) subscribe(prefetch int) error {
 	return c.channel.Cancel(consumerTag(former), true)
 }
 
-func consumerTag(subscription int) string { return "edgepost-" + strconv.Itoa(subscription) }
+// consumerTag sorts by age, since RabbitMQ 3 takes messages back in the order of their consumers' tags.
+func consumerTag(subscription int) string { return fmt.Sprintf("edgepost-%09d", subscription) }
 
 func (c *consumer) collect(deliveries <-chan amqp.Delivery, subscription int) {
 	for raw := range deliveries {
@@ -174,11 +174,9 @@ func (c *consumer) acknowledge(stored []delivery) {
 	}
 }
 
-// fitPrefetch sets the prefetch for messages like these, which are not yet acknowledged.
-// It does so only while the broker can send no more, since the deliveries of two
-// subscriptions could come out of order.
-func (c *consumer) fitPrefetch(ctx context.Context, sample []delivery) {
-	fitting := min(max(prefetchBytes/(sizeOf(sample)/len(sample)), 2), maxPrefetch)
+// setPrefetch does nothing if the present one is near enough. Nor does it while the
+// broker can send more, since the deliveries of two subscriptions could come out of order.
+func (c *consumer) setPrefetch(ctx context.Context, fitting int) {
 	c.mu.Lock()
 	full := c.lastTag-max(c.acknowledged, c.subscribedAfter) >= uint64(c.prefetch) && !c.ended
 	c.mu.Unlock()

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/edgepost/edgepost/app/internal/bridge"
+	"github.com/edgepost/edgepost/internal/record"
 )
 
 // SourceOptions are the settings of a [Source].
@@ -28,9 +29,9 @@ type SourceOptions struct {
 // consumer holds comes back when its connection ends. So the source gives back little:
 //
 //   - It stores all that it was given before it connects again, however long that takes.
+//   - It describes a message that has come back, in a position, before it tries to store
+//     it. After a restart it connects only once the outbox would take that one.
 //   - It starts with one message at a time, and stays so while those are worn.
-//   - It notes a worn message before it tries to store it. After a restart it connects
-//     only once the outbox would take that one.
 type Source struct {
 	address     address
 	name, queue string
@@ -67,13 +68,13 @@ func (s *Source) Read(ctx context.Context, feed bridge.Feed) error {
 	if err != nil {
 		return err
 	}
-	r := &reader{source: s, feed: feed}
+	r := &reader{source: s, feed: feed, formerPrefetch: int(min(record.Read(stored[prefetchPosition]).Uint(), maxPrefetch))}
 	r.recent, err = loadRecent(stored)
 	if err != nil {
 		return err
 	}
-	if note, ok := stored[wornPosition]; ok {
-		if err := r.awaitRoomFor(ctx, note); err != nil {
+	if next, ok := stored[nextPosition]; ok {
+		if err := r.awaitRoomFor(ctx, next); err != nil {
 			return err
 		}
 	}

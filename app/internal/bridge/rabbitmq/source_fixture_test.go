@@ -179,6 +179,18 @@ func (n *sourceNode) list(state outbox.State) (all []outbox.Record) {
 	return all
 }
 
+// drain removes the oldest messages of the outbox, and returns their event IDs.
+func (n *sourceNode) drain(most int) (events []string) {
+	n.q.t.Helper()
+	pending := n.list(outbox.Pending)
+	for _, r := range pending[:min(most, len(pending))] {
+		events = append(events, r.Message.Event)
+		n.q.must(n.node.Outbox().Park(n.q.t.Context(), r.ID))
+		n.q.must(n.node.Outbox().DropDead(n.q.t.Context(), r.ID))
+	}
+	return events
+}
+
 // expectUpTo waits until the outbox holds the messages from 1 to last, once and in order.
 func (n *sourceNode) expectUpTo(last int) {
 	n.q.t.Helper()

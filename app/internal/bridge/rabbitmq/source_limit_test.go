@@ -1,6 +1,7 @@
 package rabbitmq
 
 import (
+	"slices"
 	"testing"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -10,8 +11,8 @@ import (
 	"github.com/edgepost/edgepost/outbox"
 )
 
-// deliveryLimit is the lowest that the manual promises to spare.
-const deliveryLimit = wornReturns + 1
+// deliveryLimit is below the 20 of RabbitMQ 4, so that few restarts would reach it.
+const deliveryLimit = 5
 
 func limitedQueue(t *testing.T) *testQueue {
 	q := newQueue(t, rabbittest.VirtualHost(t), "orders", amqp.QueueTypeQuorum)
@@ -38,6 +39,24 @@ func TestRestartsOfAStalledNodeSpareTheDeliveryLimit(t *testing.T) {
 	}
 }
 
+func TestRestartsWithALittleRoomEachSpareTheDeliveryLimit(t *testing.T) {
+	t.Parallel()
+	const count = 40
+	q := limitedQueue(t)
+	q.publish(sourceMessages(1, count, 1000)...)
+	n := q.node()
+	n.outbox.Quota = 16 << 10
+	n.start().awaitStall("is full")
+	for range deliveryLimit + 3 {
+		n.stop()
+		n.outbox.Quota += 1500
+		n.start().awaitStall("is full")
+	}
+	n.stop()
+	n.outbox.Quota = 0
+	n.start().awaitTaken(count)
+}
+
 func TestAFullOutboxOutlastsTheConsumerTimeout(t *testing.T) {
 	q := limitedQueue(t)
 	// The settings count for channels that open meanwhile, so the test is not parallel.
@@ -56,32 +75,19 @@ func TestAFullOutboxOutlastsTheConsumerTimeout(t *testing.T) {
 	wait.Until(t, "the broker takes back what the source holds", func() bool { s := q.state(); return s.Consumers == 0 && s.Messages > 0 })
 
 	// Room for a few does not make the source come back for more.
-	var bodies []byte
-	drain := func(most int) {
-		pending := n.list(outbox.Pending)
-		for _, r := range pending[:min(most, len(pending))] {
-			bodies = append(bodies, r.Message.Event+" "...)
-			q.must(n.node.Outbox().Park(t.Context(), r.ID))
-			q.must(n.node.Outbox().DropDead(t.Context(), r.ID))
-		}
-	}
 	before := n.status().Taken
-	drain(3)
+	events := n.drain(3)
 	wait.Until(t, "the source uses the room", func() bool { return n.status().Taken > before })
 	if s := q.state(); s.Consumers != 0 || n.status().Repeats != 0 {
 		t.Errorf("the source has subscribed again: %+v", s)
 	}
 	wait.Until(t, "all are taken, and the queue is empty", func() bool {
-		drain(count)
+		events = append(events, n.drain(count)...)
 		s := n.status()
 		return s.Taken == count && s.Repeats >= count-before
 	})
-	drain(count)
-	want := ""
-	for _, m := range sourceMessages(1, count, 0) {
-		want += m.MessageId + " "
-	}
-	if string(bodies) != want {
-		t.Errorf("the outbox got %s", bodies)
+	events = append(events, n.drain(count)...)
+	if !slices.EqualFunc(events, sourceMessages(1, count, 0), func(event string, m amqp.Publishing) bool { return event == m.MessageId }) {
+		t.Errorf("the outbox got %s", events)
 	}
 }

@@ -150,7 +150,7 @@ func TestMessagesThatOutgrowThePrefetchStayAtTheBroker(t *testing.T) {
 	defer c.close(t.Context())
 	held, err := c.next(wait.Context(t))
 	q.must(err)
-	c.fitPrefetch(t.Context(), held)
+	c.setPrefetch(t.Context(), maxPrefetch)
 	c.acknowledge(held)
 
 	q.publish(sourceMessages(2, count+1, size)...)
