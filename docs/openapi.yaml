@@ -1184,7 +1184,7 @@ components:
       additionalProperties: true
       required: [from, taken, dead]
       properties:
-        from: {type: string, description: "Its path or pattern."}
+        from: {type: string, description: "Its path or pattern, or its URL without the parts that may be secret."}
         taken: {$ref: "#/components/schemas/Number"}
         dead: {$ref: "#/components/schemas/Number"}
         last_dead: {type: string, description: "The place and the cause of the latest dead letter that it made."}
