@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"strings"
 	"sync"
 	"time"
@@ -97,7 +98,10 @@ func (c *client) explain(err error) error {
 	if _, answered := errors.AsType[*kerr.Error](err); failure == nil || answered && !isLoginError(err) {
 		return err
 	}
-	return &connectionError{text: c.address.describe(broker, failure), err: err}
+	if errors.Is(err, os.ErrDeadlineExceeded) && !errors.Is(failure, os.ErrDeadlineExceeded) {
+		return err // A broker that was reached has fallen silent, and the failure is another's.
+	}
+	return &connectionError{broker: broker, text: c.address.describe(broker, failure), err: err}
 }
 
 func isLoginError(err error) bool {
@@ -106,8 +110,8 @@ func isLoginError(err error) bool {
 
 // connectionError tells the cause in the place of err, which it still matches.
 type connectionError struct {
-	text string
-	err  error
+	broker, text string
+	err          error
 }
 
 func (e *connectionError) Error() string { return e.text }

@@ -82,7 +82,16 @@ type trouble struct {
 	cause    error
 }
 
-func (t *trouble) add(cause error) { t.failures, t.cause = t.failures+1, cause }
+// add stays with one broker's failure while it is a stall. The client tries them in
+// turn, and the log would otherwise get a line at each try.
+func (t *trouble) add(cause error) {
+	old, _ := errors.AsType[*connectionError](t.stall())
+	now, _ := errors.AsType[*connectionError](cause)
+	t.failures++
+	if old == nil || now == nil || old.broker == now.broker {
+		t.cause = cause
+	}
+}
 
 // stall returns the cause once it has lasted. A timeout has taken long enough by itself.
 func (t *trouble) stall() error {
@@ -253,7 +262,7 @@ func (r *reader) stall() error {
 	others := 0
 	for _, p := range r.partitions {
 		switch {
-		case p.trouble.cause == nil || p.trouble.stall() == nil:
+		case p.trouble.stall() == nil:
 		case first == nil:
 			first = p
 		default:
@@ -274,6 +283,8 @@ func inOurWords(cause error) error {
 	switch {
 	case isMissingTopic(cause):
 		return errors.New("the cluster has no such topic: create it, or correct the key topic")
+	case errors.Is(cause, os.ErrDeadlineExceeded):
+		return fmt.Errorf("a broker does not answer: %w", cause)
 	case errors.Is(cause, kerr.TopicAuthorizationFailed):
 		return errors.New("the user is not authorized to read the topic: allow it Read and Describe there")
 	}
