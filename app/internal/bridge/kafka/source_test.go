@@ -210,7 +210,7 @@ func TestItReadsWhatKcatWritesWithEachCompression(t *testing.T) {
 	r := newSourceRig(t, kafkatest.Start(t), 1)
 	r.start()
 	value := strings.Repeat("compress me ", 50)
-	for _, codec := range []string{"none", "gzip", "snappy", "lz4", "zstd"} {
+	for i, codec := range []string{"none", "gzip", "snappy", "lz4", "zstd"} {
 		cmd := exec.CommandContext(wait.Context(t), kcat, "-P", "-b", strings.Join(r.cluster.Brokers, ","), "-t", r.opts.Topic,
 			"-z", codec, "-K", ":", "-Z", "-H", "codec="+codec)
 		cmd.Stdin = strings.NewReader("k1:" + value + "\nk2:\n")
@@ -220,6 +220,10 @@ func TestItReadsWhatKcatWritesWithEachCompression(t *testing.T) {
 		m := r.next(2)
 		if len(m) != 2 || m[0].Key != "k1" || string(m[0].Data) != value || m[0].Headers["codec"] != codec || m[1].Key != "k2" || len(m[1].Data) != 0 {
 			t.Fatalf("with %s the records became %+v", codec, m)
+		}
+		// kcat leaves a batch as it is if it doubts that the broker takes the codec.
+		if used := r.cluster.Consume(t, r.opts.Topic, 2*i+2)[2*i].Attrs.CompressionType(); int(used) != i {
+			t.Errorf("kcat wrote with the codec %d in the place of %s", used, codec)
 		}
 	}
 }
