@@ -204,13 +204,26 @@ func TestManyPartitionsAreEachTakenInOrderThroughRestartsAndNewLeaders(t *testin
 	r.expectDead()
 }
 
-func TestItReadsWhatKcatWritesWithEachCompression(t *testing.T) {
+func TestItReadsEachCompression(t *testing.T) {
+	t.Parallel()
+	r := newSourceRig(t, kafkatest.Start(t), 1)
+	r.start()
+	value := strings.Repeat("compress me ", 50)
+	for _, codec := range []kgo.CompressionCodec{kgo.GzipCompression(), kgo.SnappyCompression(), kgo.Lz4Compression(), kgo.ZstdCompression()} {
+		writer := r.cluster.Client(t, kgo.ProducerBatchCompression(codec))
+		r.must(writer.ProduceSync(wait.Context(t), r.records(0, value, value)...).FirstErr())
+		r.expect(value, value)
+	}
+}
+
+func TestItReadsWhatKcatWrites(t *testing.T) {
 	t.Parallel()
 	kcat := testprog.Path(t, "kcat")
 	r := newSourceRig(t, kafkatest.Start(t), 1)
 	r.start()
 	value := strings.Repeat("compress me ", 50)
-	for i, codec := range []string{"none", "gzip", "snappy", "lz4", "zstd"} {
+	// kcat does not believe that kfake takes the other codecs, and would silently use none.
+	for i, codec := range []string{"none", "zstd"} {
 		cmd := exec.CommandContext(wait.Context(t), kcat, "-P", "-b", strings.Join(r.cluster.Brokers, ","), "-t", r.opts.Topic,
 			"-z", codec, "-K", ":", "-Z", "-H", "codec="+codec)
 		cmd.Stdin = strings.NewReader("k1:" + value + "\nk2:\n")
@@ -221,8 +234,7 @@ func TestItReadsWhatKcatWritesWithEachCompression(t *testing.T) {
 		if len(m) != 2 || m[0].Key != "k1" || string(m[0].Data) != value || m[0].Headers["codec"] != codec || m[1].Key != "k2" || len(m[1].Data) != 0 {
 			t.Fatalf("with %s the records became %+v", codec, m)
 		}
-		// kcat leaves a batch as it is if it doubts that the broker takes the codec.
-		if used := r.cluster.Consume(t, r.opts.Topic, 2*i+2)[2*i].Attrs.CompressionType(); int(used) != i {
+		if used := r.cluster.Consume(t, r.opts.Topic, 2*i+2)[2*i].Attrs.CompressionType(); (used == 0) != (codec == "none") {
 			t.Errorf("kcat wrote with the codec %d in the place of %s", used, codec)
 		}
 	}
