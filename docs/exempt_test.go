@@ -13,10 +13,15 @@ func (e exemption) covers(p page, b block) bool {
 	return e.page == p.name && strings.HasPrefix(b.text, e.start)
 }
 
+const takesRabbitMQ = "RabbitMQ takes seconds to boot; the tests in examples run these programs against it"
+
 var exemptBlocks = []exemption{
 	{"docs/architecture.md", "                         a node", "it is a diagram"},
 	{"docs/benchmarks.md", "make bench ", "it takes a quiet machine and over an hour"},
 	{"docs/benchmarks.md", "cd bench\n", "it takes minutes"},
+	{"docs/guides/rabbitmq-outbox.md", "go run ./queue declare", takesRabbitMQ},
+	{"docs/guides/rabbitmq-outbox.md", "# terminal 3\n", takesRabbitMQ},
+	{"docs/guides/rabbitmq-outbox.md", "SMS to ", takesRabbitMQ},
 	{"docs/promises.md", "go test ./app/internal/proof", "it takes minutes; make soak runs it"},
 	{"docs/install.md", "git clone ", "make dist-check follows it"},
 	{"docs/install.md", "export GOPRIVATE=", "make dist-check follows it"},

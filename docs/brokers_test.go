@@ -1,0 +1,73 @@
+package docs_test
+
+import (
+	"os/exec"
+	"path"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/edgepost/edgepost/internal/testkit/testprog"
+)
+
+// install builds programs of the checkout, and puts them on the laptop's path.
+func (l *laptop) install(packages ...string) {
+	l.t.Helper()
+	args := append([]string{"-C", root, "build", "-buildvcs=false", "-ldflags=-s -w", "-o", l.bin}, packages...)
+	if out, err := exec.CommandContext(l.t.Context(), "go", args...).CombinedOutput(); err != nil {
+		l.t.Fatalf("%v: %s", err, out)
+	}
+}
+
+// copyShown puts a file of the checkout into the laptop's folder. The block must show all of it.
+func (l *laptop) copyShown(name, block string) {
+	l.t.Helper()
+	if block != read(name) {
+		l.t.Fatalf("the block differs from %s:\n%s", name, block)
+	}
+	l.write(path.Base(name), l.local(block))
+}
+
+func walkRabbitMQOutbox(t *testing.T, r *reader) {
+	const stalled = "Route rabbitmq is stalled: …"
+	l := newLaptop(t)
+	l.install("./examples/rabbitmq/shop")
+	// Nothing listens at this address.
+	l.swaps = append(l.swaps, "guest:guest@127.0.0.1:5672", testprog.Address(t), "go run ./shop", "shop")
+	l.copyShown("examples/rabbitmq/shop.toml", r.next("toml"))
+	expect(t, l.follow(r.next("sh")), `order 1 is placed`, `order 2 is placed`)
+	expect(t, read("docs/guides/rabbitmq-outbox.md"), regexp.QuoteMeta("`"+stalled+"`"))
+	l.awaitSaid("edgepost status --config shop.toml", stalled)
+
+	l.copyShown("examples/rabbitmq/notify.toml", r.next("toml"))
+	l.follow("edgepost run --config notify.toml")
+	l.awaitSaid("edgepost status --config notify.toml", "Source rabbitmq is stalled: …")
+}
+
+func walkKafkaConsumer(t *testing.T, r *reader) {
+	l, kafka := newLaptop(t), testprog.Address(t)
+	l.install("./examples/kafka/...")
+	l.swaps = append(l.swaps, "127.0.0.1:9092", kafka,
+		"go run ./broker", "broker -listen "+kafka,
+		"go run ./warehouse", "warehouse -node http://"+l.http.addr)
+	l.copyShown("examples/kafka/edgepost.toml", r.next("toml"))
+	l.copyShown("examples/kafka/events.jsonl", r.next("jsonl"))
+
+	broker, rest, _ := strings.Cut(strings.Replace(r.next("sh"), "go run ./produce", "produce -broker 127.0.0.1:9092", 1), "# terminal 2")
+	node, rest, _ := strings.Cut(rest, "# terminal 3")
+	l.follow(broker + node)
+	stopNode := l.stopLatest
+	l.follow(rest)
+	list := r.next("sh")
+	l.awaitSaid(list, r.next(""))
+
+	l.awaitSaid("edgepost dead ls", "there is no product jam")
+	l.follow(r.next("sh"))
+	l.awaitSaid(list, r.next(""))
+	before := l.sh(list)
+
+	stopNode()
+	l.follow(r.next("sh"))
+	l.awaitSaid("edgepost status", r.next(""))
+	expectShown(t, l.sh(list), before)
+}
