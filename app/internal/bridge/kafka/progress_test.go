@@ -122,19 +122,18 @@ func TestACommitWhoseAnswerWasLostIsNotRepeated(t *testing.T) {
 func TestAnEpochThatTheClientTookByItselfIsNotTrusted(t *testing.T) {
 	t.Parallel()
 	o := newOutlet(t, kafkatest.Fake(t))
-	older := o.open()
-	o.deliver(older, o.numbered(1), "s")
-	// After this failure franz-go takes a new epoch with its next transaction.
-	ctx, client := wait.Context(t), older.writer.client.kgo
+	d := o.open()
+	o.deliver(d, o.numbered(1), "s")
+	// After this failure franz-go takes a new epoch. Another writer could have come in between.
+	ctx, client := wait.Context(t), d.writer.client.kgo
 	o.cluster.Fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Err: kerr.UnknownProducerID})
 	o.must(client.BeginTransaction())
 	client.Produce(ctx, &kgo.Record{Topic: o.topic}, nil)
 	o.must(client.Flush(ctx))
 	o.must(client.EndTransaction(ctx, kgo.TryAbort))
 
-	o.deliver(o.open(), o.numbered(2), "s")
-	o.deliver(older, o.numbered(2), "o")
-	o.deliver(older, o.numbered(2), "a")
+	o.deliver(d, o.numbered(2), "o", "another writer")
+	o.deliver(d, o.numbered(2), "s")
 	o.expect("1 2")
 }
 
