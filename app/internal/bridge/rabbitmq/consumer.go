@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -17,6 +18,9 @@ const (
 	// The prefetch is chosen for prefetchBytes. If messages then grow, maxHeldBytes stops them.
 	prefetchBytes = 4 << 20
 	maxHeldBytes  = 4 * prefetchBytes
+	// While deliveries flow, they are gathered for up to maxLulls spells of one lull each.
+	lull     = 2 * time.Millisecond
+	maxLulls = 15
 )
 
 // A consumer takes a queue's deliveries over one connection, while earlier ones are
@@ -120,8 +124,11 @@ func (c *consumer) collect(deliveries <-chan amqp.Delivery, subscription int) {
 		if !c.leaving {
 			c.arrived, c.lastTag = append(c.arrived, d), d.tag
 		}
+		first := len(c.arrived) == 1
 		c.mu.Unlock()
-		wake.Up(c.news)
+		if first {
+			wake.Up(c.news)
+		}
 	}
 	c.mu.Lock()
 	c.ended = c.ended || c.subscription == subscription
@@ -133,9 +140,10 @@ func (c *consumer) collect(deliveries <-chan amqp.Delivery, subscription int) {
 // end only after the last of them.
 func (c *consumer) next(ctx context.Context) ([]delivery, error) {
 	for {
+		c.gather()
 		c.mu.Lock()
 		arrived, ended := c.arrived, c.ended
-		c.arrived = nil
+		c.arrived = make([]delivery, 0, len(arrived))
 		c.mu.Unlock()
 		switch {
 		case len(arrived) > 0:
@@ -148,6 +156,22 @@ func (c *consumer) next(ctx context.Context) ([]delivery, error) {
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}
+	}
+}
+
+// gather waits a moment while more are coming, since a commit of a few costs nearly as
+// much as one of many. It leaves half the prefetch to arrive during that commit.
+func (c *consumer) gather() {
+	before := 1
+	for range maxLulls {
+		c.mu.Lock()
+		now := len(c.arrived)
+		c.mu.Unlock()
+		if now <= before || now >= c.prefetch/2 {
+			return
+		}
+		before = now
+		time.Sleep(lull)
 	}
 }
 

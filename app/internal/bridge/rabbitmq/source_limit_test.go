@@ -11,10 +11,7 @@ import (
 	"github.com/edgepost/edgepost/outbox"
 )
 
-// deliveryLimit is below the 20 of RabbitMQ 4, so that few restarts would reach it.
-const deliveryLimit = 5
-
-func limitedQueue(t *testing.T) *testQueue {
+func limitedQueue(t *testing.T, deliveryLimit int) *testQueue {
 	q := newQueue(t, rabbittest.VirtualHost(t), "orders", amqp.QueueTypeQuorum)
 	q.args["x-delivery-limit"] = deliveryLimit
 	return q.declare()
@@ -25,7 +22,8 @@ func TestRestartsOfAStalledNodeSpareTheDeliveryLimit(t *testing.T) {
 	for cause, config := range map[string]outbox.Config{"is full": {Quota: 16 << 10}, "is not among those allowed": {Allow: []string{"other"}}} {
 		t.Run(cause, func(t *testing.T) {
 			t.Parallel()
-			q := limitedQueue(t)
+			const deliveryLimit = 2
+			q := limitedQueue(t, deliveryLimit)
 			q.publish(sourceMessages(1, 40, 1000)...)
 			n := q.node()
 			n.options.Subject, n.outbox = "in.{routing-key}", config
@@ -41,16 +39,18 @@ func TestRestartsOfAStalledNodeSpareTheDeliveryLimit(t *testing.T) {
 
 func TestRestartsWithALittleRoomEachSpareTheDeliveryLimit(t *testing.T) {
 	t.Parallel()
-	const count = 40
-	q := limitedQueue(t)
+	const count, deliveryLimit = 80, wornReturns + 2
+	q := limitedQueue(t, deliveryLimit)
 	q.publish(sourceMessages(1, count, 1000)...)
 	n := q.node()
 	n.outbox.Quota = 16 << 10
 	n.start().awaitStall("is full")
 	for range deliveryLimit + 3 {
+		before := n.status().Taken
 		n.stop()
-		n.outbox.Quota += 1500
-		n.start().awaitStall("is full")
+		n.outbox.Quota += 3000
+		n.start()
+		wait.Until(t, "the source uses the room", func() bool { return n.status().Taken > before })
 	}
 	n.stop()
 	n.outbox.Quota = 0
@@ -58,7 +58,7 @@ func TestRestartsWithALittleRoomEachSpareTheDeliveryLimit(t *testing.T) {
 }
 
 func TestAFullOutboxOutlastsTheConsumerTimeout(t *testing.T) {
-	q := limitedQueue(t)
+	q := limitedQueue(t, 1)
 	// The settings count for channels that open meanwhile, so the test is not parallel.
 	_, err := q.host.Server.Eval(`persistent_term:put(before, [{K, application:get_env(rabbit, K, 0)} || K <- [consumer_timeout, channel_tick_interval]]),
 		application:set_env([{rabbit, [{consumer_timeout, 100}, {channel_tick_interval, 50}]}])`)

@@ -14,8 +14,9 @@ import (
 	"github.com/edgepost/edgepost/store"
 )
 
-// A message is worn once it has come back to its queue so often.
-const wornReturns = 3
+// A message is worn once it has come back to its queue so often. That is well within
+// RabbitMQ's default limit of 20, and more than ordinary restarts come to.
+const wornReturns = 8
 
 // The positions besides those of a [recent].
 const (
