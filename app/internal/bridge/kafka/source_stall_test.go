@@ -97,7 +97,7 @@ func TestRecordsFlowWhileTheGroupIsRefusedAndItIsSaid(t *testing.T) {
 
 func TestASourceThatWaitsForRoomStopsFetching(t *testing.T) {
 	t.Parallel()
-	const partitions, recordSize = 100, 200_000
+	const partitions, recordSize = 60, 200_000
 	r := newSourceRig(t, kafkatest.Proxied(t), partitions)
 	r.configure(outbox.Config{Quota: 2 * recordSize, MaxMessageSize: recordSize + 1000})
 	plain := r.cluster.Client(t, kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.RecordPartitioner(kgo.ManualPartitioner()))

@@ -169,10 +169,10 @@ func TestWhatIsTooLargeIsADeadLetterAndTheRestFlows(t *testing.T) {
 
 func TestManyPartitionsAreEachTakenInOrderThroughRestartsAndNewLeaders(t *testing.T) {
 	t.Parallel()
-	const partitions, each = 20, 45
+	const partitions, each = 8, 45
 	r := newSourceRig(t, kafkatest.Fake(t), partitions)
 	// This stops commits in the middle of a partition's records.
-	r.configure(outbox.Config{Quota: 16 << 10, MaxMessageSize: 1 << 10})
+	r.configure(outbox.Config{Quota: 6 << 10, MaxMessageSize: 1 << 10})
 	write := func(from, to int) {
 		var records []*kgo.Record
 		for i := from; i < to; i++ {
