@@ -138,3 +138,14 @@ func TestASourceOnAHubNamesWhoItsMessagesAreFor(t *testing.T) {
 		}
 	}
 }
+
+func TestAKeyThatIsGivenEmptyIsShown(t *testing.T) {
+	t.Parallel()
+	s, problem := load(t, theDefault+"to = 'amqp://broker'\nexchange = ''", nil, nil)
+	if problem != "" {
+		t.Fatal(problem)
+	}
+	if shown := s.TOML(); !strings.Contains(shown, "\nexchange = \"\"\n") || strings.Contains(shown, "routing-key") {
+		t.Errorf("the settings show as:\n%s", shown)
+	}
+}
