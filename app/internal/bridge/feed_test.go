@@ -144,3 +144,23 @@ func TestAFullDiskMakesASourceWait(t *testing.T) {
 		}
 	})
 }
+
+func TestATrialWaitsForRoomAndStoresNothing(t *testing.T) {
+	onEachEngine(t, app.Config{Outbox: outbox.Config{Quota: 4000}}, func(s *site) {
+		b := rows(1, nil)
+		b.Records[0].Message.Data = make([]byte, 2500)
+		b.Trial = true
+		s.begin(b)()
+		if status := s.expectStored(); status.Taken != 0 {
+			s.Fatalf("after a trial the status is %+v", status)
+		}
+		kept := b
+		kept.Trial = false
+		s.begin(kept)()
+		ctx, cancel := context.WithTimeout(s.Context(), 50*time.Millisecond)
+		defer cancel()
+		if err := s.feed.Commit(ctx, b); !errors.Is(err, context.DeadlineExceeded) {
+			s.Fatalf("a trial on a full outbox ends with %v", err)
+		}
+	})
+}

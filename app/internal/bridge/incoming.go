@@ -142,7 +142,7 @@ func (own *ownHeaders) holds(h Header, hasKey bool) bool {
 	switch field := own.field(h.Name); {
 	case field == nil:
 		return h.Name == wire.ID && own.id != ""
-	case h.Name == wire.Version && !(own.hasVersion && hasKey), h.Name == wire.Time && own.time.IsZero():
+	case h.Name == wire.Version && (!own.hasVersion || !hasKey), h.Name == wire.Time && own.time.IsZero():
 		return false
 	default:
 		return *field == h.Value

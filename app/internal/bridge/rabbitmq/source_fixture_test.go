@@ -167,9 +167,9 @@ func (n *sourceNode) awaitTaken(count uint64) {
 	wait.Until(n.q.t, "the messages are taken", func() bool { s := n.status(); return s.Taken >= count && s.Stalled == "" })
 }
 
-func (n *sourceNode) list(state outbox.State) (all []outbox.Record) {
+func (n *sourceNode) pending() (all []outbox.Record) {
 	n.q.t.Helper()
-	page, err := n.node.Outbox().List(n.q.t.Context(), outbox.Query{State: state, Limit: 1000})
+	page, err := n.node.Outbox().List(n.q.t.Context(), outbox.Query{State: outbox.Pending, Limit: 1000})
 	n.q.must(err)
 	for _, listed := range page.Records {
 		whole, err := n.node.Outbox().Lookup(n.q.t.Context(), listed.ID)
@@ -182,9 +182,9 @@ func (n *sourceNode) list(state outbox.State) (all []outbox.Record) {
 // drain removes the oldest messages of the outbox, and returns their event IDs.
 func (n *sourceNode) drain(most int) (events []string) {
 	n.q.t.Helper()
-	pending := n.list(outbox.Pending)
+	pending := n.pending()
 	for _, r := range pending[:min(most, len(pending))] {
-		events = append(events, r.Message.Event)
+		events = append(events, r.Event)
 		n.q.must(n.node.Outbox().Park(n.q.t.Context(), r.ID))
 		n.q.must(n.node.Outbox().DropDead(n.q.t.Context(), r.ID))
 	}
@@ -195,9 +195,9 @@ func (n *sourceNode) drain(most int) (events []string) {
 func (n *sourceNode) expectUpTo(last int) {
 	n.q.t.Helper()
 	n.awaitTaken(uint64(last))
-	all := n.list(outbox.Pending)
+	all := n.pending()
 	for i, r := range all {
-		if body := strings.TrimSpace(string(r.Message.Data)); body != strconv.Itoa(i+1) {
+		if body := strings.TrimSpace(string(r.Data)); body != strconv.Itoa(i+1) {
 			n.q.t.Fatalf("message %d is %s", i+1, body)
 		}
 	}

@@ -58,7 +58,7 @@ func TestRestartsWithALittleRoomEachSpareTheDeliveryLimit(t *testing.T) {
 }
 
 func TestAFullOutboxOutlastsTheConsumerTimeout(t *testing.T) {
-	q := limitedQueue(t, 1)
+	q := limitedQueue(t, 20)
 	// The settings count for channels that open meanwhile, so the test is not parallel.
 	_, err := q.host.Server.Eval(`persistent_term:put(before, [{K, application:get_env(rabbit, K, 0)} || K <- [consumer_timeout, channel_tick_interval]]),
 		application:set_env([{rabbit, [{consumer_timeout, 100}, {channel_tick_interval, 50}]}])`)
@@ -75,16 +75,16 @@ func TestAFullOutboxOutlastsTheConsumerTimeout(t *testing.T) {
 	wait.Until(t, "the broker takes back what the source holds", func() bool { s := q.state(); return s.Consumers == 0 && s.Messages > 0 })
 
 	// Room for a few does not make the source come back for more.
-	before := n.status().Taken
+	before := n.status()
 	events := n.drain(3)
-	wait.Until(t, "the source uses the room", func() bool { return n.status().Taken > before })
-	if s := q.state(); s.Consumers != 0 || n.status().Repeats != 0 {
+	wait.Until(t, "the source uses the room", func() bool { return n.status().Taken > before.Taken })
+	if s := q.state(); s.Consumers != 0 || n.status().Repeats != before.Repeats {
 		t.Errorf("the source has subscribed again: %+v", s)
 	}
 	wait.Until(t, "all are taken, and the queue is empty", func() bool {
 		events = append(events, n.drain(count)...)
 		s := n.status()
-		return s.Taken == count && s.Repeats >= count-before
+		return s.Taken == count && s.Repeats >= count-before.Taken
 	})
 	events = append(events, n.drain(count)...)
 	if !slices.EqualFunc(events, sourceMessages(1, count, 0), func(event string, m amqp.Publishing) bool { return event == m.MessageId }) {

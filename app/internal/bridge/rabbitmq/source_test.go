@@ -11,10 +11,10 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/edgepost/edgepost/app/internal/bridge"
+	"github.com/edgepost/edgepost/inbox"
 	"github.com/edgepost/edgepost/internal/testkit/rabbittest"
 	"github.com/edgepost/edgepost/internal/testkit/wait"
 	"github.com/edgepost/edgepost/internal/wire"
-	"github.com/edgepost/edgepost/outbox"
 )
 
 func TestARepeatedIDNeverEntersTheOutbox(t *testing.T) {
@@ -27,8 +27,8 @@ func TestARepeatedIDNeverEntersTheOutbox(t *testing.T) {
 		n.stop()
 		q.publish(batch...)
 		n.start().expectUpTo(4)
-		all := n.list(outbox.Pending)
-		if s := n.status(); s.Repeats != 6 || all[0].Message.Event != "1" || all[1].Message.Event != "hex:00ff" {
+		all := n.pending()
+		if s := n.status(); s.Repeats != 6 || all[0].Event != "1" || all[1].Event != "hex:00ff" {
 			q.t.Errorf("the status is %+v, and the outbox holds %+v", s, all)
 		}
 	})
@@ -47,7 +47,7 @@ func TestMessagesWithNoIDAreNoRepeatsAndAStopRepeatsNone(t *testing.T) {
 		n.outbox.Quota = 0
 		q.publish(amqp.Publishing{MessageId: "last"})
 		n.start().awaitTaken(count + 1)
-		if all := n.list(outbox.Pending); all[count].Message.Event != "last" {
+		if all := n.pending(); all[count].Event != "last" {
 			q.t.Errorf("%d messages became %d", count+1, len(all))
 		}
 	})
@@ -69,12 +69,33 @@ func TestADeliveryKeepsItsPropertiesAndItsTableAsText(t *testing.T) {
 		"bool": "true", "byte": "-1", "long": "1152921504606846976", "float": "0.1", "void": "", "time": "2023-11-14T22:13:20Z",
 		"decimal": "-0.005", "table": `{"a":[1,"x","2023-11-14T22:13:20Z",1.5]}`,
 	}
-	m := n.list(outbox.Pending)[0].Message
+	m := n.pending()[0].Message
 	if m.Subject != "in.k%2E1.eu.%2A.a%20b" || m.Event != "m" || m.Key != "k.1" || m.Version != 7 || !m.Time.Equal(at) || !maps.Equal(m.Headers, want) {
 		t.Errorf("got %+v", m)
 	}
 	if got := fieldText([]any{math.NaN(), float32(math.Inf(1))}); got != `["NaN","+Inf"]` {
 		t.Errorf("numbers that JSON lacks become %s", got)
+	}
+}
+
+func TestAnEventKeepsItsIdentityFromADestinationToASource(t *testing.T) {
+	t.Parallel()
+	q, at := newQueue(t, rabbittest.VirtualHost(t), "orders", amqp.QueueTypeClassic).declare(), time.UnixMilli(1700000000123)
+	to, err := NewDestination(DestinationOptions{Endpoint: bridge.Endpoint{URL: q.host.URL}, RoutingKey: q.name})
+	q.must(err)
+	defer to.Close()
+	q.must(to.Connect(t.Context()))
+	for i, sender := range []string{"1", "1", "2"} {
+		_ = to.Deliver(t.Context(), []inbox.Message{{
+			Seq: uint64(i + 1), ID: "sale", IdempotencyKey: strings.Repeat(sender, 32), Sender: "n" + sender, Subject: "a", Data: []byte(sender),
+			Key: "k", Version: 3, Committed: at, Headers: map[string]string{wire.Event: "sale", "Content-Type": "text/plain"},
+		}})
+	}
+	n := q.node().start()
+	n.expectUpTo(2)
+	want := map[string]string{"Amqp-Routing-Key": "orders", "Content-Type": "text/plain", bridge.OriginFromHeader: "n2", bridge.OriginSubjectHeader: "a"}
+	if m := n.pending()[1].Message; m.Event != "n2/sale" || m.Key != "k" || m.Version != 3 || !m.Time.Equal(at) || !maps.Equal(m.Headers, want) {
+		t.Errorf("got %+v", m)
 	}
 }
 
