@@ -47,7 +47,8 @@ func TestMalformedSettingsOfASourceAreNamedWithoutTheirSecrets(t *testing.T) {
 		from("kafka://ann@a"):                                       "from: the user needs a password",
 		{Endpoint: bridge.Endpoint{URL: "kafka://a", CAFile: "ca"}}: "from: ca, cert and key need TLS",
 		{Endpoint: plain}:                                           "from: Kafka needs the key topic",
-		{Endpoint: plain, Topic: "a,b"}:                             `topic: "a,b" is not the name of one topic`,
+		{Endpoint: plain, Topic: "a,b"}:                             `topic: "a,b" is a list or a pattern, and a source reads one topic`,
+		{Endpoint: plain, Topic: "a b"}:                             `topic: "a b" is not the name of a topic`,
 		{Endpoint: plain, Topic: "t", Subject: "{file}"}:            "subject: ",
 	} {
 		if _, err := NewSource(opts); err == nil || !strings.HasPrefix(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {

@@ -33,7 +33,7 @@ type client struct {
 func (a address) newClient(opts ...kgo.Opt) (*client, error) {
 	watch := &connectionWatch{}
 	all := []kgo.Opt{
-		kgo.SeedBrokers(a.brokers...), kgo.ClientID("edgepost"), kgo.Dialer(a.dial), kgo.WithHooks(watch),
+		kgo.SeedBrokers(a.brokers...), kgo.ClientID("edgepost"), kgo.Dialer(a.dialPatiently), kgo.WithHooks(watch),
 		// Otherwise a broker can ask an idle client to send it metrics.
 		kgo.DisableClientMetrics(),
 	}
@@ -49,6 +49,14 @@ func (a address) newClient(opts ...kgo.Opt) (*client, error) {
 		return nil, err
 	}
 	return &client{kgo: cl, address: a, watch: watch}, nil
+}
+
+func (a address) dialPatiently(ctx context.Context, network, broker string) (net.Conn, error) {
+	conn, err := a.dial(ctx, network, broker)
+	if err != nil {
+		return nil, err
+	}
+	return &patientConn{conn: conn}, nil
 }
 
 func (a address) dial(ctx context.Context, network, broker string) (net.Conn, error) {

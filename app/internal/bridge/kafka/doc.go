@@ -4,6 +4,8 @@
 //
 //	address.go  what a URL says: brokers, TLS and the login
 //	client.go   connections, and what their failures mean
+//	conn.go     reads that last on a slow link
+//	fetch.go    a fetch, by a topic's ID or by its name
 //
 // A [Destination] commits messages together with its record of progress, which is a copy
 // of its rows in [ProgressTopic]. The copy is whole for as long as one writer lasts. After
@@ -23,8 +25,10 @@
 //	source.go          its settings, and a record as a message
 //	source_reader.go   which broker is asked what, and what a failure pauses
 //	source_topic.go    partitions and leaders, the first start, a topic made again
-//	source_fetch.go    fetching and unpacking committed records
+//	source_fetch.go    a fetch, and what its answer says of each partition
+//	source_unpack.go   the committed records of Kafka's batches
 //	source_checks.go   records that retention or a new leader removed
+//	source_stall.go    which failures are a stall, and in what words
 //	source_batch.go    what one commit takes
 //	source_offsets.go  what is stored
 //	source_group.go    the report to a consumer group

@@ -12,6 +12,10 @@ import (
 	"github.com/edgepost/edgepost/inbox"
 )
 
+// tombstone is the header of a message that stands for a null value, which deletes its
+// key from a compacted topic.
+var tombstone = bridge.Header{Name: "Kafka-Tombstone", Value: "1"}
+
 // topicPattern makes a message's topic.
 type topicPattern struct{ template bridge.Template }
 
@@ -101,14 +105,19 @@ func (k *recordMaker) record(m *inbox.Message, topic string) kgo.Record {
 		k.headers = make([]kgo.RecordHeader, 0, 16*usual)
 	}
 	headers := k.headers
+	null := len(m.Data) == 0 && m.Headers[tombstone.Name] == tombstone.Value
 	bridge.BrokerHeaders(m, func(name, value string) {
-		headers = append(headers, kgo.RecordHeader{Key: name, Value: k.bytes(value)})
+		if !null || name != tombstone.Name {
+			headers = append(headers, kgo.RecordHeader{Key: name, Value: k.bytes(value)})
+		}
 	})
 	k.headers = headers[len(headers):]
 	// Messages with neither key nor sender share the empty key, and so keep their order.
 	r := kgo.Record{Topic: topic, Key: k.bytes(cmp.Or(m.Key, m.Sender)), Value: m.Data, Headers: headers}
-	if r.Value == nil {
-		r.Value = []byte{} // A null would delete the key from a compacted topic.
+	if null {
+		r.Value = nil
+	} else if r.Value == nil {
+		r.Value = []byte{}
 	}
 	if at := bridge.TimeOf(m); at.UnixMilli() >= 0 { // Kafka has no earlier time.
 		r.Timestamp = at

@@ -37,6 +37,20 @@ func TestAUsersTextMakesALegalTopicOrFailsItsMessage(t *testing.T) {
 	}
 }
 
+func TestOnlyAnEmptyPayloadThatIsMarkedBecomesNull(t *testing.T) {
+	t.Parallel()
+	marked := map[string]string{"Kafka-Tombstone": "1"}
+	var maker recordMaker
+	if r := maker.record(&inbox.Message{Key: "k", Headers: marked}, "t"); r.Value != nil || len(r.Headers) != 1 {
+		t.Errorf("a tombstone has the value %#v and the headers %q", r.Value, r.Headers)
+	}
+	for _, m := range []inbox.Message{{Key: "k"}, {Key: "k", Headers: marked, Data: []byte("v")}} {
+		if r := maker.record(&m, "t"); r.Value == nil || string(r.Value) != string(m.Data) || len(r.Headers) != 1+len(m.Headers) {
+			t.Errorf("%+v has the value %#v and the headers %q", m, r.Value, r.Headers)
+		}
+	}
+}
+
 func FuzzNoMessageReachesAnIllegalOrInternalTopic(f *testing.F) {
 	f.Add("{key}", "__consumer_offsets")
 	f.Add("edgepost-{subject}", "progress")

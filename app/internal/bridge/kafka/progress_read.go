@@ -113,10 +113,7 @@ func fetchProgress(ctx context.Context, c *client, home progressHome, offset int
 	partition.FetchOffset, partition.PartitionMaxBytes = offset, size
 	req := kmsg.NewPtrFetchRequest()
 	req.Topics = []kmsg.FetchRequestTopic{{Topic: ProgressTopic, TopicID: home.topicID, Partitions: []kmsg.FetchRequestTopicPartition{partition}}}
-	resp, err := req.RequestWith(ctx, c.kgo.Broker(int(home.leader)))
-	if err == nil {
-		err = kerr.ErrorForCode(resp.ErrorCode)
-	}
+	resp, err := c.fetch(ctx, home.leader, req)
 	if err != nil {
 		return nil, 0, err
 	}

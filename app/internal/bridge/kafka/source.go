@@ -3,6 +3,7 @@ package kafka
 import (
 	"cmp"
 	"context"
+	"strings"
 	"sync"
 	"time"
 
@@ -12,7 +13,11 @@ import (
 	"github.com/edgepost/edgepost/outbox"
 )
 
-const defaultPoll = 5 * time.Second
+const (
+	defaultPoll = 5 * time.Second
+	// A compressed batch may unpack to this many times the outbox's limit on a message.
+	unpackFactor = 32
+)
 
 // SourceOptions say what a source reads. Endpoint, Topic and Subject are required.
 type SourceOptions struct {
@@ -50,8 +55,10 @@ func NewSource(opts SourceOptions) (*Source, error) {
 		return nil, err
 	case opts.Topic == "":
 		return nil, bridge.Malformed("from", "Kafka needs the key topic, which says what to read")
+	case strings.ContainsAny(opts.Topic, ",*|^"):
+		return nil, bridge.Malformed("topic", "%.300q is a list or a pattern, and a source reads one topic: give each a source of its own", opts.Topic)
 	case !isTopicName(opts.Topic):
-		return nil, bridge.Malformed("topic", "%q is not the name of one topic: that has up to 249 letters, digits, dots, - and _", opts.Topic)
+		return nil, bridge.Malformed("topic", "%.300q is not the name of a topic: that has up to 249 letters, digits, dots, - and _", opts.Topic)
 	}
 	subject, err := bridge.ParseSubject(opts.Subject, "topic")
 	if err != nil {
@@ -69,7 +76,7 @@ func (s *Source) Read(ctx context.Context, feed bridge.Feed) error {
 		return err
 	}
 	c, err := s.address.newClient(
-		kgo.MaxDecompressBatchBytes(maxUnpacked),
+		kgo.MaxDecompressBatchBytes(s.unpackLimit()),
 		// The reader tries again by itself, and counts the failures.
 		kgo.RequestRetries(len(s.address.brokers)),
 		kgo.RetryBackoffFn(func(int) time.Duration { return s.shortestPause() }),
@@ -105,23 +112,34 @@ func commitBatches(ctx context.Context, feed bridge.Feed, batches <-chan *intake
 	}
 }
 
-// message takes a null key or value for an empty one.
+// message takes a null key for an empty one.
 func (s *Source) message(r *kgo.Record) outbox.Message {
 	in := bridge.Incoming{Key: string(r.Key), Data: r.Value}
 	// A record without a time has -1.
 	if r.Timestamp.UnixMilli() > 0 {
 		in.Time = r.Timestamp
 	}
-	if len(r.Headers) > 0 {
-		in.Headers = make([]bridge.Header, len(r.Headers))
-		for i, h := range r.Headers {
-			in.Headers[i] = bridge.Header{Name: h.Key, Value: string(h.Value)}
-		}
+	in.Headers = make([]bridge.Header, 0, len(r.Headers))
+	if r.Value == nil {
+		in.Headers = append(in.Headers, tombstone)
+	}
+	for _, h := range r.Headers {
+		in.Headers = append(in.Headers, bridge.Header{Name: h.Key, Value: string(h.Value)})
 	}
 	m := in.Message(s.opts.MaxMessage)
 	m.Subject = s.subject.Fill(in.Key, s.opts.Topic)
 	return m
 }
+
+func (s *Source) firstCursor() cursor {
+	if s.opts.StartNew {
+		return newest
+	}
+	return oldest
+}
+
+// unpackLimit is from 32 MiB to 1 GiB. Producers make batches of up to 1 MB by default.
+func (s *Source) unpackLimit() int { return unpackFactor * min(max(s.opts.MaxMessage, 1<<20), 32<<20) }
 
 // The pause after a failure doubles from the shortest to the longest.
 func (s *Source) shortestPause() time.Duration { return s.opts.Poll / 50 }
@@ -129,6 +147,10 @@ func (s *Source) longestPause() time.Duration  { return 2 * s.opts.Poll }
 
 // lookInterval is how soon a new partition is noticed.
 func (s *Source) lookInterval() time.Duration { return 3 * s.opts.Poll }
+
+// longTransaction is when an open transaction counts as a stall. That is twice the
+// time that producers give theirs by default.
+func (s *Source) longTransaction() time.Duration { return 24 * s.opts.Poll }
 
 // reportInterval is the least time between two reports to the group.
 func (s *Source) reportInterval() time.Duration { return s.opts.Poll / 5 }

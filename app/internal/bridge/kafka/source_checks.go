@@ -12,18 +12,6 @@ import (
 // readCommitted is the isolation level that stops at the oldest open transaction.
 const readCommitted = 1
 
-// logEdge is an end of a partition's log, as a request for offsets names it.
-type logEdge struct {
-	timestamp int64
-	isolation int8
-}
-
-var (
-	oldestOffset = logEdge{timestamp: -2}
-	newestOffset = logEdge{timestamp: -1}
-	stableOffset = logEdge{timestamp: -1, isolation: readCommitted}
-)
-
 // listedOffsets are a broker's answers, by partition.
 type listedOffsets map[int32]kmsg.ListOffsetsResponseTopicPartition
 
@@ -35,18 +23,19 @@ func (l listedOffsets) of(partition int32) (cursor, error) {
 	return cursor{offset: p.Offset, epoch: p.LeaderEpoch}, kerr.ErrorForCode(p.ErrorCode)
 }
 
-func (s *Source) listOffsets(ctx context.Context, to kmsg.Requestor, about []asked, edge logEdge) (listedOffsets, error) {
+// listOffsets finds the edge, which is [oldest] or [newest], in each partition of q.
+func (s *Source) listOffsets(ctx context.Context, c *client, q question, edge cursor) (listedOffsets, error) {
 	topic := kmsg.ListOffsetsRequestTopic{Topic: s.opts.Topic}
-	for _, a := range about {
+	for _, a := range q.about {
 		p := kmsg.NewListOffsetsRequestTopicPartition()
-		p.Partition, p.CurrentLeaderEpoch, p.Timestamp = a.id, a.leaderEpoch, edge.timestamp
+		p.Partition, p.CurrentLeaderEpoch, p.Timestamp = a.id, a.leaderEpoch, edge.offset
 		topic.Partitions = append(topic.Partitions, p)
 	}
 	req := kmsg.NewPtrListOffsetsRequest()
-	req.IsolationLevel, req.Topics = edge.isolation, []kmsg.ListOffsetsRequestTopic{topic}
-	resp, err := req.RequestWith(ctx, to)
+	req.IsolationLevel, req.Topics = readCommitted, []kmsg.ListOffsetsRequestTopic{topic}
+	resp, err := req.RequestWith(ctx, c.kgo.Broker(int(q.leader)))
 	if err != nil {
-		return nil, err
+		return nil, c.explain(err)
 	}
 	listed := listedOffsets{}
 	for _, t := range resp.Topics {
@@ -60,13 +49,11 @@ func (s *Source) listOffsets(ctx context.Context, to kmsg.Requestor, about []ask
 // askRanges asks where the logs start and end.
 func (r *reader) askRanges(ctx context.Context, q question) {
 	r.ask(ctx, func() func() {
-		leader := r.client.kgo.Broker(int(q.leader))
 		var ends listedOffsets
-		starts, err := r.source.listOffsets(ctx, leader, q.about, oldestOffset)
+		starts, err := r.source.listOffsets(ctx, r.client, q, oldest)
 		if err == nil {
-			ends, err = r.source.listOffsets(ctx, leader, q.about, newestOffset)
+			ends, err = r.source.listOffsets(ctx, r.client, q, newest)
 		}
-		err = r.client.explain(err)
 		return func() {
 			for _, p := range r.answered(q, err) {
 				start, startErr := starts.of(p.id)
@@ -81,27 +68,41 @@ func (r *reader) askRanges(ctx context.Context, q question) {
 	})
 }
 
-// moveIntoRange reports why a cursor lay outside its log, and goes on where it can.
+// moveIntoRange leaves a cursor that lies in its log, whatever a fetch has said. Tiered
+// storage and a new leader can call an offset out of range that they serve a moment later.
 func (r *reader) moveIntoRange(p *partition, start, end cursor) {
 	p.step = fetchRecords
 	switch at := r.offsets.at(p.id); {
+	case at == oldest:
+		r.moveTo(p, start)
+	case at == newest:
+		r.moveTo(p, end)
 	case at.offset < start.offset:
 		r.report(p.id, at, "records are lost: offsets %d to %d were removed before they were read. "+
 			"Give the topic a retention that is longer than the node may be off or its outbox full", at.offset, start.offset-1)
 		r.moveTo(p, start)
-	case r.offsets.id == (topicID{}) && !p.doubted:
-		p.doubted = true
-		r.report(p.id, at, "records may be missing or come twice: the log was cut back, or the topic was made again. "+
-			"This cluster does not say which, and the partition is read from its beginning")
-		r.moveTo(p, start)
 	case at.offset > end.offset:
-		r.report(p.id, at, "records may be missing: the broker has cut the log back, and it now ends at offset %d. "+
-			"Reading goes on from there, without what was written between the cut and now", end.offset)
-		r.moveTo(p, end)
-	case !p.doubted:
-		p.doubted = true
-		r.report(p.id, at, "records may be missing: the log ended before this offset, and has grown past it again")
+		r.moveToEnd(p, end)
 	}
+}
+
+// moveToEnd is for a log that now ends before the cursor, and does not show where it was cut.
+func (r *reader) moveToEnd(p *partition, end cursor) {
+	if !r.offsets.hasID() {
+		r.readAgain(p)
+		return
+	}
+	r.report(p.id, r.offsets.at(p.id), "records may be missing: the broker has cut the log back, and it now ends at offset %d. "+
+		"Reading goes on from there, without what was written between the cut and now", end.offset)
+	r.moveTo(p, end)
+}
+
+// readAgain is for a topic without an ID, whose log is not the one that was read.
+func (r *reader) readAgain(p *partition) {
+	r.report(p.id, r.offsets.at(p.id), "records may be missing or come twice: the log was cut back, or the topic was made again. "+
+		"This cluster does not say which, and the partition is read from its beginning")
+	r.moveTo(p, oldest)
+	p.step = checkRange
 }
 
 // askEpochs asks where the epoch of each cursor ends in the leader's log. If that is
@@ -142,15 +143,15 @@ func (r *reader) moveIntoEpoch(p *partition, end kmsg.OffsetForLeaderEpochRespon
 		return
 	}
 	p.step = fetchRecords
+	to := cursor{offset: end.EndOffset, epoch: end.LeaderEpoch}
 	switch at := r.offsets.at(p.id); {
-	case end.EndOffset >= at.offset:
-	case end.EndOffset < 0:
+	case to.offset >= at.offset:
+	case to.offset < 0:
 		// The leader does not know the epoch, and only the fetch can tell.
-	case at.epoch == p.leaderEpoch, r.offsets.id == (topicID{}):
-		// The answer does not show where the two logs part.
-		p.step = checkRange
+	case at.epoch == p.leaderEpoch, !r.offsets.hasID():
+		// Only an epoch that has ended, in the same topic, shows where the two logs part.
+		r.moveToEnd(p, to)
 	default:
-		to := cursor{offset: end.EndOffset, epoch: end.LeaderEpoch}
 		r.report(p.id, to, "the cluster has lost offsets %d to %d after the source had passed them, as when a broker that was behind becomes the leader. "+
 			"Their messages stay, and the records that now take those offsets are read too", to.offset, at.offset-1)
 		r.moveTo(p, to)

@@ -66,15 +66,22 @@ func (g *groupReport) run(ctx context.Context) {
 
 func (g *groupReport) send(ctx context.Context) error {
 	stored, err := loadOffsets(ctx, g.feed, g.source.opts.Topic)
-	if err != nil || len(stored.cursors[stored.id]) == 0 {
+	if err != nil {
 		return err
 	}
 	topic := kmsg.OffsetCommitRequestTopic{Topic: g.source.opts.Topic, TopicID: stored.id}
 	for partition, at := range stored.cursors[stored.id] {
+		if !at.placed() {
+			continue
+		}
 		p := kmsg.NewOffsetCommitRequestTopicPartition()
 		p.Partition, p.Offset, p.LeaderEpoch = partition, at.offset, at.epoch
 		topic.Partitions = append(topic.Partitions, p)
 	}
+	if len(topic.Partitions) == 0 {
+		return nil
+	}
+	// Its defaults, no member and generation -1, are those of a commit from outside the group.
 	req := kmsg.NewPtrOffsetCommitRequest()
 	req.Group, req.Topics = g.source.opts.Group, []kmsg.OffsetCommitRequestTopic{topic}
 	resp, err := req.RequestWith(ctx, g.client.kgo)

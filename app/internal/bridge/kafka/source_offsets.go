@@ -31,6 +31,15 @@ type cursor struct {
 // It is not the log's present start, so that what retention has removed is reported.
 var beginning = cursor{offset: 0, epoch: noEpoch}
 
+// These cursors stand for an edge of the log until its leader has said where that is.
+// Their offsets are what a request for offsets calls those edges.
+var (
+	oldest = cursor{offset: -2, epoch: noEpoch}
+	newest = cursor{offset: -1, epoch: noEpoch}
+)
+
+func (c cursor) placed() bool { return c.offset >= 0 }
+
 func (c cursor) encode() []byte {
 	var w record.Writer
 	w.Int(c.offset)
@@ -101,6 +110,8 @@ func (o *offsets) decode(rest string, value []byte) error {
 	return r.Err()
 }
 
+func (o *offsets) hasID() bool { return o.id != topicID{} }
+
 func (o *offsets) of(id topicID) map[int32]cursor {
 	if o.cursors[id] == nil {
 		o.cursors[id] = map[int32]cursor{}
@@ -122,7 +133,7 @@ func (o *offsets) at(partition int32) cursor {
 
 // switchTo makes id the present topic, and adds to b what that changes in the store.
 func (o *offsets) switchTo(id topicID, b *intakeBatch) {
-	if o.id == (topicID{}) && id != o.id && len(o.cursors[id]) == 0 {
+	if !o.hasID() && id != o.id && len(o.cursors[id]) == 0 {
 		// The cluster has given the same topic an ID.
 		for partition, c := range o.cursors[o.id] {
 			o.of(id)[partition] = c

@@ -2,21 +2,15 @@ package kafka
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"os"
 	"sync"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/edgepost/edgepost/app/internal/bridge"
 	"github.com/edgepost/edgepost/internal/backoff"
 )
-
-// stallAfter is how many failures in a row are a stall. A new leader's election takes fewer.
-const stallAfter = 4
 
 // reader follows a topic. All its state belongs to the goroutine of run. Each request
 // has a goroutine of its own, which hands back a function that takes in the answer.
@@ -39,8 +33,8 @@ type reader struct {
 	answers  chan func()
 	// busy has the brokers that have a request under way.
 	busy map[int32]bool
-	// fetches counts the answers of partitions that brought records.
-	fetches uint64
+	// served counts the times that a partition has brought records.
+	served uint64
 
 	// lookTimer runs until lookAt, unless a look is under way.
 	lookTimer *time.Timer
@@ -59,47 +53,24 @@ type partition struct {
 	step                step
 	paused              bool
 	trouble             trouble
-	// doubted says that a doubt about its cursor was reported, and no fetch has succeeded since.
-	doubted bool
-	// served is the reader's count of fetches when it last brought records.
+	// served is the reader's count when it last brought records.
 	served uint64
+	// heldSince is when an open transaction began to hold up its cursor, if one does.
+	heldSince time.Time
+	// staleLooks counts the looks in a row that named a leader older than its cursor.
+	staleLooks int
 }
 
 // step is what a partition's leader is asked next. The lowest goes first.
 type step int
 
 const (
-	// checkRange finds out on which side of the log a cursor lies that was out of range.
+	// checkRange finds the edges of the log, for a cursor that is not known to lie between them.
 	checkRange step = iota
 	// checkEpoch finds out whether a leader still has all that was read.
 	checkEpoch
 	fetchRecords
 )
-
-// trouble is a run of failures.
-type trouble struct {
-	failures int
-	cause    error
-}
-
-// add stays with one broker's failure while it is a stall. The client tries them in
-// turn, and the log would otherwise get a line at each try.
-func (t *trouble) add(cause error) {
-	old, _ := errors.AsType[*connectionError](t.stall())
-	now, _ := errors.AsType[*connectionError](cause)
-	t.failures++
-	if old == nil || now == nil || old.broker == now.broker {
-		t.cause = cause
-	}
-}
-
-// stall returns the cause once it has lasted. A timeout has taken long enough by itself.
-func (t *trouble) stall() error {
-	if t.failures >= stallAfter || errors.Is(t.cause, os.ErrDeadlineExceeded) || errors.Is(t.cause, context.DeadlineExceeded) {
-		return t.cause
-	}
-	return nil
-}
 
 func newReader(s *Source, c *client, feed bridge.Feed, stored *offsets, batches chan<- *intakeBatch) *reader {
 	// Only the client's own decompressor has its limit.
@@ -249,48 +220,7 @@ func (r *reader) moveTo(p *partition, to cursor) {
 
 // report adds a dead letter about records that the source cannot take. It is stored
 // with the move that passes them, and stays until an operator has seen it.
+// It has no subject, so that no setting about subjects can refuse it.
 func (r *reader) report(partition int32, at cursor, format string, args ...any) {
-	r.pending.add(bridge.Record{Message: r.source.message(&kgo.Record{}), Fault: fmt.Errorf(format, args...)}, origin{partition: partition, at: at})
-}
-
-// stall names one cause, since a broker that is down may have a thousand partitions.
-func (r *reader) stall() error {
-	if cause := r.lookTrouble.stall(); cause != nil {
-		return inOurWords(cause)
-	}
-	var first *partition
-	others := 0
-	for _, p := range r.partitions {
-		switch {
-		case p.trouble.stall() == nil:
-		case first == nil:
-			first = p
-		default:
-			others++
-		}
-	}
-	switch {
-	case first == nil:
-		return nil
-	case others > 0:
-		return fmt.Errorf("partition %d and %d more: %w", first.id, others, inOurWords(first.trouble.cause))
-	}
-	return fmt.Errorf("partition %d: %w", first.id, inOurWords(first.trouble.cause))
-}
-
-// inOurWords says what to do about the answers that an operator can mend.
-func inOurWords(cause error) error {
-	switch {
-	case isMissingTopic(cause):
-		return errors.New("the cluster has no such topic: create it, or correct the key topic")
-	case errors.Is(cause, os.ErrDeadlineExceeded):
-		return fmt.Errorf("a broker does not answer: %w", cause)
-	case errors.Is(cause, kerr.TopicAuthorizationFailed):
-		return errors.New("the user is not authorized to read the topic: allow it Read and Describe there")
-	}
-	return cause
-}
-
-func isMissingTopic(err error) bool {
-	return errors.Is(err, kerr.UnknownTopicOrPartition) || errors.Is(err, kerr.UnknownTopicID)
+	r.pending.add(bridge.Record{Fault: fmt.Errorf(format, args...)}, origin{partition: partition, at: at})
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kversion"
 
 	"github.com/edgepost/edgepost/internal/testkit/kafkatest"
 	"github.com/edgepost/edgepost/internal/testkit/wait"
@@ -29,6 +30,13 @@ func TestARefusalIsNamedOnceAndEndsWithItsCause(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			r := newSourceRig(t, kafkatest.Fake(t), 1)
+			if c.request == kmsg.OffsetForLeaderEpoch {
+				// Only what was read is checked.
+				r.write(0, "read")
+				r.start()
+				r.expect("read")
+				r.stop()
+			}
 			r.write(0, "a")
 			fault := r.cluster.Fake.Fault(kfake.Fault{Keys: []kmsg.Key{c.request}, Topic: r.opts.Topic, Err: c.err, Count: -1})
 			r.start()
@@ -58,14 +66,82 @@ func TestAPartitionThatFailsHoldsUpNoOther(t *testing.T) {
 	r.awaitNoStall()
 }
 
-func TestACursorThatWasOutOfRangeForNoReasonThatShowsIsReportedOnce(t *testing.T) {
+// Tiered storage says that an offset is out of range until it has loaded its own metadata.
+func TestWhatBrokersSayAroundAnElectionIsNoLoss(t *testing.T) {
 	t.Parallel()
-	r := newSourceRig(t, kafkatest.Fake(t), 1)
-	r.write(0, "a")
-	r.cluster.Fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Fetch}, Err: kerr.OffsetOutOfRange, Count: 3})
+	for name, versions := range map[string]*kversion.Versions{"WithTopicIDs": kversion.Stable(), "Without": kversion.V2_4_0()} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newSourceRig(t, kafkatest.Fake(t, kfake.MaxVersions(versions)), 1)
+			r.write(0, "a")
+			r.start()
+			r.expect("a")
+			r.stop()
+			r.write(0, "b")
+			for _, err := range []*kerr.Error{kerr.OffsetNotAvailable, kerr.OffsetOutOfRange, kerr.UnknownLeaderEpoch, kerr.FencedLeaderEpoch, kerr.UnknownTopicOrPartition} {
+				fetch := r.cluster.Fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Fetch}, Err: err, Count: -1})
+				r.cluster.Fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.ListOffsets}, Err: kerr.OffsetNotAvailable})
+				r.start()
+				r.must(fetch.Wait(wait.Context(t), 3))
+				r.stop()
+				fetch.Remove()
+			}
+			r.start()
+			r.expect("b")
+			r.expectDead()
+		})
+	}
+}
+
+func TestTheFirstStartWaitsOnlyWithThePartitionsThatHaveNoLeader(t *testing.T) {
+	t.Parallel()
+	r := newSourceRig(t, kafkatest.Fake(t, kfake.NumBrokers(1)), 2)
+	r.opts.StartNew, r.opts.Group = true, "edge"
+	r.write(0, "old")
+	r.write(1, "old", "old")
+	fault := r.cluster.Fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.ListOffsets}, Partitions: []int32{1}, Err: kerr.LeaderNotAvailable, Count: -1})
 	r.start()
+	r.awaitStall("partition 1: LEADER_NOT_AVAILABLE")
+	r.awaitOffsets(1)
+	r.write(0, "a")
 	r.expect("a")
-	r.expectDead("records may be missing")
+	r.stop()
+	fault.Remove()
+	r.start()
+	r.awaitOffsets(2, 2)
+	r.write(1, "b")
+	r.expect("b")
+	r.expectDead()
+}
+
+func TestATransactionThatStaysOpenIsNamed(t *testing.T) {
+	t.Parallel()
+	r := newSourceRig(t, kafkatest.Start(t), 1)
+	r.opts.Poll = sourcePoll / 5
+	r.write(0, "a")
+	end := r.transact(r.cluster.Client(t, kgo.TransactionalID(kafkatest.Name())), "b")
+	r.start()
+	r.awaitStall("partition 0: a transaction that began at offset 1 is still open")
+	end(kgo.TryCommit)
+	r.expect("a", "b")
+	r.awaitNoStall()
+}
+
+func TestABrokerThatSendsNothingOfUseIsNamed(t *testing.T) {
+	t.Parallel()
+	for words, answer := range map[string]kmsg.FetchResponseTopicPartition{
+		"no whole batch":      {RecordBatches: []byte("a part"), PreferredReadReplica: -1},
+		"to its replica on 2": {PreferredReadReplica: 2},
+	} {
+		r := newSourceRig(t, kafkatest.Fake(t), 1)
+		r.cluster.Fake.ControlKey(kmsg.Fetch.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
+			r.cluster.Fake.KeepControl()
+			return &kmsg.FetchResponse{Version: req.GetVersion(), Topics: []kmsg.FetchResponseTopic{{Partitions: []kmsg.FetchResponseTopicPartition{answer}}}}, nil, true
+		})
+		r.start()
+		r.awaitStall(words)
+		r.stop()
+	}
 }
 
 func TestRecordsFlowWhileTheGroupHasMembersAndItIsSaid(t *testing.T) {

@@ -136,6 +136,28 @@ func TestOnlyCommittedRecordsAreTakenAndNoLagIsLeftBehindAMarker(t *testing.T) {
 	r.expectDead()
 }
 
+func TestARestartInsideATransactionTakesTheRestOfItAndNothingAborted(t *testing.T) {
+	t.Parallel()
+	r := newSourceRig(t, kafkatest.Start(t), 1)
+	r.configure(outbox.Config{Quota: 6 << 10, MaxMessageSize: 1 << 10})
+	one := r.cluster.Client(t, kgo.TransactionalID(kafkatest.Name()))
+	var want []string
+	for i := range 100 {
+		want = append(want, strconv.Itoa(i))
+	}
+	abort := r.transact(one, "aborted")
+	r.transact(r.cluster.Client(t, kgo.TransactionalID(kafkatest.Name())), want...)(kgo.TryCommit)
+	r.must(one.ProduceSync(wait.Context(t), r.records(0, "aborted")...).FirstErr())
+	abort(kgo.TryAbort)
+	r.transact(one, "last")(kgo.TryCommit)
+	r.start()
+	r.awaitStall("is full")
+	r.stop()
+	r.configure(outbox.Config{})
+	r.start()
+	r.expect(append(want, "last")...)
+}
+
 func TestTheGapsOfCompactionAreNoLoss(t *testing.T) {
 	t.Parallel()
 	r := newSourceRig(t, kafkatest.Fake(t), 0)
@@ -164,7 +186,35 @@ func TestWhatIsTooLargeIsADeadLetterAndTheRestFlows(t *testing.T) {
 	r.write(0, "b")
 	r.start()
 	r.expect("a", "b")
-	r.expectDead("partition 0, offset 1: ", "partition 0, offset 2: records are skipped: offsets 2 to 2 are one compressed batch")
+	r.expectDead("partition 0, offset 1: ", "partition 0, offset 2: the record is too large")
+}
+
+func TestABatchThatUnpacksToTooMuchWaitsForAHigherLimit(t *testing.T) {
+	t.Parallel()
+	r := newSourceRig(t, kafkatest.Fake(t), 1)
+	writer := r.cluster.Client(t, kgo.ProducerBatchMaxBytes(40<<20), kgo.ProducerBatchCompression(kgo.ZstdCompression()), kgo.ManualFlushing())
+	writer.Produce(t.Context(), r.records(0, "a")[0], nil)
+	writer.Produce(t.Context(), &kgo.Record{Topic: r.opts.Topic, Value: make([]byte, 33<<20)}, nil)
+	r.must(writer.Flush(wait.Context(t)))
+	r.write(0, "b")
+	r.start()
+	r.awaitStall("offsets 0 to 1 are one compressed batch, which unpacks to more than 32 MiB")
+	r.stop()
+	r.opts.MaxMessage = 2 << 20
+	r.configure(outbox.Config{MaxMessageSize: 2 << 20, Quota: 16 << 20})
+	r.start()
+	r.expect("a", "b")
+	r.expectDead("partition 0, offset 1: ")
+}
+
+func TestANullValueIsMarkedAndAnEmptyOneIsNot(t *testing.T) {
+	t.Parallel()
+	r := newSourceRig(t, kafkatest.Start(t), 1)
+	r.cluster.Produce(t, &kgo.Record{Topic: r.opts.Topic, Key: []byte("k")}, &kgo.Record{Topic: r.opts.Topic, Key: []byte("k"), Value: []byte{}})
+	r.start()
+	if m := r.next(2); !maps.Equal(m[0].Headers, map[string]string{"Kafka-Tombstone": "1"}) || len(m[1].Headers) > 0 {
+		t.Errorf("a null and an empty value became %+v", m)
+	}
 }
 
 func TestManyPartitionsAreEachTakenInOrderThroughRestartsAndNewLeaders(t *testing.T) {

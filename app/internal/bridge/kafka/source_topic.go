@@ -10,12 +10,19 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// Before this version of the metadata, a leader's epoch could be stale.
-const firstSoundEpochs = 9
+const (
+	// Before this version of the metadata, a leader's epoch could be stale.
+	firstSoundEpochs = 9
+	// A topic without an ID was made again if this many looks in a row, which take about
+	// a minute, name an older leader than it had.
+	remadeAfter = 12
+)
 
 var (
-	errUnanswered = errors.New("the broker's answer leaves it out")
-	errNoLeader   = errors.New("it has no leader: its brokers are down")
+	errUnanswered  = errors.New("the broker's answer leaves it out")
+	errNoLeader    = errors.New("it has no leader: its brokers are down")
+	errStaleLeader = errors.New("the leader that the cluster names is older than the records that were read: " +
+		"a broker is cut off from the rest, or the cluster was restored from a backup. After a restore, rename the source")
 )
 
 // layout is what the cluster says of the topic.
@@ -23,8 +30,6 @@ type layout struct {
 	id topicID
 	// leaders has one element for each partition.
 	leaders []leadership
-	// first is where the partitions are read from, at the source's first start.
-	first map[int32]cursor
 }
 
 type leadership struct{ broker, epoch int32 }
@@ -42,16 +47,11 @@ func (r *reader) lookWithin(d time.Duration) {
 // look asks the cluster for the topic's partitions and their leaders.
 func (r *reader) look(ctx context.Context) {
 	r.looking, r.lookAt = true, time.Now().Add(r.source.lookInterval())
-	started := r.offsets.started
 	r.ask(ctx, func() func() {
 		found, err := r.source.describe(ctx, r.client)
-		absent := isMissingTopic(err)
-		if err == nil && !started {
-			found.first, err = r.source.firstCursors(ctx, r.client, found)
-		}
 		err = r.client.explain(err)
 		return func() {
-			if absent && !started {
+			if isMissingTopic(err) && !r.offsets.started {
 				// All that the topic will hold is new.
 				r.offsets.switchTo(topicID{}, r.pending)
 			}
@@ -95,61 +95,57 @@ func (s *Source) describe(ctx context.Context, c *client) (layout, error) {
 	return found, kerr.ErrorForCode(topic.ErrorCode)
 }
 
-// firstCursors needs every partition's leader, since all cursors are stored at once.
-// A partition that has none stored can then only be a later one.
-func (s *Source) firstCursors(ctx context.Context, c *client, found layout) (map[int32]cursor, error) {
-	about := make([]asked, len(found.leaders))
-	for i := range about {
-		about[i] = asked{id: int32(i), leaderEpoch: noEpoch}
-	}
-	edge := oldestOffset
-	if s.opts.StartNew {
-		edge = stableOffset
-	}
-	listed, err := s.listOffsets(ctx, c.kgo, about, edge)
-	if err != nil {
-		return nil, err
-	}
-	first := map[int32]cursor{}
-	for _, a := range about {
-		if first[a.id], err = listed.of(a.id); err != nil {
-			return nil, fmt.Errorf("partition %d: %w", a.id, err)
-		}
-	}
-	return first, nil
-}
-
 // follow takes in a look that succeeded, and ends all pauses.
 func (r *reader) follow(found layout) {
+	// The first start stores a cursor for each partition at once, so one that has none is a later one.
+	start := beginning
+	if !r.offsets.started {
+		start = r.source.firstCursor()
+	}
 	if !r.offsets.started || found.id != r.offsets.id && found.id != (topicID{}) {
 		r.switchTopic(found.id)
 	}
-	for id := len(r.partitions); id < len(found.leaders); id++ {
-		p := &partition{id: int32(id), position: r.offsets.name(r.offsets.id, int32(id)), leaderEpoch: noEpoch, step: fetchRecords}
+	for id := int32(len(r.partitions)); int(id) < len(found.leaders); id++ {
+		p := &partition{id: id, position: r.offsets.name(r.offsets.id, id), leaderEpoch: noEpoch, step: fetchRecords}
 		r.partitions = append(r.partitions, p)
-		if at, ok := found.first[p.id]; ok {
-			r.moveTo(p, at)
-		} else if _, known := r.offsets.cursors[r.offsets.id][p.id]; !known {
-			r.moveTo(p, beginning)
+		if _, known := r.offsets.cursors[r.offsets.id][id]; !known {
+			r.moveTo(p, start)
+		}
+		if !r.offsets.at(id).placed() {
+			p.step = checkRange
 		}
 	}
 	r.partitions = r.partitions[:len(found.leaders)]
 	for i, p := range r.partitions {
-		leader := found.leaders[i]
-		if leader.epoch != p.leaderEpoch && leader.epoch != noEpoch && r.offsets.at(p.id).epoch != noEpoch {
-			p.step = checkEpoch
-		}
-		p.leader, p.leaderEpoch, p.paused = leader.broker, leader.epoch, false
-		if p.leader < 0 {
-			r.fail(p, errNoLeader)
-		}
+		r.followLeader(p, found.leaders[i])
 	}
+}
+
+func (r *reader) followLeader(p *partition, leader leadership) {
+	readUnder := r.offsets.at(p.id).epoch
+	switch {
+	case leader.broker < 0:
+		r.fail(p, errNoLeader)
+		return
+	case leader.epoch == noEpoch, readUnder == noEpoch:
+	case leader.epoch < readUnder:
+		// A broker that is cut off still names itself. Its log is shorter, and would pass for a loss.
+		p.staleLooks++
+		if r.offsets.hasID() || p.staleLooks < remadeAfter {
+			r.fail(p, errStaleLeader)
+			return
+		}
+		r.readAgain(p)
+	case leader.epoch != p.leaderEpoch:
+		p.step = checkEpoch
+	}
+	p.leader, p.leaderEpoch, p.paused, p.staleLooks = leader.broker, leader.epoch, false, 0
 }
 
 // switchTopic goes on with the topic that now has the name.
 func (r *reader) switchTopic(id topicID) {
 	_, seen := r.offsets.cursors[id]
-	if r.offsets.id != (topicID{}) && !seen {
+	if r.offsets.hasID() && !seen {
 		r.report(wholeTopic, cursor{}, "records may be missing: the topic was deleted and made again, or this is another cluster. "+
 			"What the old one held unread is gone, and the new one is read from its beginning")
 	}
