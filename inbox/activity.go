@@ -40,6 +40,8 @@ type activity struct {
 	// logged is the last stall that was logged, at loggedAt.
 	logged   string
 	loggedAt time.Duration
+	// outage is true from the log's line about an outage to the one about its end.
+	outage bool
 	// running has the start of each call of a handler that has not returned.
 	running map[*Overrun]time.Time
 	// No lease is granted before resumeAt. A lease that began before excusedAt
@@ -58,7 +60,7 @@ func (a *activity) stall(by int, cause error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if cause == nil {
-		delete(a.stalls, by)
+		a.endStall(by)
 		return
 	}
 	_, quiet := cause.(expected) //nolint:errorlint // Only the outermost error can vouch for that.
@@ -68,8 +70,25 @@ func (a *activity) stall(by int, cause error) {
 	if a.stalls[by] == nil && !quiet && !repeat || newOutage {
 		a.env.cfg.Logger.Warn("a route is paused", "route", a.name, "error", cause)
 		a.logged, a.loggedAt = cause.Error(), now
+		a.outage = a.outage || errors.Is(cause, errUnavailable)
 	}
 	a.stalls[by] = cause
+}
+
+// endStall is called with mu held.
+func (a *activity) endStall(by int) {
+	if a.outage && errors.Is(a.stalls[by], errUnavailable) {
+		a.outage = false
+		a.env.cfg.Logger.Info("a route is no longer paused", "route", a.name)
+	}
+	delete(a.stalls, by)
+}
+
+// forget ends a stall because its part of the route has stopped, which mends nothing.
+func (a *activity) forget(by int) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	delete(a.stalls, by)
 }
 
 // sameWords compares two causes without their numbers, such as a connection's port.
@@ -108,7 +127,7 @@ func (a *activity) paused() time.Duration {
 	defer a.mu.Unlock()
 	left := a.resumeAt - a.env.clock.Now()
 	if left < -5*holdOff { // The cause has not come back for a while.
-		delete(a.stalls, byLeaseHolder)
+		a.endStall(byLeaseHolder)
 	}
 	return left
 }

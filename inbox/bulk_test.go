@@ -309,6 +309,9 @@ func TestOutageCountsNoAttemptAndNamesEachOfItsCauses(t *testing.T) {
 		if s := n.reach(counts{done: 2}); s.Stalled != "" {
 			t.Errorf("after the outage the stall is %q", s.Stalled)
 		}
+		if strings.Count(log.String(), "no longer paused") != 1 {
+			t.Errorf("the log should tell once of the outage's end:\n%s", log.String())
+		}
 		n.stop()
 		if !slices.Equal(applied, []string{"a1", "b1"}) {
 			t.Errorf("applied %q", applied)

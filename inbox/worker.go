@@ -40,7 +40,7 @@ func (w worker[Tx]) changeLate(ctx context.Context, fn func(*txn)) error {
 // drive calls step until ctx ends. Step returns how long there will be nothing
 // to do, unless wake gets a signal. Its error pauses the route.
 func (w worker[Tx]) drive(ctx context.Context, wake chan struct{}, step func(context.Context) (time.Duration, error)) {
-	defer w.route.activity.stall(byWorker, nil)
+	defer w.route.activity.forget(byWorker)
 	for failures := 0; ctx.Err() == nil; {
 		select {
 		case <-wake: // This step will see what the signal stands for.
