@@ -26,7 +26,8 @@ const (
 // No call of the client obeys a context, and a broker under an alarm reads nothing.
 // So a call is ended by cutting the socket, which fails all that use the connection.
 type connection struct {
-	amqp *amqp.Connection
+	amqp   *amqp.Connection
+	stream *steadyStream
 	// socket lies below TLS, whose own Close would write.
 	socket net.Conn
 	broker string
@@ -104,30 +105,10 @@ func (c *connection) open(ctx context.Context, secure *tls.Config, cfg amqp.Conf
 		}
 		stream = client
 	}
-	c.amqp, err = amqp.Open(steadyStream{stream}, cfg)
+	c.stream = &steadyStream{conn: stream}
+	c.amqp, err = amqp.Open(c.stream, cfg)
 	return err
 }
-
-// A steadyStream leaves it to the client's reader alone to end a connection.
-//
-// The client would renew its read deadline on the goroutine that sends heartbeats. Under
-// an alarm that one is stuck in a write, and a living broker would pass for a dead one.
-// And after a failed write the client would close the channels for notices on another
-// goroutine, while its reader may be sending on them.
-type steadyStream struct{ conn net.Conn }
-
-func (s steadyStream) Read(p []byte) (int, error) {
-	_ = s.conn.SetReadDeadline(time.Now().Add(heartbeat * 3 / 2)) // The read fails as well.
-	return s.conn.Read(p)
-}
-
-// Write hides a failure, which the next read meets too, after the broker's last words.
-func (s steadyStream) Write(p []byte) (int, error) {
-	_, _ = s.conn.Write(p)
-	return len(p), nil
-}
-
-func (s steadyStream) Close() error { return s.conn.Close() }
 
 // explainRefusal says what a failed handshake means. It names no user, who may be a token.
 func (a address) explainRefusal(err error) error {

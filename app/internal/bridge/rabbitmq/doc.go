@@ -3,6 +3,7 @@
 //
 //	address.go     what the URL says
 //	connection.go  dialling, closing, and the causes of failures
+//	stream.go      what lies between the client and its socket
 //
 // The source:
 //

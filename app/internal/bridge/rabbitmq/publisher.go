@@ -153,9 +153,11 @@ func (p *publisher) run(ch *confirmChannel, r *round) {
 	defer close(r.done)
 	confirms := make([]*amqp.DeferredConfirmation, len(r.messages))
 	var unsent error
-	for i := 0; i < len(r.messages) && unsent == nil; i++ {
-		confirms[i], unsent = ch.amqp.PublishWithDeferredConfirm(p.exchange, r.messages[i].routingKey, true, false, r.messages[i].publishing)
-	}
+	p.conn.stream.gather(func() {
+		for i := 0; i < len(r.messages) && unsent == nil; i++ {
+			confirms[i], unsent = ch.amqp.PublishWithDeferredConfirm(p.exchange, r.messages[i].routingKey, true, false, r.messages[i].publishing)
+		}
+	})
 	if unsent != nil && !ch.amqp.IsClosed() {
 		// Half a message may be on the wire.
 		p.conn.cut()
