@@ -114,7 +114,7 @@ func (d *Destination) Deliver(ctx context.Context, messages []inbox.Message) err
 	if deadline, ok := ctx.Deadline(); ok {
 		share = deadline.Sub(began) / 2
 	}
-	for b.hasWork() && !(b.hasOutcome() && time.Since(began) > share) {
+	for b.hasWork() && (time.Since(began) <= share || !b.hasOutcome()) {
 		if err := d.sendRound(ctx, b, share/4); err != nil {
 			b.interrupt(err)
 			break
