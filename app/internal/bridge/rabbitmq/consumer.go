@@ -13,8 +13,9 @@ import (
 )
 
 const (
-	// maxPrefetch is also the most that a quorum queue allows.
-	maxPrefetch = 2000
+	// maxPrefetch is several commits' worth, since a quorum queue sends more only once
+	// it has written an acknowledgement to its disk.
+	maxPrefetch = 8000
 	// The prefetch is chosen for prefetchBytes. If messages then grow, maxHeldBytes stops them.
 	prefetchBytes = 4 << 20
 	maxHeldBytes  = 4 * prefetchBytes
@@ -160,14 +161,14 @@ func (c *consumer) next(ctx context.Context) ([]delivery, error) {
 }
 
 // gather waits a moment while more are coming, since a commit of a few costs nearly as
-// much as one of many. It leaves half the prefetch to arrive during that commit.
+// much as one of many. It leaves most of the prefetch to arrive during that commit.
 func (c *consumer) gather() {
 	before := 1
 	for range maxLulls {
 		c.mu.Lock()
 		now := len(c.arrived)
 		c.mu.Unlock()
-		if now <= before || now >= c.prefetch/2 {
+		if now <= before || now >= c.prefetch/4 {
 			return
 		}
 		before = now

@@ -12,10 +12,10 @@ import (
 )
 
 // The memory of IDs is a ring of chunks, each a position of its own, so that a commit
-// writes little. It holds sixteen times what can be unacknowledged.
+// writes little. It holds eight times what can be unacknowledged.
 const (
 	digestSize = 16
-	chunkIDs   = 32
+	chunkIDs   = 64
 	ringChunks = 1024
 )
 
