@@ -92,12 +92,14 @@ func parseURL(text string) (address, error) {
 	switch {
 	case userErr != nil || passwordErr != nil:
 		return address{}, errUnescaped
+	case strings.HasPrefix(path, "//"): // Each broker was given a scheme.
+		return address{}, errBrokers
 	case len(path) > 1:
 		return address{}, errPath
 	}
 	a := address{tls: m[1] != "", user: user, password: password}
 	for host := range strings.SplitSeq(hosts, ",") {
-		broker, ok := parseBroker(host)
+		broker, ok := parseBroker(strings.TrimSpace(host))
 		if !ok {
 			return address{}, errBrokers
 		}

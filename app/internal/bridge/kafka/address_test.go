@@ -14,7 +14,7 @@ func TestAURLNamesBrokersAndALogin(t *testing.T) {
 	t.Parallel()
 	for text, want := range map[string]string{
 		"kafka://a":                                 "[a:9092] false : []",
-		"KAFKAS://a:1,b.example,[::1]:3/":           "[a:1 b.example:9092 [::1]:3] true : []",
+		"KAFKAS://a:1, b.example,[::1]:3/":          "[a:1 b.example:9092 [::1]:3] true : []",
 		"kafka://ann:p%2Fw,d@x@a:1,b:2":             "[a:1 b:2] false ann:p/w,d@x [SCRAM-SHA-512 SCRAM-SHA-256]",
 		"kafkas://$ConnectionString:a+b=@a":         "[a:9092] true $ConnectionString:a+b= [SCRAM-SHA-512 SCRAM-SHA-256 PLAIN]",
 		"kafka://ann:secret@a:1?sasl=scram-sha-256": "[a:1] false ann:secret [SCRAM-SHA-256]",
@@ -35,6 +35,7 @@ func TestMalformedSettingsOfASourceAreNamedWithoutTheirSecrets(t *testing.T) {
 	for opts, want := range map[SourceOptions]string{
 		from("kafka://"):                                            "from: the URL needs one or more brokers",
 		from("kafka://a,,b"):                                        "from: the URL needs one or more brokers",
+		from("kafka://a:1,kafka://b:2"):                             "from: the URL needs one or more brokers",
 		from("kafka://a:65536"):                                     "from: the URL needs one or more brokers",
 		from("kafka://ann:hunter2"):                                 "from: the URL needs one or more brokers",
 		from("kafka://ann:12/hunter2@a"):                            "from: the URL is malformed",

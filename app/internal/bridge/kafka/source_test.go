@@ -4,11 +4,13 @@ import (
 	"fmt"
 	"maps"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/edgepost/edgepost/app/internal/bridge"
@@ -252,6 +254,17 @@ func TestManyPartitionsAreEachTakenInOrderThroughRestartsAndNewLeaders(t *testin
 		next[p]++
 	}
 	r.expectDead()
+}
+
+func TestAPartitionWithABacklogTakesTurnsWithTheOthers(t *testing.T) {
+	t.Parallel()
+	r := newSourceRig(t, kafkatest.Fake(t, kfake.NumBrokers(1)), 2)
+	plain := r.cluster.Client(t, kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.RecordPartitioner(kgo.ManualPartitioner()))
+	// An answer has room for one of these.
+	first, second := strings.Repeat("0", 600_000), strings.Repeat("1", 600_000)
+	r.must(plain.ProduceSync(wait.Context(t), slices.Concat(r.records(0, first, first), r.records(1, second, second))...).FirstErr())
+	r.start()
+	r.expect(first, second, first, second)
 }
 
 func TestItReadsEachCompression(t *testing.T) {
