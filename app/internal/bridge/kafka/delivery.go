@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,12 +26,16 @@ type delivery struct {
 	outcomes inbox.Outcomes
 	// waiting has the indexes of the messages that are still to go, in order.
 	waiting []int
+	// redated has the senders of whom a time was refused. Their records get the present one.
+	redated map[string]bool
+	// renewed is true once a writer that the brokers had forgotten has been replaced.
+	renewed bool
 }
 
 func newDelivery(to *Destination, batch []inbox.Message) *delivery {
 	return &delivery{
 		to: to, batch: batch, topics: make([]string, len(batch)), waiting: make([]int, 0, len(batch)),
-		outcomes: slices.Repeat(inbox.Outcomes{inbox.ErrNotTried}, len(batch)),
+		outcomes: slices.Repeat(inbox.Outcomes{inbox.ErrNotTried}, len(batch)), redated: map[string]bool{},
 	}
 }
 
@@ -38,7 +43,7 @@ func newDelivery(to *Destination, batch []inbox.Message) *delivery {
 // half of its time, since that could run into the timeout with a healthy broker.
 func (d *delivery) run(ctx context.Context) error {
 	began := time.Now()
-	err := d.address(ctx)
+	err := d.findTopics(ctx)
 	for settled := false; err == nil && len(d.waiting) > 0; {
 		if deadline, ok := ctx.Deadline(); ok && settled && time.Until(deadline) < time.Since(began) {
 			return nil
@@ -50,9 +55,9 @@ func (d *delivery) run(ctx context.Context) error {
 	return err
 }
 
-// address finds each message's topic. One that has none, or whose topic is not there,
+// findTopics finds each message's topic. One that has none, or whose topic is not there,
 // stays behind with those that must follow it.
-func (d *delivery) address(ctx context.Context) error {
+func (d *delivery) findTopics(ctx context.Context) error {
 	faults := make([]error, len(d.batch))
 	for i := range d.batch {
 		d.topics[i], faults[i] = d.to.topic.fill(&d.batch[i])
@@ -63,10 +68,7 @@ func (d *delivery) address(ctx context.Context) error {
 	}
 	held := map[string]bool{}
 	for i := range d.batch {
-		fault := inbox.Permanent(faults[i])
-		if fault == nil {
-			fault = inbox.Unavailable(missing[d.topics[i]])
-		}
+		fault := cmp.Or(inbox.Permanent(faults[i]), verdictOnTopic(missing[d.topics[i]]))
 		if fault == nil && len(held) == 0 {
 			d.waiting = append(d.waiting, i)
 			continue
@@ -82,6 +84,16 @@ func (d *delivery) address(ctx context.Context) error {
 	return nil
 }
 
+// verdictOnTopic blames a message for a topic that it has named and cannot have. As an
+// outage, one sender's odd subject would end up holding all others. A topic that all
+// messages share never gets here, since [Destination.Connect] has found it.
+func verdictOnTopic(missing error) error {
+	if missing == nil || errors.Is(missing, errNoTopic) || errors.Is(missing, kerr.TopicAuthorizationFailed) {
+		return missing
+	}
+	return inbox.Unavailable(missing)
+}
+
 // step runs one transaction. Its error is an outage.
 func (d *delivery) step(ctx context.Context) error {
 	if err := d.to.Connect(ctx); err != nil {
@@ -92,9 +104,15 @@ func (d *delivery) step(ctx context.Context) error {
 	var maker recordMaker
 	records, fresh := make([]kgo.Record, 0, len(taken)), make([]int, 0, len(taken))
 	for _, i := range taken {
-		if advance.add(&d.batch[i]) {
-			records, fresh = append(records, maker.record(&d.batch[i], d.topics[i])), append(fresh, i)
+		m := &d.batch[i]
+		if !advance.add(m) {
+			continue
 		}
+		r := maker.record(m, d.topics[i])
+		if d.redated[m.Sender] {
+			r.Timestamp = time.Now()
+		}
+		records, fresh = append(records, r), append(fresh, i)
 	}
 	if err := d.to.commit(ctx, records, advance.records()); err != nil {
 		return d.failed(err, fresh)
@@ -114,32 +132,36 @@ func (d *delivery) step(ctx context.Context) error {
 // if that is an outage.
 func (d *delivery) failed(err error, fresh []int) error {
 	f, ok := errors.AsType[*writeError](err)
-	if !ok || !f.aboutContent() {
-		return err
-	}
 	switch {
+	case forgotten(err) && !d.renewed:
+		d.renewed = true
+	case !ok || !f.aboutContent():
+		return err
 	case f.tooLarge() && f.together > 1:
 		d.to.maxBytes = f.bytes / 2
 	case f.topic == ProgressTopic:
 		return err
 	case f.together > 1:
 		d.to.maxMessages = (len(fresh) + 1) / 2
+	case errors.Is(f.cause, kerr.InvalidTimestamp):
+		sender := d.batch[fresh[f.index]].Sender
+		if d.redated[sender] {
+			return err
+		}
+		d.redated[sender] = true
 	default:
 		d.refuse(fresh[f.index], f)
 	}
 	return nil
 }
 
-// refuse gives message i its verdict, and leaves those that must follow it untried.
+// refuse makes a dead letter of message i, and leaves those that must follow it untried.
 func (d *delivery) refuse(i int, f *writeError) {
 	verdict := fmt.Errorf("topic %s refused the record: %w", f.topic, f.cause)
-	switch {
-	case f.tooLarge():
-		verdict = inbox.Permanent(fmt.Errorf("topic %s takes no record of about %d bytes (see its max.message.bytes): %w", f.topic, f.bytes, f.cause))
-	case !errors.Is(f.cause, kerr.InvalidTimestamp): // A time that lies ahead is taken later.
-		verdict = inbox.Permanent(verdict)
+	if f.tooLarge() {
+		verdict = fmt.Errorf("topic %s takes no record of about %d bytes (see its max.message.bytes): %w", f.topic, f.bytes, f.cause)
 	}
-	d.outcomes[i] = verdict
+	d.outcomes[i] = inbox.Permanent(verdict)
 	key := d.to.order.Key(&d.batch[i])
 	d.waiting = slices.DeleteFunc(d.waiting, func(j int) bool {
 		return j == i || j > i && key != "" && d.to.order.Key(&d.batch[j]) == key

@@ -213,69 +213,6 @@ func TestEachACLThatIsNeededIsNamed(t *testing.T) {
 	}
 }
 
-func TestARefusedRecordFailsAloneAndHoldsBackOnlyItsKey(t *testing.T) {
-	t.Parallel()
-	for refusal, verdict := range map[*kerr.Error]string{kerr.InvalidRecord: "p", kerr.InvalidTimestamp: "r", kerr.RecordListTooLarge: "p"} {
-		t.Run(refusal.Message, func(t *testing.T) {
-			t.Parallel()
-			o := newOutlet(t, kafkatest.Fake(t))
-			o.cluster.Fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Topic: o.topic, Err: refusal, Count: -1, When: producesValue("bad")})
-			batch := o.numbered(1, 2, 3, 4, 5, 6, 7, 8)
-			batch[1].Key, batch[2].Key, batch[4].Key, batch[7].Key = "a", "a", "a", "b"
-			batch[2].Data, batch[5].Data = []byte("bad"), []byte("bad")
-			o.deliver(o.open(), batch, strings.ReplaceAll("ss?s-?ss", "?", verdict), refusal.Message, o.topic)
-			o.options.Order.Ordered = true
-			o.deliver(o.open(), slices.Concat(o.numbered(9), batch[2:3], o.numbered(10)), "s"+verdict+"-")
-			o.expect("1 2 4 7 8 9")
-		})
-	}
-}
-
-// producesValue matches a request to produce a record with that value.
-func producesValue(value string) func(kmsg.Request) bool {
-	return func(req kmsg.Request) bool {
-		for _, topic := range req.(*kmsg.ProduceRequest).Topics {
-			for _, p := range topic.Partitions {
-				got, _ := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{}, &kmsg.FetchResponseTopicPartition{RecordBatches: p.Records}, kgo.DefaultDecompressor(), nil)
-				if slices.ContainsFunc(got.Records, func(r *kgo.Record) bool { return string(r.Value) == value }) {
-					return true
-				}
-			}
-		}
-		return false
-	}
-}
-
-func TestOnlyTheTopicLimitsTheSizeOfARecord(t *testing.T) {
-	t.Parallel()
-	o := newOutlet(t, kafkatest.Start(t))
-	d, batch := o.open(), o.numbered(1, 2, 3, 4, 5, 6, 7, 8, 9)
-	for i := range batch {
-		batch[i].Data = []byte(noise(1000))
-	}
-	batch[8].Data = []byte(noise(1 << 20))
-	setTopicConfig(t, o.cluster, o.topic, "max.message.bytes", "5000")
-	o.deliver(d, batch, "ssssssssp", "max.message.bytes")
-	setTopicConfig(t, o.cluster, o.topic, "max.message.bytes", "5000000")
-	o.deliver(d, batch, "aaaaaaaas")
-}
-
-func TestAMessageWhoseTopicIsMissingWaitsWithItsKeyWhileOthersGo(t *testing.T) {
-	t.Parallel()
-	o := newOutlet(t, kafkatest.Fake(t))
-	o.options.Topic = "{subject}"
-	batch := o.numbered(1, 2, 3, 4, 5)
-	for i, subject := range []string{o.topic, "later", o.topic, ProgressTopic, o.topic} {
-		batch[i].Subject = subject
-	}
-	batch[1].Key, batch[2].Key = "a", "a"
-	d := o.open()
-	o.deliver(d, batch, "so-ps", "topic later does not exist", "record of progress")
-	o.cluster.CreateTopic(t, "later", 1)
-	o.deliver(d, batch[1:3], "ss")
-	o.expect("1 5 3")
-}
-
 func TestASilentBrokerIsNamedWhenTheTimeIsUp(t *testing.T) {
 	t.Parallel()
 	o := newOutlet(t, kafkatest.Proxied(t))

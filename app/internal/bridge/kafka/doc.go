@@ -14,7 +14,8 @@
 //	destination.go     the options, and replacing the writer
 //	delivery.go        cutting a batch into transactions, finding a refused record
 //	outgoing.go        a message's topic, record and partition
-//	writer.go          one producer's transactions, and what their failures mean
+//	writer.go          one producer's transactions
+//	writer_errors.go   what their failures mean
 //	writer_topics.go   whether a topic is there
 //	progress.go        the record, and what a transaction adds to it
 //	progress_read.go   reading it back

@@ -35,7 +35,7 @@ func (p *progress) catchUp(ctx context.Context, c *client, home progressHome) er
 	if home.topicID != p.topicID || end < p.next {
 		p.reset(home.topicID)
 	}
-	r := progressReader{into: p, open: map[int64][]*kgo.Record{}}
+	r := progressReader{into: p}
 	// The fetches start small, so that each try gets somewhere on a slow link.
 	for offset, size := max(p.next, start), int32(16<<10); offset < end; size = min(2*size, 1<<20) {
 		var records []*kgo.Record
@@ -46,46 +46,62 @@ func (p *progress) catchUp(ctx context.Context, c *client, home progressHome) er
 		if err != nil {
 			return progressFailure(c, err)
 		}
-		if len(r.open) == 0 {
-			p.next = offset
-		}
 	}
 	if len(r.open) > 0 {
-		return fmt.Errorf("another writer has a transaction open under the transactional ID %s", p.scope)
+		return fmt.Errorf("another writer has a transaction open under the transactional ID %s, at offset %d of topic %s; "+
+			"if it stays open, see `kafka-transactions.sh find-hanging`", p.scope, r.open[0].Offset, ProgressTopic)
 	}
 	return nil
 }
 
 // progressReader applies a scope's rows once their transaction has committed.
+//
+// A scope has one transaction at a time, and a new epoch after each that was aborted. So a
+// row of another epoch shows that the open rows have lost their marker.
+// They are dropped: to take them for committed could skip messages that were never written.
 type progressReader struct {
 	into *progress
-	// open has the rows that wait for their marker, by producer ID.
-	open map[int64][]*kgo.Record
+	// open has the rows that wait for their marker.
+	open []*kgo.Record
 }
 
 func (r *progressReader) take(records []*kgo.Record) error {
 	for _, record := range records {
 		switch {
 		case record.Attrs.IsControl():
-			if bytes.Equal(record.Key, commitMarker) {
-				for _, row := range r.open[record.ProducerID] {
-					r.into.apply(row)
-				}
-			}
-			delete(r.open, record.ProducerID)
+			r.end(record)
 		case !r.into.owns(record):
 		case !readable(record): // To skip it would deliver messages again.
 			return fmt.Errorf("the record at offset %d is damaged, or from a later release", record.Offset)
-		case record.Attrs.IsTransactional():
-			r.open[record.ProducerID] = append(r.open[record.ProducerID], record)
-		default:
+		case !record.Attrs.IsTransactional(): // Redpanda's compaction leaves committed rows so.
 			r.into.apply(record)
+		case r.sameProducer(record) && record.ProducerEpoch == r.open[0].ProducerEpoch:
+			r.open = append(r.open, record)
+		default:
+			r.open = []*kgo.Record{record}
 		}
 		if len(r.open) == 0 {
 			r.into.next = record.Offset + 1
 		}
 	}
 	return nil
+}
+
+func (r *progressReader) sameProducer(record *kgo.Record) bool {
+	return len(r.open) > 0 && record.ProducerID == r.open[0].ProducerID
+}
+
+// end takes the marker of any scope's transaction.
+func (r *progressReader) end(marker *kgo.Record) {
+	if !r.sameProducer(marker) {
+		return
+	}
+	if bytes.Equal(marker.Key, commitMarker) {
+		for _, row := range r.open {
+			r.into.apply(row)
+		}
+	}
+	r.open = nil
 }
 
 var errNoPartition = errors.New("the broker's answer lacks the partition")

@@ -4,20 +4,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
-
-	"github.com/edgepost/edgepost/internal/backoff"
 )
 
 // ProgressTopic holds the records of all scopes on a cluster, in its partition 0. A group's
 // offsets could not: they expire, and hold 4 kB each.
 const ProgressTopic = "edgepost-progress"
 
-// progressConfigs are those of a new progress topic. Only the first is needed.
-var progressConfigs = [...][2]string{
+// progressConfigs are those of a new progress topic. Only the first is needed, and a
+// managed service may forbid the others.
+var progressConfigs = [][2]string{
 	{"cleanup.policy", "compact"},
 	// A start reads the newest segment whole, since Kafka never compacts that.
 	{"segment.bytes", "8388608"},
@@ -35,14 +33,18 @@ type progressHome struct {
 func ensureProgressTopic(ctx context.Context, c *client) (progressHome, error) {
 	home, brokers, err := findProgressTopic(ctx, c)
 	if errors.Is(err, kerr.UnknownTopicOrPartition) {
-		if err := createProgressTopic(ctx, c, min(brokers, 3)); err != nil {
-			return home, err
+		replicas := min(brokers, 3)
+		refusal := createProgressTopic(ctx, c, replicas, progressConfigs)
+		if errors.Is(refusal, kerr.PolicyViolation) || errors.Is(refusal, kerr.InvalidConfig) {
+			refusal = createProgressTopic(ctx, c, replicas, progressConfigs[:1])
 		}
-		// The brokers take a moment to learn of it.
-		for tries := 1; kerr.IsRetriable(err) && tries <= 8; tries++ {
-			backoff.Sleep(ctx, time.Millisecond<<tries)
+		if refusal != nil {
+			return home, refusal
+		}
+		awaitNewTopic(ctx, func() bool {
 			home, _, err = findProgressTopic(ctx, c)
-		}
+			return !kerr.IsRetriable(err)
+		})
 	}
 	if err == nil {
 		err = checkProgressTopic(ctx, c)
@@ -79,10 +81,10 @@ func findProgressTopic(ctx context.Context, c *client) (home progressHome, broke
 }
 
 // createProgressTopic does not leave the replicas to the brokers, whose default is one.
-func createProgressTopic(ctx context.Context, c *client, replicas int) error {
+func createProgressTopic(ctx context.Context, c *client, replicas int, configs [][2]string) error {
 	topic := kmsg.CreateTopicsRequestTopic{Topic: ProgressTopic, NumPartitions: 1, ReplicationFactor: int16(replicas)}
 	command := fmt.Sprintf("kafka-topics.sh --create --topic %s --partitions 1 --replication-factor %d", ProgressTopic, replicas)
-	for _, config := range progressConfigs {
+	for _, config := range configs {
 		topic.Configs = append(topic.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: config[0], Value: new(config[1])})
 		command += " --config " + config[0] + "=" + config[1]
 	}
@@ -94,6 +96,9 @@ func createProgressTopic(ctx context.Context, c *client, replicas int) error {
 	}
 	for _, t := range resp.Topics {
 		if err := kerr.ErrorForCode(t.ErrorCode); err != nil && !errors.Is(err, kerr.TopicAlreadyExists) {
+			if t.ErrorMessage != nil {
+				err = fmt.Errorf("%w The broker says %.200q", err, *t.ErrorMessage)
+			}
 			return fmt.Errorf("topic %s is missing, and edgepost may not create it; run `%s`: %w", ProgressTopic, command, err)
 		}
 	}

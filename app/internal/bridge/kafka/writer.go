@@ -20,6 +20,8 @@ const (
 	maxRecord = 96 << 20
 	// abortTime bounds an abort, which only spares readers the wait for the next writer.
 	abortTime = time.Second
+	// timeoutMargin is how much longer the brokers give a transaction than the route does.
+	timeoutMargin = 5 * time.Second
 )
 
 // writer is one producer under the transactional ID, from its fence to its first failure.
@@ -31,15 +33,16 @@ type writer struct {
 	// producer and epoch are those under which the record of progress is known to be whole.
 	producer int64
 	epoch    int16
-	// found has the topics that were there.
+	// found has the topics that were there, and missed some that were not.
 	found    map[string]bool
+	missed   map[string]error
 	patience *patience
 }
 
 func newWriter(a address, id string, routeTimeout time.Duration) (*writer, error) {
-	w := &writer{id: id, found: map[string]bool{}, patience: &patience{}}
+	w := &writer{id: id, found: map[string]bool{}, missed: map[string]error{}, patience: &patience{}}
 	// Brokers allow 15 minutes by default. The transaction of a killed writer holds up readers for this long.
-	timeout := min(cmp.Or(routeTimeout, 30*time.Second)+5*time.Second, 15*time.Minute)
+	timeout := min(cmp.Or(routeTimeout, 30*time.Second)+timeoutMargin, 15*time.Minute)
 	var err error
 	w.client, err = a.newClient(
 		kgo.TransactionalID(id), kgo.TransactionTimeout(timeout), kgo.RecordPartitioner(partitioner{}),
@@ -57,9 +60,13 @@ func (w *writer) close() { w.client.kgo.Close() }
 // fence ends the open transaction of any earlier writer, and refuses it all further ones.
 func (w *writer) fence(ctx context.Context) (err error) {
 	w.producer, w.epoch, err = w.client.kgo.ProducerID(ctx)
-	switch {
+	switch doing := "take the transactional ID " + w.id; {
+	case errors.Is(err, kerr.CoordinatorNotAvailable):
+		return fmt.Errorf("%s: if this lasts, the cluster may have fewer brokers than its transaction.state.log.replication.factor: %w", doing, err)
+	case errors.Is(err, kerr.InvalidTransactionTimeout):
+		return fmt.Errorf("%s: the route's timeout must be at least %v below the brokers' transaction.max.timeout.ms: %w", doing, timeoutMargin, err)
 	case err != nil:
-		return w.explain("take the transactional ID "+w.id, err)
+		return w.explain(doing, err)
 	case w.producer < 0:
 		return errors.New("the cluster has no transactions")
 	}
@@ -157,54 +164,6 @@ func (w *writer) flush(ctx context.Context, chunk []*kgo.Record, sent int) error
 		return f
 	}
 	return nil
-}
-
-// writeError is about the first record of a transaction that has failed.
-type writeError struct {
-	index int
-	topic string
-	// together counts the records that went to its partition at once, and bytes is their size.
-	together, bytes int
-	// told is the cause as an outage tells it.
-	cause, told error
-}
-
-func (e *writeError) Error() string { return e.told.Error() }
-
-func (e *writeError) tooLarge() bool {
-	return errors.Is(e.cause, kerr.MessageTooLarge) || errors.Is(e.cause, kerr.RecordListTooLarge)
-}
-
-// aboutContent reports whether the broker would have taken other records.
-func (e *writeError) aboutContent() bool {
-	return e.tooLarge() || errors.Is(e.cause, kerr.InvalidRecord) || errors.Is(e.cause, kerr.InvalidTimestamp)
-}
-
-// explain says what failed, and what a user can do about it.
-func (w *writer) explain(doing string, err error) error {
-	switch {
-	case errors.Is(err, kerr.ProducerFenced), errors.Is(err, kerr.InvalidProducerEpoch):
-		return fmt.Errorf("another writer has taken the transactional ID %s, or a transaction took too long; "+
-			"if two installations write to this topic, give their routes different names: %w", w.id, err)
-	case errors.Is(err, kerr.TransactionalIDAuthorizationFailed):
-		return fmt.Errorf("the login needs the ACL Write on the transactional ID %s: %w", w.id, err)
-	case errors.Is(err, kerr.TopicAuthorizationFailed):
-		return fmt.Errorf("%s: the login needs the ACL Write on it: %w", doing, err)
-	}
-	return w.client.failedTo(doing, err)
-}
-
-// failedTo is [client.explain] with what was tried. It returns nil for nil.
-func (c *client) failedTo(doing string, err error) error {
-	err = c.explain(err)
-	_, known := errors.AsType[*connectionError](err)
-	switch {
-	case err == nil, known:
-		return err
-	case errors.Is(err, context.DeadlineExceeded):
-		return fmt.Errorf("%s: no answer within the route's timeout: %w", doing, err)
-	}
-	return fmt.Errorf("%s: %w", doing, err)
 }
 
 // patience ends a transaction for which connections keep failing. The client would try

@@ -4,15 +4,47 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/edgepost/edgepost/internal/backoff"
 )
 
-// findTopics says why each of the topics that cannot be written to is missing. It asks
-// only about those that it has not found before. As with the Java client, asking creates
-// a topic where the brokers are set to do so.
-func (w *writer) findTopics(ctx context.Context, topics []string) (missing map[string]error, _ error) {
+var errNoTopic = errors.New("does not exist: create it")
+
+// awaitNewTopic calls known until it reports true, for the half second that brokers may
+// take to learn of a topic that has just been created.
+func awaitNewTopic(ctx context.Context, known func() bool) {
+	for pause := 16 * time.Millisecond; !known() && pause <= 256*time.Millisecond; pause *= 2 {
+		backoff.Sleep(ctx, pause)
+	}
+}
+
+// findTopics says why each of the topics that cannot be written to is missing. As with the
+// Java client, asking creates a topic where the brokers are set to do so. So it waits a
+// moment for one, unless that was missing before.
+func (w *writer) findTopics(ctx context.Context, topics []string) (missing map[string]error, err error) {
+	awaitNewTopic(ctx, func() bool {
+		missing, err = w.askForTopics(ctx, topics)
+		for topic, cause := range missing {
+			if w.missed[topic] == nil && !errors.Is(cause, kerr.TopicAuthorizationFailed) {
+				return false
+			}
+		}
+		return true
+	})
+	if len(w.missed) > maxTransaction { // Senders can name any number of topics.
+		clear(w.missed)
+	}
+	maps.Copy(w.missed, missing)
+	return missing, err
+}
+
+// askForTopics asks only about those that it has not found before.
+func (w *writer) askForTopics(ctx context.Context, topics []string) (missing map[string]error, _ error) {
 	req := kmsg.NewPtrMetadataRequest()
 	req.AllowAutoTopicCreation = true
 	missing = map[string]error{}
@@ -38,7 +70,7 @@ func (w *writer) findTopics(ctx context.Context, topics []string) (missing map[s
 			w.found[topic] = true
 			delete(missing, topic)
 		case errors.Is(err, kerr.UnknownTopicOrPartition):
-			missing[topic] = fmt.Errorf("topic %s does not exist: create it", topic)
+			missing[topic] = fmt.Errorf("topic %s %w", topic, errNoTopic)
 		case errors.Is(err, kerr.TopicAuthorizationFailed):
 			missing[topic] = fmt.Errorf("the login needs the ACL Write on topic %s, which must exist: %w", topic, err)
 		default:
