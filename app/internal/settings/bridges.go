@@ -103,16 +103,22 @@ func (s *Settings) checkSources(role string) error {
 	return nil
 }
 
-// checkSourceSubject refuses a subject that would make a dead letter of every message.
-func (s *Settings) checkSourceSubject(text, role string) error {
-	// What a name in braces stands for may have any number of parts.
+// filterOf returns a filter that takes all that a source's subject may stand for. A name
+// in braces may stand for any number of parts.
+func filterOf(text string) string {
 	parts := strings.Split(text, ".")
 	if i := slices.IndexFunc(parts, func(part string) bool { return strings.Contains(part, "{") }); i >= 0 {
 		parts = append(parts[:i], ">")
 	}
-	if len(s.Allow) > 0 && !subject.Overlaps(s.Allow, strings.Join(parts, ".")) {
+	return strings.Join(parts, ".")
+}
+
+// checkSourceSubject refuses a subject that would make a dead letter of every message.
+func (s *Settings) checkSourceSubject(text, role string) error {
+	if len(s.Allow) > 0 && !subject.Overlaps(s.Allow, filterOf(text)) {
 		return fmt.Errorf("the setting allow does not admit %q", text)
 	}
+	parts := strings.Split(filterOf(text), ".")
 	if role == "hub" && parts[0] != ">" {
 		if parts = parts[1:]; len(parts) == 0 {
 			return fmt.Errorf("on a hub it starts with a node's name or with all, as in %q", wire.Everyone+"."+text)

@@ -72,19 +72,6 @@ func (s *Settings) checkLastLane() (key string, err error) {
 	return "", nil
 }
 
-// checkLocalLanes refuses a local lane that would refuse every message.
-func (s *Settings) checkLocalLanes() error {
-	if slices.ContainsFunc(s.Routes, func(r Route) bool { return r.Local }) {
-		return nil
-	}
-	for _, l := range s.Lanes {
-		if l.Local {
-			return l.Origins.Blame("local", fmt.Errorf("nothing takes the messages of lane %s: add a [[route]] with local = true", l.Name))
-		}
-	}
-	return nil
-}
-
 // checkLastRoute is checkLastLane for a route.
 func (s *Settings) checkLastRoute() (key string, err error) {
 	last := len(s.Routes) - 1
