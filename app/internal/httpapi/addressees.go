@@ -23,6 +23,7 @@ const maxStrangers = 10
 type addressees struct {
 	hub      *enrol.Hub
 	reported func() []app.Member
+	laneOf   func(outbox.Message) (outbox.Lane, error)
 	log      *slog.Logger
 
 	mu sync.Mutex
@@ -65,6 +66,9 @@ func (a *addressees) strangers(messages ...outbox.Message) (names []string) {
 	defer a.mu.Unlock()
 	fresh := false
 	for _, m := range messages {
+		if lane, _ := a.laneOf(m); lane.Local { // Enqueue refuses an unknown lane.
+			continue
+		}
 		name, _, _ := strings.Cut(m.Subject, ".")
 		if !a.known[name] && !fresh {
 			a.reread()

@@ -36,7 +36,7 @@ type handler[Tx any] struct {
 func newMux[Tx any](s *Server, node *app.Node[Tx], db store.DB[Tx], opts Options) (*web.Mux, error) {
 	h := &handler[Tx]{
 		opts: opts, node: node, db: db, admission: s.admission, crowding: s.crowding,
-		addressees: &addressees{hub: opts.Hub, reported: node.Fleet, log: opts.Logger},
+		addressees: &addressees{hub: opts.Hub, reported: node.Fleet, laneOf: node.Outbox().LaneOf, log: opts.Logger},
 		collectors: append([]prometheus.Collector{metrics.NewCollector(node), metric.Collector(s.collect)}, opts.Collectors...),
 	}
 	err := h.view(context.Background(), func(data store.Data) (err error) {
