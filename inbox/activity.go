@@ -150,7 +150,7 @@ func (a *activity) call(ctx context.Context, m Message, handler func(context.Con
 		delete(a.running, running)
 	}()
 
-	timed, cancel := context.WithTimeout(ctx, a.timeout)
+	timed, cancel := context.WithTimeout(context.WithValue(ctx, inHandler{}, true), a.timeout)
 	defer cancel()
 	err := protect(func() error { return handler(timed) })
 	if err != nil && ctx.Err() == nil && timed.Err() != nil {

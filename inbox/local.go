@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/edgepost/edgepost/internal/intx"
 	"github.com/edgepost/edgepost/store"
 	"github.com/edgepost/edgepost/transport"
 )
@@ -32,7 +33,8 @@ func (in *Inbox[Tx]) Deliver(ctx context.Context, tx Tx, m transport.Message) er
 
 // Offer gives m to all local routes that take it, or to none: it is [Inbox.MakeRoom] and
 // [Inbox.Deliver] in one. Unless limit is zero, it also fails if a route would then hold
-// more than so many bytes of messages, its dead letters included.
+// more than so many bytes of messages, its dead letters included. The last eighth of that
+// and of the route's share is then kept for calls with the context of a handler or a hook.
 func (in *Inbox[Tx]) Offer(ctx context.Context, tx Tx, m transport.Message, limit int64) error {
 	takers := 0
 	for _, r := range in.routes.all() {
@@ -65,8 +67,13 @@ func (in *Inbox[Tx]) offer(ctx context.Context, tx Tx, m transport.Message, limi
 			it := localItem(r, m)
 			t.guards.prune(1)
 			value, q := it.encode(), measureQuota(t, &in.routes)
-			subtract(&q.share, promised)
-			if refusal = cmp.Or(q.tooLarge(value), withinLimit(t, value, limit)); refusal == nil {
+			q.withhold(promised)
+			var kept int64
+			if limit > 0 && t.counts.log.stored() > 0 && !settling(ctx) {
+				kept = limit / settlingPart
+				q.withhold(q.share / settlingPart)
+			}
+			if refusal = cmp.Or(q.tooLarge(value), withinLimit(t, value, limit, kept)); refusal == nil {
 				refusal = q.makeRoom(value)
 			}
 			if !deliver {
@@ -84,9 +91,19 @@ func (in *Inbox[Tx]) offer(ctx context.Context, tx Tx, m transport.Message, limi
 	return nil
 }
 
-// withinLimit fails if the limit of [Inbox.Offer] leaves no room for a message. Expired
-// dead letters give way to it, as they do under the quota.
-func withinLimit(t *txn, value []byte, limit int64) error {
+// One part in settlingPart of a route's room is kept for what is enqueued while a message
+// is settled. If publishers could fill it all, a route that enqueues for itself, or for
+// one that enqueues for it, would wait for room that only its own progress can make.
+const settlingPart = 8
+
+// inHandler is a key in the context of each handler.
+type inHandler struct{}
+
+func settling(ctx context.Context) bool { return intx.Marked(ctx) || ctx.Value(inHandler{}) != nil }
+
+// withinLimit fails if the limit of [Inbox.Offer], less what is kept, leaves no room for a
+// message. Expired dead letters give way to it, as they do under the quota.
+func withinLimit(t *txn, value []byte, limit, kept int64) error {
 	need := messageCost(value)
 	if limit <= 0 {
 		return nil
@@ -94,10 +111,10 @@ func withinLimit(t *txn, value []byte, limit int64) error {
 	if need > uint64(limit) {
 		return fmt.Errorf("the message is %w: it needs %d bytes, and its lane's quota is %d", store.ErrTooLarge, need, limit)
 	}
-	for t.counts.log.bytes+need > uint64(limit) {
+	for t.counts.log.bytes+need > uint64(limit-kept) {
 		if !evictExpired(t) {
-			return fmt.Errorf("the route is %w: it holds %d bytes of messages, and the quota of the message's lane is %d; %s",
-				store.ErrFull, t.counts.log.bytes, limit, remedy(&t.counts))
+			return fmt.Errorf("the route is %w: it holds %d bytes of messages, needs %d more and may have %d of the lane's quota of %d; %s",
+				store.ErrFull, t.counts.log.bytes, need, limit-kept, limit, remedy(&t.counts))
 		}
 	}
 	return nil

@@ -14,6 +14,13 @@ type quota struct {
 	// share is the quota less what the other routes hold or have reserved, and
 	// atBest is what the share would be if they held no messages.
 	share, atBest, reserved uint64
+	// withheld is what has been taken off the share, since it must stay free.
+	withheld uint64
+}
+
+func (q *quota) withhold(bytes uint64) {
+	q.withheld += bytes
+	subtract(&q.share, bytes)
 }
 
 // measureQuota works out a route's share from the other routes' stored counters.
@@ -80,7 +87,9 @@ func (q *quota) makeRoom(value []byte) error {
 		switch now := t.route.now(); {
 		case evictExpired(t):
 		case q.evictOthersExpired():
+			withheld := q.withheld
 			*q = measureQuota(t, q.routes)
+			q.withhold(withheld)
 		case (mem.eventBytes > q.share/2 || q.onlyEventsInTheWay(need)) && t.memory.prune(kindEvent, now, 16):
 		case mem.ranges*recordCost(kindRange) > q.share/4 && t.memory.prune(kindRange, now, 16):
 		default:

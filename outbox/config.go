@@ -98,6 +98,7 @@ type Lane struct {
 	// Local keeps the lane's messages off the link. The node's local routes get each
 	// in the transaction that enqueues it, and one that no route takes is refused.
 	// Quota then limits what each of those routes may hold, and defaults to the outbox's.
+	// Its last eighth is kept for what handlers enqueue.
 	Local bool
 }
 

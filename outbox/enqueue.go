@@ -64,7 +64,7 @@ func (o *Outbox[Tx]) appendDead(t *txn, ln *lane, m Message, cause string, behin
 	if err != nil {
 		return id, err
 	}
-	e.unoffered, e.behind = true, behind
+	e.unoffered, e.local, e.behind = true, ln.cfg.Local, behind
 	return id, makeDead(t, lt, e, cause, false)
 }
 

@@ -43,6 +43,8 @@ type entry struct {
 	behind bool   // the dead letter only waits for an earlier one of its key
 	// unoffered marks a dead letter that was never pending, so that no local route has had it.
 	unoffered bool
+	// local marks one that was enqueued in a local lane, which may be renamed or changed since.
+	local bool
 
 	// These are not stored. They are set when the entry is read.
 	seq     uint64
@@ -196,6 +198,7 @@ func (e *entry) encodeDead() []byte {
 		w.Bytes(e.damaged)
 	}
 	w.Bool(e.unoffered)
+	w.Bool(e.local)
 	return w
 }
 
@@ -208,7 +211,9 @@ func decodeDead(stored store.Entry) entry {
 	r := record.Read(stored.Value)
 	cause, behind, whole, rec := r.Text(), r.Bool(), r.Bool(), r.Bytes()
 	e := decodeEntry(store.Entry{Value: rec, Damaged: !whole})
-	e.cause, e.behind, e.unoffered = cause, behind, r.More() && r.Bool()
+	e.cause, e.behind = cause, behind
+	e.unoffered = r.More() && r.Bool()
+	e.local = r.More() && r.Bool()
 	if stored.Damaged || r.Err() != nil || e.stub {
 		e = entry{cause: causeDamaged, damaged: append([]byte{}, stored.Value...)}
 	}

@@ -1,11 +1,14 @@
 package outbox
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/edgepost/edgepost/internal/ids"
 	"github.com/edgepost/edgepost/internal/intx"
+	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/store"
 	"github.com/edgepost/edgepost/transport"
 )
@@ -74,22 +77,45 @@ func checkLocal(l Lane, m *Message) error {
 	return nil
 }
 
+// staysLocal reports whether a dead letter of ln is for the local routes alone.
+func staysLocal(ln *lane, d *entry) bool { return d.local || d.unoffered && ln.cfg.Local }
+
 // handOverDead gives the local routes a dead letter that they have never been offered.
-func (o *Outbox[Tx]) handOverDead(t *txn, ln *lane, d *entry) error {
-	m, dating := d.msg, o.times.look()
+// If it only waited behind another and they can never take it, that becomes its cause.
+func (o *Outbox[Tx]) handOverDead(t *txn, lt *laneTxn, d *entry) error {
+	m, l, dating := d.msg, lt.lane.cfg, o.times.look()
 	if m.Time.IsZero() {
 		m.Time = dating.timeOf(d.stamp)
 	}
-	if err := checkLocal(ln.cfg, &m); err != nil {
-		return err
+	l.Local = staysLocal(lt.lane, d)
+	refusal := checkLocal(l, &m)
+	if refusal == nil {
+		refusal = t.handOver(l, m.wire(t.cfg.Name, d.id.String(), d.deadline()-t.now))
 	}
-	return t.handOver(ln.cfg, m.wire(t.cfg.Name, d.id.String(), d.deadline()-t.now))
+	if !d.behind || !wire.Unsendable(refusal) {
+		return refusal
+	}
+	d.cause, d.behind = refusal.Error(), false
+	rec := d.encodeDead()
+	lt.state.deadBytes += deadCost(rec) - d.cost
+	return cmp.Or(t.keys.Put(seqKey(deadKeys, lt.lane.number, d.seq), rec), refusal)
+}
+
+// updateWhatFits runs a transaction that revives up to limit dead letters. A local route
+// may never have room for a whole step, so a refusal halves the limit, down to least.
+func (o *Outbox[Tx]) updateWhatFits(ctx context.Context, least int, fn func(t *txn, limit int) error) error {
+	for limit := stepRecords; ; limit /= 2 {
+		err := o.storage.update(ctx, func(t *txn) error { return fn(t, limit) })
+		if limit <= least || !errors.Is(err, store.ErrFull) {
+			return err
+		}
+	}
 }
 
 // removeLocalStub deletes the stub of a local lane's dead letter that is gone. Otherwise
 // only a relay would ever get past it, and the node may have none.
 func removeLocalStub(lt *laneTxn, d *entry) error {
-	if !lt.lane.cfg.Local || !d.unoffered || d.seq <= lt.state.sent {
+	if !staysLocal(lt.lane, d) || d.seq <= lt.state.sent {
 		return nil
 	}
 	lt.state.bytes -= cost(stub)

@@ -34,7 +34,8 @@ func (o *Outbox[Tx]) Park(ctx context.Context, id string) error {
 
 // RetryDead makes a dead letter pending again, together with those that only
 // waited behind it. They keep their IDs and their key's order, so it fails
-// with [store.ErrConflict] while an earlier one of the key is dead.
+// with [store.ErrConflict] while an earlier one of the key is dead. Local routes
+// get those of [Outbox.EnqueueDead] now, and may refuse them as they would a new message.
 func (o *Outbox[Tx]) RetryDead(ctx context.Context, id string) error {
 	return o.release(ctx, id, func(t *txn, lt *laneTxn, d *entry) error {
 		if err := checkRetry(t.cfg, d); err != nil {
@@ -146,11 +147,14 @@ func (o *Outbox[Tx]) release(ctx context.Context, id string, fn func(*txn, *lane
 	var number uint16
 	var key string
 	var more bool
-	reviveStep := func(t *txn, lt *laneTxn) (err error) {
-		more, err = o.reviveFollowers(t, lt, key)
+	reviveStep := func(t *txn, limit int) error {
+		lt, err := t.lane(number)
+		if err == nil {
+			more, err = o.reviveFollowers(t, lt, key, limit)
+		}
 		return err
 	}
-	err := o.storage.update(ctx, func(t *txn) error {
+	err := o.updateWhatFits(ctx, 0, func(t *txn, limit int) error {
 		lt, seq, err := locate(t, id)
 		if err != nil {
 			return err
@@ -163,23 +167,25 @@ func (o *Outbox[Tx]) release(ctx context.Context, id string, fn func(*txn, *lane
 			return err
 		}
 		number, key = lt.lane.number, d.msg.Key
-		return reviveStep(t, lt)
+		return reviveStep(t, limit)
 	})
 	for err == nil && more {
-		err = o.storage.update(ctx, inLane(number, reviveStep))
+		if err := o.updateWhatFits(ctx, 1, reviveStep); err != nil {
+			return fmt.Errorf("dead letter %s is dealt with, but some that waited behind it are left to retry: %w", id, err)
+		}
 	}
 	return err
 }
 
-// reviveFollowers revives a step of the key's first dead letters, up to one
-// that has a fault of its own.
-func (o *Outbox[Tx]) reviveFollowers(t *txn, lt *laneTxn, key string) (more bool, err error) {
+// reviveFollowers revives up to limit of the key's first dead letters, and stops
+// at one that has a fault of its own.
+func (o *Outbox[Tx]) reviveFollowers(t *txn, lt *laneTxn, key string, limit int) (more bool, err error) {
 	seqs, err := stepOfSeqs(intx.Under(t.keys, aggregateKey(behindKeys, lt.lane.number, key)))
 	if err != nil {
 		return false, err
 	}
 	var size int64
-	for _, seq := range seqs {
+	for i, seq := range seqs {
 		d, err := lt.deadLetter(seq)
 		switch {
 		case err != nil:
@@ -187,6 +193,8 @@ func (o *Outbox[Tx]) reviveFollowers(t *txn, lt *laneTxn, key string) (more bool
 			err = t.keys.Delete(behindKey(lt.lane.number, key, seq))
 		case !d.behind:
 			return false, nil
+		case i >= limit:
+			return true, nil
 		default:
 			size += d.cost
 			err = o.revive(t, lt, d)
@@ -219,10 +227,10 @@ func (o *Outbox[Tx]) reviveIfFirst(t *txn, lt *laneTxn, d *entry) (revived bool,
 
 // revive puts a dead letter back at its address if the relay has not passed
 // that, and otherwise into a lane for copies. If the local routes refuse it, it
-// changes nothing.
+// stays a dead letter.
 func (o *Outbox[Tx]) revive(t *txn, lt *laneTxn, d *entry) error {
 	if d.unoffered {
-		if err := o.handOverDead(t, lt.lane, d); err != nil {
+		if err := o.handOverDead(t, lt, d); err != nil {
 			return err
 		}
 	}
@@ -230,7 +238,7 @@ func (o *Outbox[Tx]) revive(t *txn, lt *laneTxn, d *entry) error {
 		return err
 	}
 	switch {
-	case d.unoffered && lt.lane.cfg.Local:
+	case staysLocal(lt.lane, d):
 		return nil
 	case d.replay != 0:
 		return o.quota.appendCopy(t, replayLog, d.encode())
@@ -276,10 +284,15 @@ func (o *Outbox[Tx]) eachDead(ctx context.Context, act deadAction) (counted, oth
 // stepOfDead applies act to one step of a lane's dead letters, and commits. It
 // returns their sequences, and how many of them act counted.
 func (o *Outbox[Tx]) stepOfDead(ctx context.Context, ln *lane, from uint64, act deadAction) (seqs []uint64, counted int, err error) {
-	err = o.storage.update(ctx, inLane(ln.number, func(t *txn, lt *laneTxn) (err error) {
+	err = o.updateWhatFits(ctx, 1, func(t *txn, limit int) error {
+		lt, err := t.lane(ln.number)
+		if err != nil {
+			return err
+		}
 		if seqs, err = stepOfSeqs(lt.scanDead(from)); err != nil {
 			return err
 		}
+		seqs, counted = seqs[:min(len(seqs), limit)], 0
 		for _, seq := range seqs {
 			d, err := lt.deadLetter(seq)
 			if err != nil {
@@ -293,7 +306,7 @@ func (o *Outbox[Tx]) stepOfDead(ctx context.Context, ln *lane, from uint64, act 
 			}
 		}
 		return nil
-	}))
+	})
 	return seqs, counted, err
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/edgepost/edgepost/internal/ids"
@@ -66,6 +67,9 @@ func locate(t *txn, id string) (*laneTxn, uint64, error) {
 				return lt, seq, err
 			}
 		}
+	}
+	if slices.ContainsFunc(t.cfg.Lanes, func(l Lane) bool { return l.Local }) {
+		return nil, 0, fmt.Errorf("%w, or it went to local routes alone, so look in the inbox", notFound(id))
 	}
 	return nil, 0, notFound(id)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/edgepost/edgepost/app/internal/api"
 	"github.com/edgepost/edgepost/app/internal/state"
 	"github.com/edgepost/edgepost/app/internal/web"
+	"github.com/edgepost/edgepost/internal/intx"
 	"github.com/edgepost/edgepost/outbox"
 	"github.com/edgepost/edgepost/store"
 )
@@ -109,6 +110,9 @@ func (h *handler[Tx]) apply(ctx context.Context, tx Tx, s state.State, p plan) (
 		if err := s.Delete(key); err != nil {
 			return c, api.Blame("delete", i, err)
 		}
+	}
+	if len(p.ops.Done) > 0 {
+		ctx = intx.Mark(ctx) // As a handler's do, these messages may use the room that is kept in local routes.
 	}
 	for i, m := range p.messages {
 		c.IDs[i], err = h.node.Enqueue(ctx, tx, m)
