@@ -62,9 +62,12 @@ func (d *delivery) findTopics(ctx context.Context) error {
 	for i := range d.batch {
 		d.topics[i], faults[i] = d.to.topic.fill(&d.batch[i])
 	}
-	missing, err := d.to.writer.findTopics(ctx, d.topics)
+	missing, news, err := d.to.finder.find(ctx, d.to.writer.client, d.topics)
 	if err != nil {
 		return err
+	}
+	if news != nil { // The inbox logs a failure only once it makes a dead letter.
+		d.to.log.Warn("messages are retried for want of their topic", "scope", d.to.id, "error", news)
 	}
 	held := map[string]bool{}
 	for i := range d.batch {

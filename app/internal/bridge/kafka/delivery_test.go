@@ -1,7 +1,9 @@
 package kafka
 
 import (
+	"log/slog"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -66,7 +68,8 @@ func TestOnlyTheTopicLimitsTheSizeOfARecord(t *testing.T) {
 func TestAMessageWhoseOwnTopicIsMissingIsRetriedAndHoldsBackOnlyItsKey(t *testing.T) {
 	t.Parallel()
 	o := newOutlet(t, kafkatest.Fake(t))
-	o.options.Topic = "{subject}"
+	var log strings.Builder
+	o.options.Topic, o.options.Logger = "{subject}", slog.New(slog.NewTextHandler(&log, nil))
 	batch := o.numbered(1, 2, 3, 4, 5)
 	for i, subject := range []string{o.topic, "later", o.topic, ProgressTopic, o.topic} {
 		batch[i].Subject = subject
@@ -86,6 +89,15 @@ func TestAMessageWhoseOwnTopicIsMissingIsRetriedAndHoldsBackOnlyItsKey(t *testin
 	leaderless.Remove()
 	o.deliver(d, batch[1:3], "ss")
 	o.expect("1 5 3")
+	if strings.Count(log.String(), "\n") != 1 || !strings.Contains(log.String(), "topic later does not exist") {
+		t.Errorf("the log is %s", &log)
+	}
+
+	o.cluster.DeleteTopic(t, "later")
+	batch = o.numbered(6, 7)
+	batch[0].Subject, batch[1].Subject = "later", o.topic
+	o.deliver(d, batch, "o-", "UNKNOWN_TOPIC")
+	o.deliver(d, batch, "rs")
 }
 
 // A real broker that creates a topic on request says at first that it has none.

@@ -14,9 +14,9 @@
 //	destination.go     the options, and replacing the writer
 //	delivery.go        cutting a batch into transactions, finding a refused record
 //	outgoing.go        a message's topic, record and partition
+//	topic_finder.go    whether a topic is there
 //	writer.go          one producer's transactions
 //	writer_errors.go   what their failures mean
-//	writer_topics.go   whether a topic is there
 //	progress.go        the record, and what a transaction adds to it
 //	progress_read.go   reading it back
 //	progress_topic.go  creating and checking its topic

@@ -33,14 +33,11 @@ type writer struct {
 	// producer and epoch are those under which the record of progress is known to be whole.
 	producer int64
 	epoch    int16
-	// found has the topics that were there, and missed some that were not.
-	found    map[string]bool
-	missed   map[string]error
 	patience *patience
 }
 
 func newWriter(a address, id string, routeTimeout time.Duration) (*writer, error) {
-	w := &writer{id: id, found: map[string]bool{}, missed: map[string]error{}, patience: &patience{}}
+	w := &writer{id: id, patience: &patience{}}
 	// Brokers allow 15 minutes by default. The transaction of a killed writer holds up readers for this long.
 	timeout := min(cmp.Or(routeTimeout, 30*time.Second)+timeoutMargin, 15*time.Minute)
 	var err error

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -23,33 +22,41 @@ func awaitNewTopic(ctx context.Context, known func() bool) {
 	}
 }
 
-// findTopics says why each of the topics that cannot be written to is missing. As with the
-// Java client, asking creates a topic where the brokers are set to do so. So it waits a
-// moment for one, unless that was missing before.
-func (w *writer) findTopics(ctx context.Context, topics []string) (missing map[string]error, err error) {
+// topicFinder remembers which topics were there, and some that were not.
+type topicFinder struct{ found, missed map[string]bool }
+
+// find says why each of the topics that cannot be written to is missing. Of those causes,
+// news is one that it has not given before, if there is any.
+//
+// As with the Java client, asking creates a topic where the brokers are set to do so.
+// So it waits a moment for a topic that it misses for the first time.
+func (f *topicFinder) find(ctx context.Context, c *client, topics []string) (missing map[string]error, news, err error) {
 	awaitNewTopic(ctx, func() bool {
-		missing, err = w.askForTopics(ctx, topics)
+		missing, err = f.ask(ctx, c, topics)
+		news = nil
 		for topic, cause := range missing {
-			if w.missed[topic] == nil && !errors.Is(cause, kerr.TopicAuthorizationFailed) {
-				return false
+			if !f.missed[topic] {
+				news = cause
 			}
 		}
-		return true
+		return news == nil || errors.Is(news, kerr.TopicAuthorizationFailed)
 	})
-	if len(w.missed) > maxTransaction { // Senders can name any number of topics.
-		clear(w.missed)
+	if len(f.missed) > maxTransaction { // Senders can name any number of topics.
+		clear(f.missed)
 	}
-	maps.Copy(w.missed, missing)
-	return missing, err
+	for topic := range missing {
+		f.missed[topic] = true
+	}
+	return missing, news, err
 }
 
-// askForTopics asks only about those that it has not found before.
-func (w *writer) askForTopics(ctx context.Context, topics []string) (missing map[string]error, _ error) {
+// ask leaves out the topics that were found before.
+func (f *topicFinder) ask(ctx context.Context, c *client, topics []string) (missing map[string]error, _ error) {
 	req := kmsg.NewPtrMetadataRequest()
 	req.AllowAutoTopicCreation = true
 	missing = map[string]error{}
 	for _, topic := range topics {
-		if topic != "" && !w.found[topic] && missing[topic] == nil {
+		if topic != "" && !f.found[topic] && missing[topic] == nil {
 			missing[topic] = fmt.Errorf("the cluster says nothing of topic %s", topic)
 			req.Topics = append(req.Topics, kmsg.MetadataRequestTopic{Topic: new(topic)})
 		}
@@ -57,9 +64,9 @@ func (w *writer) askForTopics(ctx context.Context, topics []string) (missing map
 	if len(missing) == 0 {
 		return missing, nil
 	}
-	resp, err := req.RequestWith(ctx, w.client.kgo)
+	resp, err := req.RequestWith(ctx, c.kgo)
 	if err != nil {
-		return nil, w.client.failedTo("look for topic "+*req.Topics[0].Topic, err)
+		return nil, c.failedTo("look for topic "+*req.Topics[0].Topic, err)
 	}
 	for _, t := range resp.Topics {
 		if t.Topic == nil {
@@ -67,7 +74,8 @@ func (w *writer) askForTopics(ctx context.Context, topics []string) (missing map
 		}
 		switch topic, err := *t.Topic, kerr.ErrorForCode(t.ErrorCode); {
 		case err == nil:
-			w.found[topic] = true
+			f.found[topic] = true
+			delete(f.missed, topic)
 			delete(missing, topic)
 		case errors.Is(err, kerr.UnknownTopicOrPartition):
 			missing[topic] = fmt.Errorf("topic %s %w", topic, errNoTopic)
