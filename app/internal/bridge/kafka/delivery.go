@@ -67,7 +67,7 @@ func (d *delivery) findTopics(ctx context.Context) error {
 		return err
 	}
 	if news != nil { // The inbox logs a failure only once it makes a dead letter.
-		d.to.log.Warn("messages are retried for want of their topic", "scope", d.to.id, "error", news)
+		d.to.log.Warn("messages are retried for want of their topic", "error", news)
 	}
 	held := map[string]bool{}
 	for i := range d.batch {
