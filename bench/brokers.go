@@ -36,8 +36,8 @@ type brokerBench struct {
 func brokerRows() (rows []row) {
 	for _, b := range []brokerBench{
 		{"kafka", "a Kafka topic", 200_000, startKafka},
-		{"rabbitmq-classic", "a classic queue of RabbitMQ", 50_000, startRabbitMQ("classic")},
-		{"rabbitmq-quorum", "a quorum queue of RabbitMQ", 50_000, startRabbitMQ("quorum")},
+		{"rabbitmq-classic", "a classic queue of RabbitMQ", 100_000, startRabbitMQ("classic")},
+		{"rabbitmq-quorum", "a quorum queue of RabbitMQ", 100_000, startRabbitMQ("quorum")},
 	} {
 		rows = append(rows, b.outRow(), b.inRow())
 	}

@@ -65,10 +65,10 @@ func (q *rabbitQueue) send(n int) {
 	}
 }
 
-// receive acknowledges a batch at a time, while the next is on its way.
+// receive acknowledges a batch at a time, with the prefetch of a source.
 func (q *rabbitQueue) receive(n int) {
 	t := q.t
-	t.check(q.channel.Qos(2*brokerBatch, 0, false))
+	t.check(q.channel.Qos(8*brokerBatch, 0, false))
 	deliveries, err := q.channel.Consume(rabbitQueueName, "bare", false, false, false, false, nil)
 	t.check(err)
 	for i := range n {
