@@ -67,7 +67,7 @@ func newPostgres(h Host, r *settings.Route) (bridge.Destination, error) {
 func newKafka(h Host, r *settings.Route) (bridge.Destination, error) {
 	return kafka.NewDestination(kafka.DestinationOptions{
 		Endpoint: endpoint(r), Topic: r.Topic, Scope: scope(h, r),
-		Order: bridge.Order{Ordered: r.Ordered, Global: r.Global}, Timeout: time.Duration(r.Timeout), Logger: h.Logger,
+		Order: bridge.Order{Ordered: r.Ordered, Global: r.Global}, Timeout: time.Duration(r.Timeout),
 	})
 }
 

@@ -62,16 +62,13 @@ func (d *delivery) findTopics(ctx context.Context) error {
 	for i := range d.batch {
 		d.topics[i], faults[i] = d.to.topic.fill(&d.batch[i])
 	}
-	missing, news, err := d.to.finder.find(ctx, d.to.writer.client, d.topics)
+	missing, err := d.to.finder.find(ctx, d.to.writer.client, d.topics)
 	if err != nil {
 		return err
 	}
-	if news != nil { // The inbox logs a failure only once it makes a dead letter.
-		d.to.log.Warn("messages are retried for want of their topic", "error", news)
-	}
 	held := map[string]bool{}
 	for i := range d.batch {
-		fault := cmp.Or(inbox.Permanent(faults[i]), verdictOnTopic(missing[d.topics[i]]))
+		fault := cmp.Or(inbox.Permanent(faults[i]), inbox.Unavailable(missing[d.topics[i]]))
 		if fault == nil && len(held) == 0 {
 			d.waiting = append(d.waiting, i)
 			continue
@@ -85,16 +82,6 @@ func (d *delivery) findTopics(ctx context.Context) error {
 		}
 	}
 	return nil
-}
-
-// verdictOnTopic blames a message for a topic that it has named and cannot have. As an
-// outage, one sender's odd subject would end up holding all others. A topic that all
-// messages share never gets here, since [Destination.Connect] has found it.
-func verdictOnTopic(missing error) error {
-	if missing == nil || errors.Is(missing, errNoTopic) || errors.Is(missing, kerr.TopicAuthorizationFailed) {
-		return missing
-	}
-	return inbox.Unavailable(missing)
 }
 
 // step runs one transaction. Its error is an outage.

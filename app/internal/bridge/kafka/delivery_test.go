@@ -1,9 +1,7 @@
 package kafka
 
 import (
-	"log/slog"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -65,21 +63,20 @@ func TestOnlyTheTopicLimitsTheSizeOfARecord(t *testing.T) {
 	o.deliver(d, batch, "aaaaaaaas")
 }
 
-func TestAMessageWhoseOwnTopicIsMissingIsRetriedAndHoldsBackOnlyItsKey(t *testing.T) {
+func TestAMessageWhoseOwnTopicIsMissingWaitsWithItsKeyAndCountsNoAttempt(t *testing.T) {
 	t.Parallel()
 	o := newOutlet(t, kafkatest.Fake(t))
-	var log strings.Builder
-	o.options.Topic, o.options.Logger = "{subject}", slog.New(slog.NewTextHandler(&log, nil))
+	o.options.Topic = "{subject}"
 	batch := o.numbered(1, 2, 3, 4, 5)
 	for i, subject := range []string{o.topic, "later", o.topic, ProgressTopic, o.topic} {
 		batch[i].Subject = subject
 	}
 	batch[1].Key, batch[2].Key = "a", "a"
 	d := o.open()
-	o.deliver(d, batch, "sr-ps", "topic later does not exist", "record of progress")
+	o.deliver(d, batch, "so-ps", "topic later does not exist", "record of progress")
 
 	asked := o.cluster.Fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Metadata}, Topic: "later", Observe: true, Count: -1})
-	o.deliver(d, batch[1:3], "r-")
+	o.deliver(d, batch[1:3], "o-")
 	if asked.Hits() != 1 {
 		t.Errorf("it asked %d times for a topic that it had waited for before", asked.Hits())
 	}
@@ -89,15 +86,12 @@ func TestAMessageWhoseOwnTopicIsMissingIsRetriedAndHoldsBackOnlyItsKey(t *testin
 	leaderless.Remove()
 	o.deliver(d, batch[1:3], "ss")
 	o.expect("1 5 3")
-	if strings.Count(log.String(), "\n") != 1 || !strings.Contains(log.String(), "topic later does not exist") {
-		t.Errorf("the log is %s", &log)
-	}
 
 	o.cluster.DeleteTopic(t, "later")
 	batch = o.numbered(6, 7)
 	batch[0].Subject, batch[1].Subject = "later", o.topic
 	o.deliver(d, batch, "o-", "UNKNOWN_TOPIC")
-	o.deliver(d, batch, "rs")
+	o.deliver(d, batch, "os")
 }
 
 // A real broker that creates a topic on request says at first that it has none.

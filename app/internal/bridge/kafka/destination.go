@@ -3,7 +3,6 @@ package kafka
 import (
 	"cmp"
 	"context"
-	"log/slog"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -30,8 +29,6 @@ type DestinationOptions struct {
 	Order bridge.Order
 	// Timeout is the route's, or zero for its default.
 	Timeout time.Duration
-	// Logger may be nil.
-	Logger *slog.Logger
 }
 
 // Destination writes messages and the record of progress in the same transactions.
@@ -42,7 +39,6 @@ type Destination struct {
 	// id is the transactional ID, and the scope of the record.
 	id      string
 	timeout time.Duration
-	log     *slog.Logger
 
 	finder topicFinder
 	// writer is nil after any failure. If it is set, progress has all that has committed.
@@ -68,7 +64,6 @@ func NewDestination(o DestinationOptions) (*Destination, error) {
 	id := "edgepost/" + o.Scope + "/" + text
 	return &Destination{
 		address: address, topic: topic, order: o.Order, id: id, timeout: o.Timeout,
-		log:      cmp.Or(o.Logger, slog.New(slog.DiscardHandler)),
 		finder:   topicFinder{found: map[string]bool{}, missed: map[string]bool{}},
 		progress: newProgress(id), maxMessages: maxTransaction, maxBytes: usualMaxBytes,
 	}, nil
@@ -95,7 +90,7 @@ func (d *Destination) Connect(ctx context.Context) error {
 func (d *Destination) prepare(ctx context.Context, w *writer) error {
 	clear(d.finder.found) // The last writer may have failed for a topic that was deleted.
 	if d.topic.fixed() {
-		missing, _, err := d.finder.find(ctx, w.client, d.topic.template)
+		missing, err := d.finder.find(ctx, w.client, d.topic.template)
 		if err := cmp.Or(err, missing[d.topic.template[0]]); err != nil {
 			return err
 		}

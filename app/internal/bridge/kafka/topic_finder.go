@@ -12,8 +12,6 @@ import (
 	"github.com/edgepost/edgepost/internal/backoff"
 )
 
-var errNoTopic = errors.New("does not exist: create it")
-
 // awaitNewTopic calls known until it reports true, for the half second that brokers may
 // take to learn of a topic that has just been created.
 func awaitNewTopic(ctx context.Context, known func() bool) {
@@ -25,21 +23,19 @@ func awaitNewTopic(ctx context.Context, known func() bool) {
 // topicFinder remembers which topics were there, and some that were not.
 type topicFinder struct{ found, missed map[string]bool }
 
-// find says why each of the topics that cannot be written to is missing. Of those causes,
-// news is one that it has not given before, if there is any.
+// find says why each of the topics that cannot be written to is missing.
 //
 // As with the Java client, asking creates a topic where the brokers are set to do so.
 // So it waits a moment for a topic that it misses for the first time.
-func (f *topicFinder) find(ctx context.Context, c *client, topics []string) (missing map[string]error, news, err error) {
+func (f *topicFinder) find(ctx context.Context, c *client, topics []string) (missing map[string]error, err error) {
 	awaitNewTopic(ctx, func() bool {
 		missing, err = f.ask(ctx, c, topics)
-		news = nil
 		for topic, cause := range missing {
-			if !f.missed[topic] {
-				news = cause
+			if !f.missed[topic] && !errors.Is(cause, kerr.TopicAuthorizationFailed) {
+				return false
 			}
 		}
-		return news == nil || errors.Is(news, kerr.TopicAuthorizationFailed)
+		return true
 	})
 	if len(f.missed) > maxTransaction { // Senders can name any number of topics.
 		clear(f.missed)
@@ -47,7 +43,7 @@ func (f *topicFinder) find(ctx context.Context, c *client, topics []string) (mis
 	for topic := range missing {
 		f.missed[topic] = true
 	}
-	return missing, news, err
+	return missing, err
 }
 
 // ask leaves out the topics that were found before.
@@ -78,7 +74,7 @@ func (f *topicFinder) ask(ctx context.Context, c *client, topics []string) (miss
 			delete(f.missed, topic)
 			delete(missing, topic)
 		case errors.Is(err, kerr.UnknownTopicOrPartition):
-			missing[topic] = fmt.Errorf("topic %s %w", topic, errNoTopic)
+			missing[topic] = fmt.Errorf("topic %s does not exist: create it", topic)
 		case errors.Is(err, kerr.TopicAuthorizationFailed):
 			missing[topic] = fmt.Errorf("the login needs the ACL Write on topic %s, which must exist: %w", topic, err)
 		default:
