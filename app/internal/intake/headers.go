@@ -33,9 +33,11 @@ type Headers struct {
 	room                   int
 	queryName, omittedName string
 	query                  []string
-	// seen has the names in lower case: those that differ only in case count as
-	// repeats, as HTTP would merge them.
-	seen    map[string]bool
+	// The first names that were added are in few, which needs no allocation, and the
+	// others are in more, in lower case.
+	few     [8]string
+	added   int
+	more    map[string]bool
 	omitted bool
 }
 
@@ -46,14 +48,12 @@ func NewHeaders(into map[string]string, room int, queryName, omittedName string)
 		room -= LineSize(name, value)
 	}
 	room -= LineSize(omittedName, "1")
-	return Headers{into: into, room: room, queryName: queryName, omittedName: omittedName, seen: map[string]bool{}}
+	return Headers{into: into, room: room, queryName: queryName, omittedName: omittedName}
 }
 
 // Add takes any name and value. reserved says that the name is not the sender's to use.
 func (h *Headers) Add(name, value string, reserved bool) {
-	folded := strings.ToLower(name)
-	plain := !reserved && fitName(name) && FitValue(value) && !h.seen[folded]
-	h.seen[folded] = true
+	plain := h.isNew(name) && !reserved && fitName(name) && FitValue(value)
 
 	size, pair := LineSize(name, value), ""
 	if !plain {
@@ -75,6 +75,27 @@ func (h *Headers) Add(name, value string, reserved bool) {
 	h.room -= size
 }
 
+// isNew notes a name. Those that differ only in case count as one, as HTTP would merge them.
+func (h *Headers) isNew(name string) bool {
+	for _, earlier := range h.few[:h.added] {
+		if strings.EqualFold(earlier, name) {
+			return false
+		}
+	}
+	if h.added < len(h.few) {
+		h.few[h.added] = name
+		h.added++
+		return true
+	}
+	if h.more == nil {
+		h.more = map[string]bool{}
+	}
+	folded := strings.ToLower(name)
+	seen := h.more[folded]
+	h.more[folded] = true
+	return !seen
+}
+
 // Omit notes that a header is left out.
 func (h *Headers) Omit() { h.omitted = true }
 
@@ -90,8 +111,16 @@ func (h *Headers) Finish() (complete bool) {
 }
 
 func fitName(name string) bool {
-	unfit := func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune(`"(),/:;<=>?@[\]{}`, r) }
-	return name != "" && !strings.ContainsFunc(name, unfit)
+	for _, c := range []byte(name) {
+		switch c {
+		case '"', '(', ')', ',', '/', ':', ';', '<', '=', '>', '?', '@', '[', '\\', ']', '{', '}':
+			return false
+		}
+		if c <= ' ' || c > '~' {
+			return false
+		}
+	}
+	return name != ""
 }
 
 // FitValue reports whether a header would carry the text unchanged.
