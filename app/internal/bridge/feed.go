@@ -189,7 +189,7 @@ func (f *feed[Tx]) fill(ctx context.Context, tx Tx, p *progress, limit int) (int
 // addRecords adds up to limit records of b to tx, from the first on, and counts them in c.
 func (f *feed[Tx]) addRecords(ctx context.Context, tx Tx, b Batch, first, limit int, c *counts) (n int, _ error) {
 	for size := 0; n < limit && size < stepBytes && first+n < len(b.Records); n++ {
-		if b.Records[first+n].Repeat {
+		if b.Repeat != nil && b.Repeat(first+n) {
 			c.repeats++
 			continue
 		}
@@ -197,6 +197,7 @@ func (f *feed[Tx]) addRecords(ctx context.Context, tx Tx, b Batch, first, limit 
 		if _, stop := errors.AsType[*needsLeave](err); stop && n > 0 {
 			break
 		}
+		b.Records[first+n].Dead = dead != ""
 		switch {
 		case err != nil:
 			return n, err

@@ -109,8 +109,10 @@ func readOwn(headers []Header) (own ownHeaders) {
 			*field = h.Value
 		}
 	}
-	version, err := strconv.ParseUint(own.versionText, 10, 64)
-	own.version, own.hasVersion = version, err == nil
+	if own.versionText != "" {
+		version, err := strconv.ParseUint(own.versionText, 10, 64)
+		own.version, own.hasVersion = version, err == nil
+	}
 	if own.timeText != "" {
 		own.time, _ = wire.ParseTime(own.timeText)
 	}
@@ -151,10 +153,10 @@ func (own *ownHeaders) holds(h Header, hasKey bool) bool {
 
 // eventID puts the sender before an event ID. Each sender chooses its own, and from
 // here on all have one sender, so an inbox would take n2's event 1 for a repeat of n1's.
-// The IDs that outboxes make differ as they are.
+// A message's own ID differs as it is, unless a program has named an event after it.
 func (own *ownHeaders) eventID() string {
 	id := cmp.Or(own.event, own.id)
-	if _, unique := ids.Parse(id); unique || id == "" || own.from == "" {
+	if _, unique := ids.Parse(id); unique && own.event == "" || id == "" || own.from == "" {
 		return fitted(id)
 	}
 	return fitted(own.from + "/" + id)

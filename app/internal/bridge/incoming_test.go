@@ -42,6 +42,11 @@ func TestAMessageComesBackFromABrokerAsItWent(t *testing.T) {
 	if got := throughABroker(sent); got.Event != "n2/sale-1" || got.Version != 9 || got.VersionZero {
 		t.Errorf("another sender's event of the same name is %+v", got)
 	}
+	// Each node may name its answer after the one message that all of them got.
+	sent.ID, sent.MessageID = id, ids.ID{N: 8}.String()
+	if got := throughABroker(sent); got.Event != "n2/"+id {
+		t.Errorf("an event that is named after a message is %s", got.Event)
+	}
 }
 
 func TestForeignHeadersStayTextAndSteerNothing(t *testing.T) {
@@ -56,6 +61,17 @@ func TestForeignHeadersStayTextAndSteerNothing(t *testing.T) {
 	}
 	if m := in.Message(2000); !maps.Equal(m.Headers, want) || m.Event != "hex:00ff" || m.TTL != 0 || m.Version != 0 || !m.Time.IsZero() {
 		t.Errorf("got %+v", m)
+	}
+}
+
+func TestANameThatComesTwiceAmongManyKeepsBothValues(t *testing.T) {
+	t.Parallel()
+	var in bridge.Incoming
+	for _, name := range strings.Split("abcdefghijAJ", "") {
+		in.Headers = append(in.Headers, bridge.Header{Name: name, Value: name})
+	}
+	if got := in.Message(0).Headers; len(got) != 11 || got[bridge.OtherHeaders] != "A=A&J=J" {
+		t.Errorf("got %v", got)
 	}
 }
 

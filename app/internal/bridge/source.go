@@ -42,6 +42,9 @@ type Batch struct {
 	Positions func(n int) Positions
 	// Place says for people where record i came from, such as "pump.csv:17".
 	Place func(i int) string
+	// Repeat, if set, says whether the source has stored record i before, which is then
+	// only counted. It is asked in order, just before each record, and again after a rollback.
+	Repeat func(i int) bool
 	// Stored, if set, is told after each transaction that the first n records are on disk.
 	Stored func(n int)
 	// Trial makes Commit wait and fail as it would for the first record, and store nothing.
@@ -55,6 +58,6 @@ type Record struct {
 	// Message gets its lane from the frame.
 	Message outbox.Message
 	Fault   error
-	// Repeat says that the source has stored this record before. It is only counted.
-	Repeat bool
+	// Dead is set by Commit, for the batch's functions: the record has become a dead letter.
+	Dead bool
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/ed25519"
 	"crypto/rand"
 	"crypto/x509"
+	"crypto/x509/pkix"
 	"encoding/pem"
 	"net"
 	"os"
@@ -12,6 +13,9 @@ import (
 	"testing"
 	"time"
 )
+
+// Name is the common name of every certificate.
+const Name = "tester"
 
 // Pair names the files of a certificate for 127.0.0.1 that is its own
 // authority, and of its key.
@@ -38,6 +42,7 @@ func (p Pair) Replace(t testing.TB, expires time.Time) {
 	public, private, err := ed25519.GenerateKey(nil)
 	must(err)
 	template := &x509.Certificate{
+		Subject:   pkix.Name{CommonName: Name},
 		NotBefore: expires.AddDate(0, 0, -400), NotAfter: expires,
 		IPAddresses: []net.IP{{127, 0, 0, 1}}, IsCA: true, BasicConstraintsValid: true,
 	}

@@ -22,8 +22,6 @@ type address struct {
 	tls        bool
 	// With no user, the login is the client certificate's, or else the broker's guest.
 	user, password string
-	// gate, if set, stands before the socket of each connection.
-	gate *gate
 }
 
 // These quote nothing, since any part of a malformed URL may be a piece of the password.

@@ -30,6 +30,7 @@ type connection struct {
 	stream *steadyStream
 	// socket lies below TLS, whose own Close would write.
 	socket net.Conn
+	gate   *gate
 	broker string
 }
 
@@ -64,10 +65,7 @@ func (a address) connect(ctx context.Context, name string) (*connection, error) 
 	if err != nil {
 		return nil, err
 	}
-	if a.gate != nil {
-		socket = a.gate.before(socket)
-	}
-	c := &connection{socket: socket, broker: a.hostPort()}
+	c := &connection{socket: socket, gate: newGate(), broker: a.hostPort()}
 	release := c.cutWhenDone(ctx)
 	err = c.open(ctx, secure, amqp.Config{
 		SASL: login, Vhost: a.vhost, Heartbeat: heartbeat, Locale: "en_US",
@@ -105,7 +103,7 @@ func (c *connection) open(ctx context.Context, secure *tls.Config, cfg amqp.Conf
 		}
 		stream = client
 	}
-	c.stream = &steadyStream{conn: stream}
+	c.stream = &steadyStream{conn: stream, gate: c.gate}
 	c.amqp, err = amqp.Open(c.stream, cfg)
 	return err
 }
@@ -154,7 +152,10 @@ func (e *explained) Error() string { return e.text }
 func (e *explained) Unwrap() error { return e.cause }
 
 // cut ends the connection at once. It may be called at any time, and more than once.
-func (c *connection) cut() { _ = c.socket.Close() }
+func (c *connection) cut() {
+	c.gate.lift()
+	_ = c.socket.Close()
+}
 
 // cutWhenDone makes the calls until release obey ctx. release reports whether it came in time.
 func (c *connection) cutWhenDone(ctx context.Context) (release func() bool) {

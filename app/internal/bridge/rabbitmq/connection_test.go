@@ -88,7 +88,7 @@ func TestARefusedLoginIsNamedAndANewPasswordFileMendsIt(t *testing.T) {
 	n.expectUpTo(2)
 }
 
-func TestAMQPSVerifiesTheBrokerAndShowsACertificate(t *testing.T) {
+func TestAMQPSVerifiesTheBrokerAndACertificateCanBeTheLogin(t *testing.T) {
 	t.Parallel()
 	q := newQueue(t, rabbittest.VirtualHost(t), "orders", amqp.QueueTypeClassic).declare()
 	server, client := testcert.New(t), testcert.New(t)
@@ -117,6 +117,18 @@ func TestAMQPSVerifiesTheBrokerAndShowsACertificate(t *testing.T) {
 	n := q.node()
 	n.options.Endpoint = bridge.Endpoint{URL: url, CAFile: server.Cert, CertFile: client.Cert, KeyFile: client.Key}
 	n.start().expectUpTo(2)
+	n.stop()
+
+	// The broker has no guest, so only the certificate can be this login.
+	n.options.Endpoint.URL = "amqps://" + listener + "/" + q.host.Name
+	_, err = q.host.Server.Eval(fmt.Sprintf(`rabbit_registry:register(auth_mechanism, <<"EXTERNAL">>, rabbit_auth_mechanism_ssl),
+		application:set_env(rabbit, auth_mechanisms, ['PLAIN', 'EXTERNAL']),
+		application:set_env(rabbit, ssl_options, [{verify, verify_peer}]),
+		rabbit_auth_backend_internal:add_user(<<"CN=%s">>, <<"unused">>, <<"test">>)`, testcert.Name))
+	q.must(err)
+	q.host.Permit("CN="+testcert.Name, "^$", "^$", "^orders$")
+	q.publish(sourceMessages(3, 4, 0)...)
+	n.start().expectUpTo(4)
 }
 
 func TestASilentBrokerHoldsUpNoDialAndNoClose(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/edgepost/edgepost/app/internal/bridge"
 	"github.com/edgepost/edgepost/internal/wake"
 )
 
@@ -16,9 +17,8 @@ const (
 	// maxPrefetch is several commits' worth, since a quorum queue sends more only once
 	// it has written an acknowledgement to its disk.
 	maxPrefetch = 8000
-	// The prefetch is chosen for prefetchBytes. If messages then grow, maxHeldBytes stops them.
+	// The prefetch is chosen so that its messages take about prefetchBytes.
 	prefetchBytes = 4 << 20
-	maxHeldBytes  = 4 * prefetchBytes
 	// While deliveries flow, they are gathered for up to maxLulls spells of one lull each.
 	lull     = 2 * time.Millisecond
 	maxLulls = 15
@@ -31,13 +31,14 @@ const (
 type consumer struct {
 	source  *Source
 	conn    *connection
-	gate    *gate
 	channel *amqp.Channel
 	closed  chan *amqp.Error
 
 	prefetch int
 	// Tags up to acknowledged, and those before the subscription, do not count against the prefetch.
 	acknowledged, subscribedAfter uint64
+	// returned is what next has returned last.
+	returned []delivery
 	// collectors has a goroutine for each subscription, which tells of what it adds on news.
 	collectors sync.WaitGroup
 	news       chan struct{}
@@ -46,6 +47,9 @@ type consumer struct {
 	// subscription numbers the one in force, and ended says that the broker has ended it.
 	subscription int
 	ended        bool
+	// missed says that a delivery has not come in its turn. An acknowledgement of
+	// any later one would cover it too, so those are left to the broker.
+	missed bool
 	// leaving says that deliveries are no longer wanted.
 	leaving bool
 	arrived []delivery
@@ -54,13 +58,11 @@ type consumer struct {
 
 // consume subscribes with a prefetch of one.
 func (s *Source) consume(ctx context.Context) (*consumer, error) {
-	through := s.address
-	through.gate = newGate(maxHeldBytes)
-	conn, err := through.dial(ctx, "edgepost source "+s.name)
+	conn, err := s.address.dial(ctx, "edgepost source "+s.name)
 	if err != nil {
 		return nil, err
 	}
-	c := &consumer{source: s, conn: conn, gate: through.gate, news: make(chan struct{}, 1)}
+	c := &consumer{source: s, conn: conn, news: make(chan struct{}, 1)}
 	err = c.ask(ctx, func() (err error) {
 		c.channel, err = conn.amqp.Channel()
 		if err != nil {
@@ -118,14 +120,16 @@ func (c *consumer) subscribe(prefetch int) error {
 func consumerTag(subscription int) string { return fmt.Sprintf("edgepost-%09d", subscription) }
 
 func (c *consumer) collect(deliveries <-chan amqp.Delivery, subscription int) {
+	scratch := make([]bridge.Header, 32)
 	for raw := range deliveries {
-		d := c.source.newDelivery(&raw)
-		c.gate.hold(d.size)
+		d := c.source.newDelivery(&raw, scratch)
 		c.mu.Lock()
-		if !c.leaving {
+		first := len(c.arrived) == 0
+		c.missed = c.missed || d.tag != c.lastTag+1
+		if !c.missed && !c.leaving {
+			c.conn.gate.hold(d.size)
 			c.arrived, c.lastTag = append(c.arrived, d), d.tag
 		}
-		first := len(c.arrived) == 1
 		c.mu.Unlock()
 		if first {
 			wake.Up(c.news)
@@ -138,17 +142,20 @@ func (c *consumer) collect(deliveries <-chan amqp.Delivery, subscription int) {
 }
 
 // next returns all that has arrived, which is at least one. It tells of the subscription's
-// end only after the last of them.
+// end only after the last of them. The next call reuses the slice.
 func (c *consumer) next(ctx context.Context) ([]delivery, error) {
+	clear(c.returned)
 	for {
 		c.gather()
 		c.mu.Lock()
-		arrived, ended := c.arrived, c.ended
-		c.arrived = make([]delivery, 0, len(arrived))
+		arrived, missed, ended := c.arrived, c.missed, c.ended
+		c.arrived, c.returned = c.returned[:0], arrived
 		c.mu.Unlock()
 		switch {
 		case len(arrived) > 0:
 			return arrived, nil
+		case missed:
+			return nil, fmt.Errorf("a message from RabbitMQ at %s has not come in its turn, so the source connects again", c.conn.broker)
 		case ended:
 			return nil, c.whyEnded()
 		}
@@ -193,7 +200,7 @@ func (c *consumer) whyEnded() error {
 func (c *consumer) acknowledge(stored []delivery) {
 	tag := stored[len(stored)-1].tag
 	c.acknowledged = tag
-	c.gate.hold(-sizeOf(stored))
+	c.conn.gate.hold(-sizeOf(stored))
 	if c.channel.Ack(tag, true) != nil && !c.channel.IsClosed() {
 		c.conn.cut()
 	}
@@ -206,7 +213,8 @@ func (c *consumer) setPrefetch(ctx context.Context, fitting int) {
 	full := c.lastTag-max(c.acknowledged, c.subscribedAfter) >= uint64(c.prefetch) && !c.ended
 	c.mu.Unlock()
 	suits := c.prefetch > 1 && fitting < 4*c.prefetch && c.prefetch < 4*fitting
-	if !full || suits || c.gate.shut() {
+	// To ask during a stop would cut the connection, ahead of the last acknowledgement.
+	if !full || suits || c.conn.gate.shut() || ctx.Err() != nil {
 		return
 	}
 	if c.ask(ctx, func() error { return c.subscribe(fitting) }) != nil {
@@ -227,7 +235,7 @@ func (c *consumer) close(ctx context.Context) {
 	c.mu.Lock()
 	c.leaving = true
 	c.mu.Unlock()
-	c.gate.lift()
+	c.conn.gate.lift()
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), closeTimeout)
 	defer cancel()
 	defer c.conn.cutWhenDone(ctx)()

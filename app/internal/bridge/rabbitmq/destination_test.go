@@ -31,7 +31,7 @@ func TestAMessageIsPublishedPersistentWithItsIDTimeAndHeaders(t *testing.T) {
 	got := r.take("q")
 	want := amqp.Table{
 		bridge.IDHeader: "1", bridge.SubjectHeader: "n1.orders.made", wire.From: "n1", wire.Key: "o-7", wire.Version: "3",
-		wire.Time: wire.FormatTime(at), "content-type": "text/csv", "x-tenant": "Ærø",
+		wire.Time: wire.FormatTime(at), "content-type": "text/csv", "x-tenant": "Ærø", messageIDHeader: "id1",
 	}
 	if d := got[0]; d.RoutingKey != "n1.orders.made" || d.DeliveryMode != amqp.Persistent || d.MessageId != "id1" ||
 		d.Timestamp.Unix() != at.Unix() || d.ContentType != "text/csv" || !maps.Equal(d.Headers, want) {
@@ -156,7 +156,7 @@ func TestHeadersMayFillAFrameToItsLastByte(t *testing.T) {
 	r.declare("q", 0, "a")
 	b := r.backlog()
 	const usualFrame = 128 << 10
-	for size := usualFrame - 200; size < usualFrame-150; size++ {
+	for size := usualFrame - 225; size < usualFrame-175; size++ {
 		m := b.add(1, "a", "")
 		m.ID, m.IdempotencyKey, m.Committed = "x", "x", time.Unix(1e9, 0)
 		m.Headers = map[string]string{"Content-Type": "a/b", "n": strings.Repeat("v", size)}

@@ -12,6 +12,7 @@
 //	consumer.go       the subscription and its prefetch
 //	gate.go           the bound on the bytes that are held
 //	incoming.go       a delivery as a message
+//	sieve.go          which deliveries are repeats
 //	recent.go         the stored memory of IDs
 //
 // The destination:

@@ -1,16 +1,13 @@
 package rabbitmq
 
-import (
-	"net"
-	"sync"
-	"time"
-)
+import "sync"
+
+// maxHeldBytes counts only if messages grow after the prefetch was chosen for them.
+const maxHeldBytes = 4 * prefetchBytes
 
 // A gate stops the reading of a socket while too many bytes of messages are held.
 // Nothing else can: a broker limits only their number, and the client reads on regardless.
 type gate struct {
-	limit int
-
 	mu      sync.Mutex
 	changed sync.Cond
 	held    int
@@ -18,8 +15,8 @@ type gate struct {
 	lifted bool
 }
 
-func newGate(limit int) *gate {
-	g := &gate{limit: limit}
+func newGate() *gate {
+	g := &gate{}
 	g.changed.L = &g.mu
 	return g
 }
@@ -42,43 +39,14 @@ func (g *gate) lift() {
 func (g *gate) shut() bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return g.held > g.limit
+	return g.held > maxHeldBytes
 }
 
-// pass returns once the gate is open, and reports whether it was shut.
-func (g *gate) pass() (waited bool) {
+// pass returns once the gate is open.
+func (g *gate) pass() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	for g.held > g.limit && !g.lifted {
-		waited = true
+	for g.held > maxHeldBytes && !g.lifted {
 		g.changed.Wait()
 	}
-	return waited
 }
-
-func (g *gate) before(socket net.Conn) net.Conn { return gatedConn{socket, g} }
-
-type gatedConn struct {
-	socket net.Conn
-	gate   *gate
-}
-
-func (c gatedConn) Read(p []byte) (int, error) {
-	if c.gate.pass() {
-		// The silence was not the broker's.
-		_ = c.socket.SetReadDeadline(time.Now().Add(2 * heartbeat))
-	}
-	return c.socket.Read(p)
-}
-
-func (c gatedConn) Close() error {
-	c.gate.lift()
-	return c.socket.Close()
-}
-
-func (c gatedConn) Write(p []byte) (int, error)        { return c.socket.Write(p) }
-func (c gatedConn) LocalAddr() net.Addr                { return c.socket.LocalAddr() }
-func (c gatedConn) RemoteAddr() net.Addr               { return c.socket.RemoteAddr() }
-func (c gatedConn) SetDeadline(t time.Time) error      { return c.socket.SetDeadline(t) }
-func (c gatedConn) SetReadDeadline(t time.Time) error  { return c.socket.SetReadDeadline(t) }
-func (c gatedConn) SetWriteDeadline(t time.Time) error { return c.socket.SetWriteDeadline(t) }

@@ -1,9 +1,9 @@
 package rabbitmq
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"math"
 	"math/big"
 	"slices"
@@ -13,6 +13,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/edgepost/edgepost/app/internal/bridge"
+	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/outbox"
 )
 
@@ -22,7 +23,7 @@ const deliveryCountHeader = "x-delivery-count"
 // A delivery is a message that the broker keeps until it is acknowledged.
 type delivery struct {
 	message outbox.Message
-	// id stands for the message's event ID, if it has one.
+	// id stands for its message ID, or else its event ID, if it has either.
 	id         digest
 	tag        uint64
 	routingKey string
@@ -36,10 +37,14 @@ type delivery struct {
 // messageOverhead covers the headers that an outbox gives a message, but for its event ID and key.
 const messageOverhead = 256
 
-func (s *Source) newDelivery(d *amqp.Delivery) delivery {
-	in := bridge.Incoming{ID: d.MessageId, Headers: headersOf(d), Data: d.Body}
-	if d.Headers[bridge.IDHeader] != nil && isIdempotencyKey(d.MessageId) {
-		in.ID = "" // The header says which event it is.
+// newDelivery may overwrite scratch, whose room spares it an allocation.
+func (s *Source) newDelivery(d *amqp.Delivery, scratch []bridge.Header) delivery {
+	in := bridge.Incoming{ID: d.MessageId, Headers: appendTable(appendProperties(scratch[:0], d), d.Headers), Data: d.Body}
+	switch sentAs, ours := d.Headers[messageIDHeader].(string); {
+	case ours && sentAs == d.MessageId:
+		in.ID = "" // The headers say which event it is.
+	case ours:
+		in.Headers = slices.DeleteFunc(in.Headers, namesEvent) // They were copied from another message.
 	}
 	if d.Timestamp.Unix() > 0 {
 		in.Time = d.Timestamp
@@ -51,28 +56,45 @@ func (s *Source) newDelivery(d *amqp.Delivery) delivery {
 		size += len(name) + len(": \r\n") + len(value)
 	}
 	returns, _ := d.Headers[deliveryCountHeader].(int64)
+	if !d.Redelivered {
+		returns = 0 // The header is the publisher's, or another queue's.
+	}
 	return delivery{
-		message: m, id: digestOf(m.Event), tag: d.DeliveryTag, routingKey: d.RoutingKey,
+		message: m, id: digestOf(cmp.Or(d.MessageId, m.Event)), tag: d.DeliveryTag, routingKey: d.RoutingKey,
 		size: size, redelivered: d.Redelivered, returns: returns,
 	}
 }
 
-// headersOf returns the properties that a receiver may need, and then the table by name.
-func headersOf(d *amqp.Delivery) []bridge.Header {
-	headers := make([]bridge.Header, 0, 2+len(d.Headers))
+func namesEvent(h bridge.Header) bool {
+	return h.Name == bridge.IDHeader || h.Name == wire.Event || h.Name == wire.ID
+}
+
+// appendProperties adds those that a receiver may need, unless a header says the same.
+func appendProperties(headers []bridge.Header, d *amqp.Delivery) []bridge.Header {
+	routingKey := d.RoutingKey
+	if subject, _ := d.Headers[bridge.SubjectHeader].(string); subject == routingKey {
+		routingKey = ""
+	}
 	for _, p := range [...][2]string{
-		{"Content-Type", d.ContentType}, {"Content-Encoding", d.ContentEncoding}, {"Amqp-Routing-Key", d.RoutingKey},
+		{"Content-Type", d.ContentType}, {"Content-Encoding", d.ContentEncoding}, {"Amqp-Routing-Key", routingKey},
 		{"Amqp-Type", d.Type}, {"Amqp-Correlation-Id", d.CorrelationId}, {"Amqp-Reply-To", d.ReplyTo}, {"Amqp-App-Id", d.AppId},
 	} {
-		if twin, _ := d.Headers[p[0]].(string); p[1] != "" && p[1] != twin {
+		if p[1] != "" && d.Headers[p[0]] != p[1] {
 			headers = append(headers, bridge.Header{Name: p[0], Value: p[1]})
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(d.Headers)) {
-		if name != deliveryCountHeader {
-			headers = append(headers, bridge.Header{Name: name, Value: fieldText(d.Headers[name])})
+	return headers
+}
+
+// appendTable adds the headers of a table, by name.
+func appendTable(headers []bridge.Header, table amqp.Table) []bridge.Header {
+	first := len(headers)
+	for name, field := range table {
+		if name != deliveryCountHeader && name != messageIDHeader {
+			headers = append(headers, bridge.Header{Name: name, Value: fieldText(field)})
 		}
 	}
+	slices.SortFunc(headers[first:], func(a, b bridge.Header) int { return strings.Compare(a.Name, b.Name) })
 	return headers
 }
 
@@ -129,8 +151,3 @@ func fieldJSON(field any) any {
 }
 
 func isFinite(f float64) bool { return !math.IsNaN(f) && !math.IsInf(f, 0) }
-
-// isIdempotencyKey reports whether a message ID has the form that the destination gives it.
-func isIdempotencyKey(id string) bool {
-	return len(id) == 32 && strings.Trim(id, "0123456789abcdef") == ""
-}

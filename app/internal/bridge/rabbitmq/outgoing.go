@@ -20,6 +20,10 @@ const (
 // renamedPrefix goes before the name of a header that RabbitMQ would act on.
 const renamedPrefix = "Edgepost-Header-"
 
+// messageIDHeader repeats the message ID, so that a source can tell the message itself
+// from another one to which a program has copied its headers.
+const messageIDHeader = "Edgepost-Message-Id"
+
 // An outgoing message is one as the client publishes it.
 type outgoing struct {
 	// index is the message's place in its batch, and seq its number in its route.
@@ -35,12 +39,13 @@ func newOutgoing(m *inbox.Message, key routingKey, frameSize int) (*outgoing, er
 	if err != nil {
 		return nil, err
 	}
-	p := amqp.Publishing{DeliveryMode: amqp.Persistent, MessageId: m.IdempotencyKey, Headers: amqp.Table{}, Body: m.Data}
+	p := amqp.Publishing{DeliveryMode: amqp.Persistent, MessageId: m.IdempotencyKey, Body: m.Data}
+	p.Headers = amqp.Table{messageIDHeader: p.MessageId}
 	// AMQP has no time before 1970.
 	if at := bridge.TimeOf(m); at.Unix() > 0 {
 		p.Timestamp = at
 	}
-	size := propertiesOverhead + len(p.MessageId)
+	size := propertiesOverhead + headerOverhead + len(messageIDHeader) + 2*len(p.MessageId)
 	bridge.BrokerHeaders(m, func(name, value string) {
 		if steersBroker(name) {
 			name = renamedPrefix + name

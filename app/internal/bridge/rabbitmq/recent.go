@@ -19,8 +19,8 @@ const (
 	ringChunks = 1024
 )
 
-// progressPosition holds the counts of a [recent].
-const progressPosition = "progress"
+// countPosition holds how many IDs a [recent] has ever added.
+const countPosition = "count"
 
 // A digest stands for an ID. The zero digest stands for none.
 type digest [digestSize]byte
@@ -35,10 +35,9 @@ func digestOf(id string) digest {
 
 // recent is the stored memory of the latest IDs.
 type recent struct {
-	// deliveries counts all that were ever stored, and ids those that added an ID.
-	deliveries, ids uint64
-	chunks          [ringChunks][]byte
-	known           map[digest]struct{}
+	count  uint64
+	chunks [ringChunks][]byte
+	known  map[digest]struct{}
 }
 
 func chunkOf(id uint64) int     { return int(id / chunkIDs % ringChunks) }
@@ -47,11 +46,11 @@ func chunkName(slot int) string { return "ids/" + strconv.Itoa(slot) }
 // loadRecent makes do without positions that a salvage has lost.
 func loadRecent(stored bridge.Positions) (*recent, error) {
 	r := &recent{known: map[digest]struct{}{}}
-	if value, ok := stored[progressPosition]; ok {
-		counts := record.Read(value)
-		r.deliveries, r.ids = counts.Uint(), counts.Uint()
-		if counts.Err() != nil {
-			return nil, damaged(progressPosition)
+	if value, ok := stored[countPosition]; ok {
+		fields := record.Read(value)
+		r.count = fields.Uint()
+		if fields.Err() != nil {
+			return nil, damaged(countPosition)
 		}
 	}
 	for slot := range r.chunks {
@@ -70,60 +69,41 @@ func damaged(position string) error {
 	return fmt.Errorf("the stored position %q is %w: give the source another name to start it afresh", position, store.ErrCorrupt)
 }
 
-// repeats says of each delivery whether its ID is remembered, or comes earlier among them.
-// It also returns the IDs that are new, with the zero digest in the place of the others.
-func (r *recent) repeats(deliveries []delivery) (repeats []bool, fresh []digest) {
-	repeats, fresh = make([]bool, len(deliveries)), make([]digest, len(deliveries))
-	earlier := make(map[digest]struct{}, len(deliveries))
-	for i := range deliveries {
-		id := deliveries[i].id
-		if id == (digest{}) {
-			continue
-		}
-		_, known := r.known[id]
-		_, twice := earlier[id]
-		repeats[i] = known || twice
-		if !repeats[i] {
-			fresh[i], earlier[id] = id, struct{}{}
-		}
-	}
-	return repeats, fresh
+func (r *recent) has(id digest) bool {
+	_, known := r.known[id]
+	return known
 }
 
-// changes returns the positions that differ once deliveries with these IDs are stored.
-func (r *recent) changes(fresh []digest) bridge.Positions {
-	changed, ids := bridge.Positions{}, r.ids
-	var name string
-	var chunk []byte
-	for _, id := range fresh {
-		switch {
-		case id == digest{}:
-			continue
-		case ids%chunkIDs == 0:
-			name, chunk = chunkName(chunkOf(ids)), make([]byte, 0, chunkIDs*digestSize)
-		case name == "":
-			name, chunk = chunkName(chunkOf(ids)), slices.Clone(r.chunks[chunkOf(ids)])
+// changes returns the positions that differ once these IDs are added.
+func (r *recent) changes(ids []digest) bridge.Positions {
+	changed, count := bridge.Positions{}, r.count
+	for len(ids) > 0 {
+		chunk := make([]byte, 0, chunkIDs*digestSize)
+		if count%chunkIDs > 0 {
+			chunk = append(chunk, r.chunks[chunkOf(count)]...)
 		}
-		chunk = append(chunk, id[:]...)
-		changed[name] = chunk
-		ids++
+		n := min(len(ids), int(chunkIDs-count%chunkIDs))
+		for _, id := range ids[:n] {
+			chunk = append(chunk, id[:]...)
+		}
+		changed[chunkName(chunkOf(count))] = chunk
+		ids, count = ids[n:], count+uint64(n)
 	}
-	var counts record.Writer
-	counts.Uint(r.deliveries + uint64(len(fresh)))
-	counts.Uint(ids)
-	changed[progressPosition] = counts
+	changed[countPosition] = number(count)
 	return changed
 }
 
+func number(n uint64) []byte {
+	var w record.Writer
+	w.Uint(n)
+	return w
+}
+
 // add follows a commit of [recent.changes].
-func (r *recent) add(fresh []digest) {
-	r.deliveries += uint64(len(fresh))
-	for _, id := range fresh {
-		if id == (digest{}) {
-			continue
-		}
-		chunk := &r.chunks[chunkOf(r.ids)]
-		if r.ids%chunkIDs == 0 {
+func (r *recent) add(ids []digest) {
+	for _, id := range ids {
+		chunk := &r.chunks[chunkOf(r.count)]
+		if r.count%chunkIDs == 0 {
 			for old := range slices.Chunk(*chunk, digestSize) {
 				delete(r.known, digest(old))
 			}
@@ -131,6 +111,6 @@ func (r *recent) add(fresh []digest) {
 		}
 		*chunk = append(*chunk, id[:]...)
 		r.known[id] = struct{}{}
-		r.ids++
+		r.count++
 	}
 }

@@ -64,15 +64,12 @@ func NewSource(o SourceOptions) (*Source, error) {
 
 // Read implements [bridge.Source], over one connection.
 func (s *Source) Read(ctx context.Context, feed bridge.Feed) error {
-	stored, err := feed.Positions(ctx)
+	r := &reader{source: s, feed: feed}
+	stored, err := r.load(ctx)
 	if err != nil {
 		return err
 	}
-	r := &reader{source: s, feed: feed, formerPrefetch: int(min(record.Read(stored[prefetchPosition]).Uint(), maxPrefetch))}
-	r.recent, err = loadRecent(stored)
-	if err != nil {
-		return err
-	}
+	r.formerPrefetch = int(min(record.Read(stored[prefetchPosition]).Uint(), maxPrefetch))
 	if next, ok := stored[nextPosition]; ok {
 		if err := r.awaitRoomFor(ctx, next); err != nil {
 			return err

@@ -105,6 +105,17 @@ func (q *testQueue) state() amqp.Queue {
 	return state
 }
 
+// consumer reads the queue with no store behind it.
+func (q *testQueue) consumer() *consumer {
+	q.t.Helper()
+	source, err := NewSource(SourceOptions{Endpoint: bridge.Endpoint{URL: q.host.URL}, Queue: q.name, Subject: "in"})
+	q.must(err)
+	c, err := source.consume(q.t.Context())
+	q.must(err)
+	q.t.Cleanup(func() { c.close(q.t.Context()) })
+	return c
+}
+
 // A sourceNode has one source and no link.
 type sourceNode struct {
 	q *testQueue

@@ -2,7 +2,6 @@ package rabbitmq
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"time"
@@ -24,8 +23,6 @@ const (
 	nextPosition = "next"
 	// prefetchPosition holds how many messages a stop may have given back.
 	prefetchPosition = "prefetch"
-	// flushPosition is never read.
-	flushPosition = "flush"
 )
 
 // A reader stores what one consumer gets.
@@ -45,81 +42,60 @@ func (r *reader) store(ctx context.Context, deliveries []delivery) error {
 	if r.consumer.prefetch == 1 {
 		r.fitPrefetch(ctx, deliveries)
 	}
-	part, before := fmt.Sprintf("queue %q", r.source.queue), r.recent.deliveries
-	err := r.commit(ctx, deliveries, 0)
+	part := fmt.Sprintf("queue %q", r.source.queue)
+	defer r.feed.Stall(part, nil)
+	done, err := r.commit(ctx, deliveries)
 	for failures := 1; err != nil && ctx.Err() == nil && !errors.Is(err, store.ErrClosed); failures++ {
 		r.feed.Stall(part, err)
 		if !backoff.Sleep(ctx, backoff.Delay(failures, 20*time.Millisecond, 10*time.Second)) {
 			return ctx.Err()
 		}
-		err = r.resume(ctx, deliveries, before)
-	}
-	r.feed.Stall(part, nil)
-	return err
-}
-
-// resume goes on where a failed commit has got to. before counts the deliveries before these.
-func (r *reader) resume(ctx context.Context, deliveries []delivery, before uint64) error {
-	stored, err := r.feed.Positions(ctx)
-	if err != nil {
-		return err
-	}
-	reloaded, err := loadRecent(stored)
-	if err != nil {
-		return err
-	}
-	r.recent = reloaded
-	if done := max(reloaded.deliveries, before) - before; done < uint64(len(deliveries)) {
-		return r.commit(ctx, deliveries, int(done))
-	}
-	// A failed commit may show what is not on disk, until another one writes something.
-	if err := r.put(ctx, flushPosition, []byte(rand.Text())); err != nil {
-		return err
-	}
-	r.acknowledge(ctx, deliveries)
-	return nil
-}
-
-func (r *reader) put(ctx context.Context, position string, value []byte) error {
-	return r.feed.Commit(ctx, bridge.Batch{Positions: func(int) bridge.Positions { return bridge.Positions{position: value} }})
-}
-
-// commit stores the deliveries after the first done, and acknowledges each part when it is on disk.
-func (r *reader) commit(ctx context.Context, deliveries []delivery, done int) error {
-	rest := deliveries[done:]
-	if next := describeNext(rest); next != nil {
-		if err := r.put(ctx, nextPosition, next); err != nil {
-			return err
+		// A commit that has failed may have stored some all the same. Their IDs then make them repeats.
+		deliveries, done = deliveries[done:], 0
+		if _, err = r.load(ctx); err == nil {
+			done, err = r.commit(ctx, deliveries)
 		}
 	}
-	repeats, fresh := r.recent.repeats(rest)
-	records := make([]bridge.Record, len(rest))
-	for i := range rest {
-		records[i] = bridge.Record{Message: rest[i].message, Repeat: repeats[i]}
-	}
-	err := r.feed.Commit(ctx, bridge.Batch{
-		Records: records,
-		Place:   func(i int) string { return r.place(&rest[i]) },
-		Positions: func(n int) bridge.Positions {
-			var prefetch record.Writer
-			prefetch.Uint(uint64(r.consumer.prefetch))
-			changes := r.recent.changes(fresh[:n])
-			changes[nextPosition], changes[prefetchPosition] = describeNext(rest[n:]), prefetch
-			return changes
-		},
-		Stored: func(n int) { r.acknowledge(ctx, deliveries[:done+n]) },
-	})
-	if err == nil {
-		r.recent.add(fresh)
-	}
 	return err
 }
 
-// acknowledge may be given deliveries that it was given before.
-func (r *reader) acknowledge(ctx context.Context, stored []delivery) {
-	for len(stored) > 0 && stored[0].tag <= r.consumer.acknowledged {
-		stored = stored[1:]
+// load reads the memory of IDs, and returns all positions.
+func (r *reader) load(ctx context.Context) (bridge.Positions, error) {
+	stored, err := r.feed.Positions(ctx)
+	if err == nil {
+		r.recent, err = loadRecent(stored)
 	}
+	return stored, err
+}
+
+// commit stores deliveries, and acknowledges each part when it is on disk. It returns how many that were.
+func (r *reader) commit(ctx context.Context, deliveries []delivery) (done int, _ error) {
+	if next := describeNext(deliveries); next != nil {
+		err := r.feed.Commit(ctx, bridge.Batch{Positions: func(int) bridge.Positions { return bridge.Positions{nextPosition: next} }})
+		if err != nil {
+			return 0, err
+		}
+	}
+	sieve := newSieve(r.recent, deliveries)
+	err := r.feed.Commit(ctx, bridge.Batch{
+		Records: sieve.records,
+		Repeat:  sieve.repeat,
+		Place:   func(i int) string { return r.place(&deliveries[i]) },
+		Positions: func(n int) bridge.Positions {
+			changes := r.recent.changes(sieve.ids(done, n))
+			changes[nextPosition], changes[prefetchPosition] = describeNext(deliveries[n:]), number(uint64(r.consumer.prefetch))
+			return changes
+		},
+		Stored: func(n int) {
+			r.acknowledge(ctx, deliveries[done:n])
+			r.recent.add(sieve.ids(done, n))
+			done = n
+		},
+	})
+	return done, err
+}
+
+func (r *reader) acknowledge(ctx context.Context, stored []delivery) {
 	if len(stored) == 0 {
 		return
 	}
@@ -135,7 +111,7 @@ func (r *reader) fitPrefetch(ctx context.Context, sample []delivery) {
 	switch last := &sample[len(sample)-1]; {
 	case last.returns >= wornReturns:
 		return
-	case last.redelivered && last.message.Event == "" && r.reconnected:
+	case last.redelivered && last.id == digest{} && r.reconnected:
 		// It is stored again each time that it comes back. If a full outbox outlasts
 		// the broker's patience over and over, that must not be a whole prefetch each time.
 		return

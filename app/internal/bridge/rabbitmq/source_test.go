@@ -3,7 +3,6 @@ package rabbitmq
 import (
 	"maps"
 	"math"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -97,6 +96,9 @@ func TestAnEventKeepsItsIdentityFromADestinationToASource(t *testing.T) {
 	if m := n.pending()[1].Message; m.Event != "n2/sale" || m.Key != "k" || m.Version != 3 || !m.Time.Equal(at) || !maps.Equal(m.Headers, want) {
 		t.Errorf("got %+v", m)
 	}
+	if got := appendProperties(nil, &amqp.Delivery{RoutingKey: "a", Headers: amqp.Table{bridge.SubjectHeader: "a", "Amqp-Type": []byte{}}, Type: "t"}); len(got) != 1 {
+		t.Errorf("a routing key that is the subject is stored twice: %v", got)
+	}
 }
 
 func TestAMissingOrDeletedQueueIsNamedAndMends(t *testing.T) {
@@ -164,18 +166,14 @@ func TestMessagesThatOutgrowThePrefetchStayAtTheBroker(t *testing.T) {
 	const size, count = 1 << 20, 2 * maxHeldBytes >> 20
 	q := newQueue(t, rabbittest.VirtualHost(t), "orders", amqp.QueueTypeClassic).declare()
 	q.publish(sourceMessages(1, 1, 0)...)
-	source, err := NewSource(SourceOptions{Endpoint: bridge.Endpoint{URL: q.host.URL}, Queue: q.name, Subject: "in"})
-	q.must(err)
-	c, err := source.consume(t.Context())
-	q.must(err)
-	defer c.close(t.Context())
+	c := q.consumer()
 	held, err := c.next(wait.Context(t))
 	q.must(err)
 	c.setPrefetch(t.Context(), maxPrefetch)
 	c.acknowledge(held)
 
 	q.publish(sourceMessages(2, count+1, size)...)
-	wait.Until(t, "the broker has handed out all", func() bool { return q.state().Messages == 0 && c.gate.shut() })
+	wait.Until(t, "the broker has handed out all", func() bool { return q.state().Messages == 0 && c.conn.gate.shut() })
 	for got := 0; got < count; got += len(held) {
 		held, err = c.next(wait.Context(t))
 		q.must(err)
@@ -183,35 +181,6 @@ func TestMessagesThatOutgrowThePrefetchStayAtTheBroker(t *testing.T) {
 			t.Fatalf("the consumer holds %d messages", len(held))
 		}
 		c.acknowledge(held)
-	}
-}
-
-func TestTheLatestIDsAreRememberedInSmallWrites(t *testing.T) {
-	t.Parallel()
-	const remembered, total, batch = (ringChunks - 1) * chunkIDs, 2*ringChunks*chunkIDs + 5, 37
-	stored := bridge.Positions{}
-	r, _ := loadRecent(stored)
-	id := func(n int) digest { return digestOf(strconv.Itoa(n)) }
-	for n := 0; n < total; {
-		fresh := []digest{{}}
-		for ; len(fresh) <= batch && n < total; n++ {
-			fresh = append(fresh, id(n))
-		}
-		changes := r.changes(fresh)
-		if len(changes) > 4 {
-			t.Fatalf("%d IDs change %d positions", batch, len(changes))
-		}
-		maps.Copy(stored, changes)
-		r.add(fresh)
-	}
-	loaded, err := loadRecent(stored)
-	if err != nil || !maps.Equal(loaded.known, r.known) || loaded.deliveries != r.deliveries || len(r.known) > ringChunks*chunkIDs {
-		t.Fatalf("it knows %d IDs, and the store %d: %v", len(r.known), len(loaded.known), err)
-	}
-	for n := total - remembered; n < total; n++ {
-		if _, known := loaded.known[id(n)]; !known {
-			t.Fatalf("ID %d of %d is forgotten", n, total)
-		}
 	}
 }
 

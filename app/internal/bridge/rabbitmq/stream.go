@@ -18,6 +18,7 @@ const gatherSize = 32 << 10
 // goroutine, while its reader may be sending on them.
 type steadyStream struct {
 	conn net.Conn
+	gate *gate
 
 	mu sync.Mutex
 	// gathered is made at the first call of gather, and is empty unless gathering.
@@ -26,6 +27,7 @@ type steadyStream struct {
 }
 
 func (s *steadyStream) Read(p []byte) (int, error) {
+	s.gate.pass()
 	_ = s.conn.SetReadDeadline(time.Now().Add(heartbeat * 3 / 2)) // The read fails as well.
 	return s.conn.Read(p)
 }
