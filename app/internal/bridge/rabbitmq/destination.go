@@ -31,8 +31,9 @@ type DestinationOptions struct {
 // Destination publishes a route's messages: persistent, mandatory and confirmed.
 //
 // It sends a batch in rounds, and each round waits for the broker's verdicts on the last.
-// A round has at most one message of each order key. A queue that is full can refuse one
-// message and take the next, and nothing can call that one back.
+// RabbitMQ can return or refuse one message and take the next, and nothing can call that
+// one back. So a round has at most one message of each order key, and none behind a
+// routing key that is new for its sender.
 type Destination struct {
 	opts          DestinationOptions
 	address       address
@@ -82,7 +83,7 @@ func (d *Destination) Connect(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		d.publisher, d.pace = newPublisher(conn, d.opts.Exchange), pace{}
+		d.publisher, d.pace = newPublisher(conn, d.opts.Exchange), newPace()
 	}
 	return d.publisher.prepare(ctx)
 }
@@ -96,6 +97,7 @@ func (d *Destination) settleBlocked(ctx context.Context) error {
 	if err := d.publisher.await(ctx, r); err != nil {
 		return err
 	}
+	d.pace.learn(r, false)
 	d.blocked, d.confirmedLate = nil, map[uint64]string{}
 	for i, m := range r.messages {
 		if r.verdicts[i] == nil {

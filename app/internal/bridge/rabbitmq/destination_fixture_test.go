@@ -211,7 +211,7 @@ func (b *backlog) outlast() {
 
 func isOutage(err error) bool { return reflect.DeepEqual(err, inbox.Unavailable(errors.Unwrap(err))) }
 
-// warmUp delivers messages to no effect, until rounds have room for a hundred.
+// warmUp delivers messages to no effect, until rounds have room for a hundred with the routing key "a".
 func (r *receiver) warmUp(b *backlog) {
 	r.t.Helper()
 	r.declare("warm-up", 0, "warm-up")
@@ -219,5 +219,6 @@ func (r *receiver) warmUp(b *backlog) {
 		b.add(128, "warm-up", "")
 		b.deliverAll()
 	}
+	b.to.pace.routed.add(&outgoing{sender: "n1", routingKey: "a"})
 	b.added = 0
 }

@@ -18,9 +18,14 @@ import (
 func TestAMessageThatNoQueueTakesWaitsAndNoneOfItsKeyOvertakesIt(t *testing.T) {
 	withEachQueueType(t, func(t *testing.T, kind string) {
 		r := newReceiver(t, kind)
-		r.declare("q", 0, "bound")
+		r.declare("q", 0, "bound", "unbound")
 		b := r.backlog()
 		r.warmUp(b)
+		b.add(1, "bound", "")
+		b.add(1, "unbound", "")
+		b.deliverAll()
+		r.expect("q", "1 2")
+		r.must(r.channel().QueueUnbind("q", "unbound", DefaultExchange, nil))
 		b.add(1, "bound", "k")
 		b.add(1, "unbound", "k")
 		b.add(1, "bound", "other")
@@ -28,11 +33,53 @@ func TestAMessageThatNoQueueTakesWaitsAndNoneOfItsKeyOvertakesIt(t *testing.T) {
 		for range 3 {
 			b.expectOutage(`takes the routing key "unbound" from the exchange "amq.topic": bind one`)
 		}
-		r.expect("q", "1 3")
+		r.expect("q", "3 5")
 		r.bind("q", "unbound")
 		b.deliverAll()
-		r.expect("q", "2 4 5")
+		r.expect("q", "4 6 7")
 	})
+}
+
+func TestNothingOvertakesAMessageWhoseRoutingKeyIsBoundLater(t *testing.T) {
+	withEachQueueType(t, func(t *testing.T, kind string) {
+		r := newReceiver(t, kind)
+		r.declare("q", 0, "a")
+		b := r.backlog()
+		r.warmUp(b)
+		for _, subject := range []string{"a", "late", "a", "later", "a"} {
+			b.add(10, subject, "")
+		}
+		for _, subject := range []string{"late", "later"} {
+			b.expectOutage(`takes the routing key "` + subject + `"`)
+			r.bind("q", subject)
+		}
+		b.deliverAll()
+		r.expect("q", numbersUpTo(50))
+	})
+}
+
+func TestAReturnCountsOnlyAgainstItsOwnMessageAndPutsEveryRoutingKeyInDoubt(t *testing.T) {
+	t.Parallel()
+	r := newReceiver(t, amqp.QueueTypeClassic)
+	r.declare("q", 0, "a", "b", "c")
+	b := r.backlog()
+	r.warmUp(b)
+	b.add(1, "b", "")
+	b.add(1, "c", "")
+	b.deliverAll()
+	for _, key := range []string{"b", "c"} {
+		r.must(r.channel().QueueUnbind("q", key, DefaultExchange, nil))
+	}
+	b.add(1, "a", "").IdempotencyKey = "same"
+	b.add(1, "b", "").IdempotencyKey = "same"
+	b.expectOutage(`takes the routing key "b"`)
+	r.bind("q", "b")
+	b.add(1, "c", "")
+	b.add(1, "a", "")
+	b.expectOutage(`takes the routing key "c"`)
+	r.bind("q", "c")
+	b.deliverAll()
+	r.expect("q", numbersUpTo(6))
 }
 
 func TestASmallMessageDoesNotPassALargeOneOfItsKeyIntoAFullQueue(t *testing.T) {

@@ -205,20 +205,48 @@ func TestARoundHoldsOneMessageOfAKeyAndKeepsEachSendersOrder(t *testing.T) {
 		for m := range strings.FieldsSeq(messages) {
 			batch = append(batch, inbox.Message{Sender: m[:1], Key: strings.Trim(m[1:2], "-"), Data: []byte(m[2:])})
 		}
-		var rounds []string
-		for b := newOutBatch(batch, order); b.hasWork(); {
-			var numbers []string
-			sent := b.nextRound(&pace{extra: 99}, func(m *inbox.Message) (*outgoing, error) {
-				numbers = append(numbers, string(m.Data))
-				return &outgoing{}, nil
-			})
-			if err := b.settle(&round{messages: sent, verdicts: make([]error, len(sent))}); err != nil {
-				t.Fatal(err)
-			}
-			rounds = append(rounds, strings.Join(numbers, " "))
-		}
-		if got := strings.Join(rounds, " | "); got != want {
+		p := pace{extra: 99, routed: routedKeys{"x": {"": true}, "y": {"": true}, "z": {"": true}}}
+		if got := roundsOf(t, batch, order, &p); got != want {
 			t.Errorf("with %+v the rounds are %s, want %s", order, got, want)
 		}
 	}
+}
+
+func TestOnlyItsSenderWaitsForANewRoutingKeyAndOnlyForTheFirstHundred(t *testing.T) {
+	t.Parallel()
+	p := pace{extra: 999, routed: routedKeys{}}
+	var batch []inbox.Message
+	// Each message is a sender, a routing key and a number.
+	for m := range strings.FieldsSeq("xa1 ya2 xa3 ya4 xb5 xa6 ya7") {
+		batch = append(batch, inbox.Message{Sender: m[:1], Subject: m[1:2], Data: []byte(m[2:])})
+	}
+	if got, want := roundsOf(t, batch, bridge.Order{}, &p), "1 2 | 3 4 5 7 | 6"; got != want {
+		t.Errorf("the rounds are %s, want %s", got, want)
+	}
+	batch = nil
+	for subject := range strings.FieldsSeq(numbersUpTo(500)) {
+		batch = append(batch, inbox.Message{Sender: "z", Subject: subject})
+	}
+	if waits := strings.Count(roundsOf(t, batch, bridge.Order{}, &p), "|"); waits != 100 || len(p.routed["z"]) != 100 {
+		t.Errorf("500 routing keys cost %d waits, and %d are remembered", waits, len(p.routed["z"]))
+	}
+}
+
+// roundsOf returns the bodies of each round, if all are confirmed. Subjects are the routing keys.
+func roundsOf(t *testing.T, batch []inbox.Message, order bridge.Order, p *pace) string {
+	var rounds []string
+	for b := newOutBatch(batch, order); b.hasWork(); {
+		var bodies []string
+		sent := b.nextRound(p, func(m *inbox.Message) (*outgoing, error) {
+			bodies = append(bodies, string(m.Data))
+			return &outgoing{sender: m.Sender, routingKey: m.Subject}, nil
+		})
+		r := &round{messages: sent, verdicts: make([]error, len(sent))}
+		p.learn(r, true)
+		if err := b.settle(r); err != nil {
+			t.Fatal(err)
+		}
+		rounds = append(rounds, strings.Join(bodies, " "))
+	}
+	return strings.Join(rounds, " | ")
 }

@@ -17,9 +17,11 @@
 //
 // The destination:
 //
-//	destination.go    what lasts from one batch to the next
-//	publish_batch.go  which messages of a batch may go together, and their outcomes
-//	publish_pace.go   how many may
-//	publisher.go      the channel, confirms, returns and alarms
-//	outgoing.go       a message's routing key, properties and headers
+//	destination.go     what lasts from one batch to the next
+//	publish_batch.go   which messages of a batch may go together, and their outcomes
+//	publish_pace.go    how many may
+//	publish_routed.go  the routing keys that a queue is known to take
+//	publisher.go       the connection, its channel and its alarms
+//	publish_round.go   publishing messages together, and the broker's verdicts on them
+//	outgoing.go        a message's routing key, properties and headers
 package rabbitmq

@@ -29,6 +29,7 @@ type outgoing struct {
 	// index is the message's place in its batch, and seq its number in its route.
 	index      int
 	seq        uint64
+	sender     string
 	routingKey string
 	publishing amqp.Publishing
 }
@@ -66,7 +67,7 @@ func newOutgoing(m *inbox.Message, key routingKey, frameSize int) (*outgoing, er
 	if frameSize > 0 && size > frameSize {
 		return nil, fmt.Errorf("the message's headers take %d bytes, and must fit one of RabbitMQ's frames, of %d", size, frameSize)
 	}
-	return &outgoing{seq: m.Seq, routingKey: filled, publishing: p}, nil
+	return &outgoing{seq: m.Seq, sender: m.Sender, routingKey: filled, publishing: p}, nil
 }
 
 // steersBroker reports whether RabbitMQ reads a header as more routing keys, or as its

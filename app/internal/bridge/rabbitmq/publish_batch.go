@@ -72,6 +72,9 @@ func (b *outBatch) nextRound(p *pace, convert func(*inbox.Message) (*outgoing, e
 		}
 		out.index = i
 		round = append(round, out)
+		if p.routed.inDoubt(out) {
+			waitingSenders[m.Sender] = true
+		}
 		if alone || len(round) == p.size() {
 			break
 		}

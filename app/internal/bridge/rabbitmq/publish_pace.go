@@ -26,7 +26,11 @@ type pace struct {
 	// largestBody is the largest that was confirmed, and lastConfirm is when any was.
 	largestBody int
 	lastConfirm time.Time
+	// routed is forgotten at each return, since the bindings may have changed.
+	routed routedKeys
 }
+
+func newPace() pace { return pace{routed: routedKeys{}} }
 
 func (p *pace) size() int { return 1 + p.extra }
 
@@ -38,11 +42,15 @@ func (p *pace) mayBeTooLarge(body []byte) bool { return len(body) > max(usualBod
 func (p *pace) learn(r *round, mayGrow bool) {
 	confirmed, refused := 0, 0
 	for i, verdict := range r.verdicts {
-		if verdict == nil {
+		switch {
+		case verdict == nil:
 			confirmed++
 			p.largestBody = max(p.largestBody, len(r.messages[i].publishing.Body))
-		} else if isRefusal(verdict) {
+			p.routed.add(r.messages[i])
+		case isRefusal(verdict):
 			refused++
+		case errors.Is(verdict, errReturned):
+			clear(p.routed)
 		}
 	}
 	if confirmed > 0 {
