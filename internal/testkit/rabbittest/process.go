@@ -72,6 +72,21 @@ func (s *Server) command(path string, args ...string) *exec.Cmd {
 	return cmd
 }
 
+// startSweeper runs a shell that removes the server's files if the test's process ends
+// without Close, as at a panic or a kill. Its input ends then, and the node a moment later.
+func (s *Server) startSweeper() error {
+	cmd := exec.Command("sh", "-c", `read -r nothing; sleep 1; rm -rf -- "$0"`, s.dir)
+	cmd.SysProcAttr = survivorAttributes()
+	_, err := cmd.StdinPipe() // cmd holds it open until Wait.
+	if err == nil {
+		err = cmd.Start()
+	}
+	if err == nil {
+		s.sweeper = cmd
+	}
+	return err
+}
+
 // startEPMD runs Erlang's port mapper as a child. Left to the node, it would be a daemon.
 func (s *Server) startEPMD() error {
 	path, err := exec.LookPath(filepath.Join(filepath.Dir(s.script), "epmd"))

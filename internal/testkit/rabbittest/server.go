@@ -47,7 +47,7 @@ type Server struct {
 	// A restart keeps the addresses: of AMQP, of epmd, and of Erlang's distribution.
 	address, epmdAddress, distAddress string
 	claims                            []io.Closer
-	epmd                              *exec.Cmd
+	epmd, sweeper                     *exec.Cmd
 
 	mu sync.Mutex
 	// node is nil while the server is down. It reads expressions, and writes answers.
@@ -66,6 +66,9 @@ func Launch(settings ...string) (*Server, error) {
 	}
 	s := &Server{script: script}
 	err = s.create(settings)
+	if err == nil {
+		err = s.startSweeper()
+	}
 	if err == nil {
 		err = s.startEPMD()
 	}
@@ -130,4 +133,5 @@ func (s *Server) Close() {
 		claim.Close()
 	}
 	os.RemoveAll(s.dir)
+	kill(s.sweeper)
 }
