@@ -53,6 +53,7 @@ func (q *rabbitQueue) send(n int) {
 				DeliveryMode: amqp.Persistent, MessageId: messageID(i), Timestamp: time.Now(), Headers: amqp.Table{}, Body: t.payloads.line(i),
 			}
 			eachHeader(i, func(name, value string) { m.Headers[name] = value })
+			m.Headers["Edgepost-Message-Id"] = m.MessageId
 			confirm, err := q.channel.PublishWithDeferredConfirm(rabbitExchange, nodeName+"."+subject, true, false, m)
 			t.check(err)
 			confirms = append(confirms, confirm)
