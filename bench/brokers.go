@@ -127,11 +127,14 @@ func (b brokerBench) measureReceiving(t *trial) {
 func (e engine[Tx]) enqueueFromMemory(t *trial) {
 	const step = 2000
 	n, node := t.count(200_000), e.node(t, nil, app.RoleNode)
+	origin := map[string]string{"Origin-From": nodeName, "Origin-Subject": nodeName + "." + subject}
 	t.reportRate(n, t.timed(func() {
 		for from := 0; from < n; from += step {
 			t.check(node.db.Update(t.ctx, func(tx Tx) (err error) {
 				for i := from; i < min(from+step, n) && err == nil; i++ {
-					_, err = node.app.Enqueue(t.ctx, tx, outbox.Message{Subject: subject, Data: t.payloads.line(i), Event: messageID(i), Time: time.Now()})
+					_, err = node.app.Enqueue(t.ctx, tx, outbox.Message{
+						Subject: subject, Data: t.payloads.line(i), Headers: origin, Event: messageID(i), Time: time.Now(),
+					})
 				}
 				return err
 			}))

@@ -64,7 +64,7 @@ func (e *entry) expired(now time.Duration) bool { return e.msg.TTL > 0 && now >=
 
 func (e *entry) encode() []byte {
 	m := &e.msg
-	w := make(record.Writer, 0, len(m.Data)+len(m.Subject)+80)
+	w := make(record.Writer, 0, len(m.Data)+len(m.Subject)+len(m.Event)+len(m.Key)+48*min(len(m.Headers), 8)+80)
 	w.Int(int64(e.at))
 	w.Int(int64(m.TTL))
 	writeID(&w, e.id)

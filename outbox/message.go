@@ -7,8 +7,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/edgepost/edgepost/internal/subject"
 	"github.com/edgepost/edgepost/internal/wire"
@@ -111,28 +109,20 @@ func (m Message) checkFields(cfg *Config) error {
 }
 
 func checkHeader(name, value string) error {
-	unfit := func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune(`"(),/:;<=>?@[\]{}`, r) }
 	switch {
-	case name == "" || strings.ContainsFunc(name, unfit):
+	case !wire.FitName(name):
 		return errors.New("is not a header name: use ASCII letters, digits and dashes")
 	case wire.Reserved(name):
 		return errors.New("is reserved: names may not start with Nats- or Edgepost-")
 	}
-	return checkValue(value, len(value))
+	return wire.CheckValue(value)
 }
 
 func checkValue(s string, limit int) error {
-	switch {
-	case len(s) > limit:
+	if len(s) > limit {
 		return fmt.Errorf("has %d bytes, and the limit is %d", len(s), limit)
-	case !utf8.ValidString(s):
-		return errors.New("is not UTF-8")
-	case strings.ContainsFunc(s, func(r rune) bool { return r != '\t' && unicode.IsControl(r) }):
-		return errors.New("holds a line break or another control character")
-	case s != strings.TrimSpace(s):
-		return errors.New("starts or ends with a space, which would be lost on the way")
 	}
-	return nil
+	return wire.CheckValue(s)
 }
 
 // ownHeaders calls set for each header that the message's fields turn into.

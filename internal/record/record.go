@@ -9,7 +9,6 @@ package record
 import (
 	"encoding/binary"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/edgepost/edgepost/store"
@@ -56,7 +55,12 @@ func (w *Writer) Map(m map[string]string) {
 	if len(m) == 0 {
 		return
 	}
-	for _, k := range slices.Sorted(maps.Keys(m)) {
+	keys := make([]string, 0, 8) // So few stay on the stack.
+	for k := range m {
+		keys = append(keys, k)
+	}
+	slices.Sort(keys)
+	for _, k := range keys {
 		w.Text(k)
 		w.Text(m[k])
 	}

@@ -3,8 +3,8 @@ package intake
 import (
 	"net/url"
 	"strings"
-	"unicode"
-	"unicode/utf8"
+
+	"github.com/edgepost/edgepost/internal/wire"
 )
 
 const (
@@ -53,7 +53,7 @@ func NewHeaders(into map[string]string, room int, queryName, omittedName string)
 
 // Add takes any name and value. reserved says that the name is not the sender's to use.
 func (h *Headers) Add(name, value string, reserved bool) {
-	plain := h.isNew(name) && !reserved && fitName(name) && FitValue(value)
+	plain := h.isNew(name) && !reserved && wire.FitName(name) && FitValue(value)
 
 	size, pair := LineSize(name, value), ""
 	if !plain {
@@ -110,20 +110,5 @@ func (h *Headers) Finish() (complete bool) {
 	return !h.omitted
 }
 
-func fitName(name string) bool {
-	for _, c := range []byte(name) {
-		switch c {
-		case '"', '(', ')', ',', '/', ':', ';', '<', '=', '>', '?', '@', '[', '\\', ']', '{', '}':
-			return false
-		}
-		if c <= ' ' || c > '~' {
-			return false
-		}
-	}
-	return name != ""
-}
-
-// FitValue reports whether a header would carry the text unchanged.
-func FitValue(text string) bool {
-	return utf8.ValidString(text) && text == strings.TrimSpace(text) && !strings.ContainsFunc(text, unicode.IsControl)
-}
+// FitValue reports whether a header would carry the text unchanged, and it has no tab.
+func FitValue(text string) bool { return wire.CheckValue(text) == nil && !strings.Contains(text, "\t") }
