@@ -1,13 +1,17 @@
 package docs_test
 
 import (
+	"net/http"
+	"net/http/httptest"
 	"os/exec"
 	"path"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/edgepost/edgepost/internal/testkit/testprog"
+	"github.com/edgepost/edgepost/internal/testkit/wait"
 )
 
 // install builds programs of the checkout, and puts them on the laptop's path.
@@ -70,4 +74,28 @@ func walkKafkaConsumer(t *testing.T, r *reader) {
 	l.follow(r.next("sh"))
 	l.awaitSaid("edgepost status", r.next(""))
 	expectShown(t, l.sh(list), before)
+}
+
+// walkBrokerReference has the binary check a page's route and its source, which connects to nothing.
+func walkBrokerReference(scheme string) func(*testing.T, *reader) {
+	return func(t *testing.T, r *reader) {
+		l := newLaptop(t)
+		l.write("hub.toml", r.next("toml"))
+		expect(t, l.sh("edgepost config hub --config hub.toml"), `to = "`+scheme+`://`)
+		l.write("node.toml", r.next("toml"))
+		expect(t, l.sh("edgepost config --config node.toml"), `from = "`+scheme+`://`)
+	}
+}
+
+func walkLocalLanes(t *testing.T, r *reader) {
+	var got atomic.Value
+	receiver := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, req *http.Request) {
+		got.Store(req.Header.Get("Edgepost-Subject"))
+	}))
+	defer receiver.Close()
+	l := newLaptop(t)
+	l.write("edgepost.toml", strings.Replace(r.next("toml"), "https://orders.example", receiver.URL, 1))
+	l.follow("edgepost run --config edgepost.toml\nedgepost publish orders.created tea")
+	wait.Until(t, "the receiver has the message", func() bool { return got.Load() == "orders.created" })
+	l.awaitSaid("edgepost status", "The outbox has nothing pending")
 }

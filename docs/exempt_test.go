@@ -27,6 +27,7 @@ var exemptBlocks = []exemption{
 	{"docs/install.md", "export GOPRIVATE=", "make dist-check follows it"},
 	{"docs/install.md", "sudo apt install ", "it changes the system; make dist-check installs the package"},
 	{"docs/install.md", "sudo install ", "it needs systemd and an editor"},
+	{"docs/reference/kafka.md", "EDGEPOST_TEST_KAFKA=", "it needs a real cluster"},
 	{"docs/reference/releases.md", "[Service]", "it needs systemd"},
 	{"examples/README.md", "# terminal 1\nnats-server ", "the tests in examples run both programs against a server"},
 }
