@@ -22,8 +22,7 @@ var buildRabbitMQ = builder("./rabbitmq/...")
 
 func TestEachOrderGetsOneSMSThroughAnOutageOfRabbitMQDuplicatesAndKills(t *testing.T) {
 	t.Parallel()
-	t.Cleanup(rabbittest.CloseShared)
-	server, dir := rabbittest.Shared(t), t.TempDir()
+	server, dir := rabbittest.Start(t), t.TempDir()
 	buildRabbitMQ(t)
 	texts := takeOrdersThroughAnOutage(t, server, dir)
 

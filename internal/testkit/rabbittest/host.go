@@ -23,12 +23,11 @@ var shared struct {
 
 // Main runs a package's tests, and then ends the server that they have shared.
 func Main(m *testing.M) {
-	defer CloseShared()
+	defer closeShared()
 	m.Run()
 }
 
-// CloseShared is for a TestMain that cannot call [Main].
-func CloseShared() {
+func closeShared() {
 	if shared.server != nil {
 		shared.server.Close()
 	}
@@ -41,11 +40,25 @@ func Shared(t testing.TB) *Server {
 	shared.once.Do(func() {
 		shared.server, shared.err = Launch(fmt.Sprintf("{max_message_size, %d}", MaxMessageSize))
 	})
-	if errors.Is(shared.err, ErrNotInstalled) {
-		testprog.Missing(t, shared.err.Error())
-	}
-	check(t, shared.err)
+	checkLaunch(t, shared.err)
 	return shared.server
+}
+
+// Start returns a server of the test's own, which ends with it.
+func Start(t testing.TB) *Server {
+	t.Helper()
+	server, err := Launch()
+	checkLaunch(t, err)
+	t.Cleanup(server.Close)
+	return server
+}
+
+func checkLaunch(t testing.TB, err error) {
+	t.Helper()
+	if errors.Is(err, ErrNotInstalled) {
+		testprog.Missing(t, err.Error())
+	}
+	check(t, err)
 }
 
 func check(t testing.TB, err error) {

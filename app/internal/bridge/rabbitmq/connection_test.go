@@ -126,6 +126,10 @@ func TestAMQPSVerifiesTheBrokerAndACertificateCanBeTheLogin(t *testing.T) {
 		application:set_env(rabbit, ssl_options, [{verify, verify_peer}]),
 		rabbit_auth_backend_internal:add_user(<<"CN=%s">>, <<"unused">>, <<"test">>)`, testcert.Name))
 	q.must(err)
+	t.Cleanup(func() {
+		_, err := q.host.Server.Eval(fmt.Sprintf(`rabbit_auth_backend_internal:delete_user(<<"CN=%s">>, <<"test">>)`, testcert.Name))
+		q.must(err)
+	})
 	q.host.Permit("CN="+testcert.Name, "^$", "^$", "^orders$")
 	q.publish(sourceMessages(3, 4, 0)...)
 	n.start().expectUpTo(4)
