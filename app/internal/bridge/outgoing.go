@@ -27,6 +27,17 @@ func TimeOf(m *inbox.Message) time.Time {
 	return time.Time{}
 }
 
+// ValueOf returns what {subject}, {sender} or {key} stands for in a destination's [Template].
+func ValueOf(m *inbox.Message, name string) string {
+	switch name {
+	case "subject":
+		return m.Subject
+	case "sender":
+		return m.Sender
+	}
+	return m.Key
+}
+
 // Describe calls add with each header that every destination gives a message: its ID,
 // subject, sender, key, version and time, as far as it has them.
 func Describe(m *inbox.Message, add func(name, value string)) {

@@ -129,7 +129,5 @@ func parseBroker(text string) (hostPort string, ok bool) {
 
 // isTopicName reports whether Kafka allows a topic of that name.
 func isTopicName(name string) bool {
-	return name != "" && len(name) <= 249 && name != "." && name != ".." && !strings.ContainsFunc(name, func(r rune) bool {
-		return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && r != '.' && r != '_' && r != '-'
-	})
+	return name != "" && len(name) <= 249 && name != "." && name != ".." && strings.Map(legalInTopic, name) == name
 }

@@ -41,13 +41,7 @@ func (p topicPattern) fill(m *inbox.Message) (string, error) {
 	}
 	var lacking string
 	topic := p.template.Fill(func(name string) string {
-		value := m.Key
-		switch name {
-		case "subject":
-			value = m.Subject
-		case "sender":
-			value = m.Sender
-		}
+		value := bridge.ValueOf(m, name)
 		if value == "" {
 			lacking = name
 		}

@@ -34,14 +34,10 @@ func (p pattern) fixed() bool { return len(p.template) == 1 }
 func (p pattern) fill(m *inbox.Message) (string, error) {
 	var unfit error
 	topic := p.template.Fill(func(name string) string {
-		value := m.Key
-		switch name {
-		case "subject":
-			return topics.FromSubject(m.Subject)
-		case "sender":
-			value = m.Sender
-		}
+		value := bridge.ValueOf(m, name)
 		switch {
+		case name == "subject":
+			return topics.FromSubject(value)
 		case value == "":
 			unfit = fmt.Errorf("the %s needs a %s, and the message has none", p.setting, name)
 		case strings.Contains(value, "/"):

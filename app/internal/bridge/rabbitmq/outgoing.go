@@ -104,14 +104,9 @@ func parseRoutingKey(text string) (routingKey, error) {
 func (k routingKey) fill(m *inbox.Message) (string, error) {
 	var unfit error
 	filled := k.template.Fill(func(name string) string {
-		value := m.Key
-		switch name {
-		case "subject":
-			return m.Subject
-		case "sender":
-			value = m.Sender
-		}
+		value := bridge.ValueOf(m, name)
 		switch {
+		case name == "subject": // Its dots are meant to make words.
 		case value == "":
 			unfit = fmt.Errorf("the routing-key needs a %s, and the message has none", name)
 		case strings.Contains(value, ".") && !k.onlyKey:
