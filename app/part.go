@@ -2,9 +2,12 @@ package app
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/edgepost/edgepost/inbox"
 	"github.com/edgepost/edgepost/outbox"
+	"github.com/edgepost/edgepost/store"
+	"github.com/edgepost/edgepost/transport"
 )
 
 // A part is a feature that runs beside the outbox and the inbox. It uses them
@@ -31,3 +34,23 @@ func (n *Node[Tx]) add(p part[Tx]) {
 		n.inbox.OnDeadLetter(p.died)
 	}
 }
+
+// Go has run work beside the node, each time that the node runs: it gets a context that
+// ends when the node stops, and an error from it stops the node. It fails with
+// [store.ErrConflict] if the node is running already.
+func (n *Node[Tx]) Go(run func(ctx context.Context) error) error {
+	if n.running.Load() {
+		return fmt.Errorf("%w: node %s is running already, so add this before Run", store.ErrConflict, n.cfg.Name)
+	}
+	n.add(part[Tx]{run: run})
+	return nil
+}
+
+// DB returns the database that [New] was given.
+func (n *Node[Tx]) DB() store.DB[Tx] { return n.db }
+
+// Link returns the link that [New] was given, which may be nil.
+func (n *Node[Tx]) Link() transport.Link { return n.link }
+
+// Config returns the node's settings, with what its name and role decide filled in.
+func (n *Node[Tx]) Config() Config { return n.cfg }

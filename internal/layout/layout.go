@@ -17,6 +17,7 @@ const (
 // The first byte of a key names its owner.
 const (
 	Backup      = 'b'
+	Shadows     = 'd'
 	Fleet       = 'f'
 	Inbox       = 'i'
 	Idempotency = 'k'
