@@ -11,7 +11,7 @@ import (
 const module = "github.com/edgepost/edgepost/"
 
 // parts are the features that package app runs. A new one is added here.
-const parts = "app/internal/receipts app/internal/presence app/internal/streams"
+const parts = "app/internal/receipts app/internal/presence app/internal/streams app/internal/groups"
 
 // The frame is what the systems of destinations and sources have in common.
 const (

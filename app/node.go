@@ -33,6 +33,8 @@ type Node[Tx any] struct {
 	receipts *receipts.Service[Tx]
 	presence *presence.Hub[Tx]
 	streams  *streams.Keeper // nil unless the node manages streams
+
+	onGroupChange []func(context.Context, Tx, GroupChange) error
 }
 
 // New opens the node that lives in db, and owns it until db is closed: a

@@ -3,6 +3,7 @@ package intx
 import (
 	"errors"
 	"iter"
+	"slices"
 
 	"github.com/edgepost/edgepost/internal/layout"
 	"github.com/edgepost/edgepost/store"
@@ -16,6 +17,19 @@ func Optional(keys store.Keys, key []byte) ([]byte, error) {
 		return nil, nil
 	}
 	return value, err
+}
+
+// Has reports whether key is there, even if its value is damaged.
+func Has(keys store.Keys, key []byte) (bool, error) {
+	_, err := keys.Get(key)
+	switch {
+	case errors.Is(err, store.ErrNotFound):
+		return false, nil
+	case errors.Is(err, store.ErrCorrupt):
+		_, found, err := First(keys.Scan(key, append(slices.Clip(key), 0))) // A scan tells a bad value from a bad page.
+		return found, err
+	}
+	return err == nil, err
 }
 
 // Under yields the entries whose keys start with prefix.

@@ -19,6 +19,7 @@ const (
 	Backup      = 'b'
 	Shadows     = 'd'
 	Fleet       = 'f'
+	Groups      = 'g'
 	Inbox       = 'i'
 	Idempotency = 'k'
 	Node        = 'n'
@@ -28,6 +29,10 @@ const (
 	State       = 's'
 	Streams     = 't'
 )
+
+// EnrolmentKey exists while a node is enrolled at a hub. Groups look for it, since
+// none may have a node's name.
+func EnrolmentKey(node string) []byte { return append([]byte{Fleet, 'e'}, node...) }
 
 // FreesSpace reports whether key records progress, after which records can be
 // deleted. A write of such a key must go through on a full disk, or the store

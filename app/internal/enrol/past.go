@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/edgepost/edgepost/internal/ids"
+	"github.com/edgepost/edgepost/internal/layout"
 	"github.com/edgepost/edgepost/outbox"
 	"github.com/edgepost/edgepost/store"
 )
@@ -138,7 +139,7 @@ func (r *Registry) replace(ctx context.Context, nodes map[string]enrolment) erro
 		for name, node := range nodes {
 			text, err := json.Marshal(node)
 			if err == nil {
-				err = keys.Put(enrolmentKey(name), text)
+				err = keys.Put(layout.EnrolmentKey(name), text)
 			}
 			if err != nil {
 				return err

@@ -8,7 +8,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
@@ -20,7 +19,7 @@ import (
 
 var (
 	identityKey   = []byte{layout.Fleet, 'k'}
-	enrolmentKeys = []byte{layout.Fleet, 'e'}
+	enrolmentKeys = layout.EnrolmentKey("")
 )
 
 // enrolment is a node as it is stored.
@@ -97,8 +96,6 @@ func (r *Registry) put(ctx context.Context, key []byte, value any) error {
 	return r.update(ctx, func(keys store.Keys) error { return keys.Put(key, text) })
 }
 
-func enrolmentKey(name string) []byte { return append(slices.Clip(enrolmentKeys), name...) }
-
 // enroll returns the node's new password, which ends its old one. It writes
 // through update, which may commit more with it.
 func (r *Registry) enroll(ctx context.Context, name string, node enrolment, update updateFunc) (string, error) {
@@ -109,7 +106,7 @@ func (r *Registry) enroll(ctx context.Context, name string, node enrolment, upda
 	node.Hash = hash[:]
 	text, err := json.Marshal(node)
 	if err == nil {
-		err = update(ctx, func(keys store.Keys) error { return keys.Put(enrolmentKey(name), text) })
+		err = update(ctx, func(keys store.Keys) error { return keys.Put(layout.EnrolmentKey(name), text) })
 	}
 	if err != nil {
 		return "", err
@@ -126,7 +123,7 @@ func (r *Registry) revoke(ctx context.Context, name string) error {
 	if _, ok := r.node(name); !ok {
 		return fmt.Errorf("node %.80q %w: it is not enrolled", name, store.ErrNotFound)
 	}
-	if err := r.update(ctx, func(keys store.Keys) error { return keys.Delete(enrolmentKey(name)) }); err != nil {
+	if err := r.update(ctx, func(keys store.Keys) error { return keys.Delete(layout.EnrolmentKey(name)) }); err != nil {
 		return err
 	}
 	r.mu.Lock()

@@ -47,6 +47,9 @@ func (h *Hub[Tx]) Load() error {
 // Members lists the nodes that have reported, by name.
 func (h *Hub[Tx]) Members() []Member { return h.roster.members() }
 
+// Knows reports whether a node is among the members.
+func (h *Hub[Tx]) Knows(name string) bool { return h.roster.has(name) }
+
 // Forget takes a node off the list, until it reports again.
 func (h *Hub[Tx]) Forget(ctx context.Context, name string) error {
 	return h.db.Update(ctx, intx.Keys(h.db, func(keys store.Keys) error { return h.roster.forget(keys, name) }))

@@ -120,6 +120,12 @@ func (r *roster) members() []Member {
 	return members
 }
 
+func (r *roster) has(name string) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.entries[name] != nil
+}
+
 // eachSilent calls fn for the runs that seem online, and were last heard
 // before since.
 func (r *roster) eachSilent(since time.Time, fn func(h *runState, doubtful bool)) {
