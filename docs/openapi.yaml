@@ -1173,6 +1173,15 @@ components:
         streams: {type: array, items: {$ref: "#/components/schemas/Stream"}}
         destinations: {type: object, description: "By route, for those that have one.", additionalProperties: {$ref: "#/components/schemas/Destination"}}
         sources: {type: object, additionalProperties: {$ref: "#/components/schemas/SourceStatus"}}
+        state: {$ref: "#/components/schemas/StateUse"}
+    StateUse:
+      type: object
+      description: What the key-value state uses of its quota. It is absent with no quota.
+      additionalProperties: true
+      required: [bytes, quota]
+      properties:
+        bytes: {type: integer}
+        quota: {type: integer}
     Destination:
       type: object
       additionalProperties: true

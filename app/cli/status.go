@@ -49,6 +49,7 @@ func (cmd *statusCmd) describe(ctx context.Context, node *client.Client) (string
 	text.outbox(s.Outbox)
 	text.sources(s.Sources)
 	text.inbox(s)
+	text.state(s.State)
 	return text.String(), nil
 }
 
@@ -138,6 +139,15 @@ func (t *statusText) sources(sources map[string]api.Source) {
 		rows = append(rows, []string{name, number(s.Taken), number(s.Dead)})
 	}
 	t.table(rows)
+}
+
+func (t *statusText) state(use *api.StateUse) {
+	if use == nil {
+		return
+	}
+	t.WriteString("\n")
+	t.sentence(true, "The key-value state uses %s of %s", size(use.Bytes), size(use.Quota))
+	t.sentence(use.Bytes >= use.Quota, "It cannot grow: delete keys, or raise state-quota")
 }
 
 func (t *statusText) inbox(s api.Status) {

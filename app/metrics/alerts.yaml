@@ -37,6 +37,11 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "The inbox has used {{ $value | humanizePercentage }} of its quota."}
+      - alert: EdgepostStateNearlyFull
+        expr: edgepost_state_bytes / edgepost_state_quota_bytes > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "The key-value state has used {{ $value | humanizePercentage }} of its quota."}
       - alert: EdgepostBacklogOld
         expr: edgepost_outbox_oldest_seconds > 6 * 3600
         labels: {severity: warning}

@@ -41,6 +41,8 @@ type Status struct {
 	// Destinations is by route, and Sources by name.
 	Destinations map[string]Destination `json:"destinations,omitempty"`
 	Sources      map[string]Source      `json:"sources,omitempty"`
+	// State is nil unless the key-value state has a quota.
+	State *StateUse `json:"state,omitempty"`
 }
 
 // NewStatus adds the causes of stalled streams to the warnings.
@@ -51,6 +53,12 @@ func NewStatus(s app.Status, note string, warnings []string) Status {
 		}
 	}
 	return Status{Status: s, Note: note, Warnings: warnings}
+}
+
+// StateUse is what the key-value state uses of its quota.
+type StateUse struct {
+	Bytes int64 `json:"bytes"`
+	Quota int64 `json:"quota"`
 }
 
 // Destination describes where a route delivers.

@@ -36,6 +36,8 @@ type Options struct {
 	// MaxConnections limits those that are open at once. Default: 1,000, and
 	// at most half of the process's file descriptors.
 	MaxConnections int
+	// StateQuota limits the bytes of the key-value state. Default: none.
+	StateQuota int64
 
 	// Note is shown in the status.
 	Note string

@@ -11,6 +11,7 @@ import (
 	"github.com/edgepost/edgepost/app/admin"
 	"github.com/edgepost/edgepost/app/internal/idempotency"
 	"github.com/edgepost/edgepost/app/internal/metric"
+	"github.com/edgepost/edgepost/app/internal/state"
 	"github.com/edgepost/edgepost/app/internal/web"
 	"github.com/edgepost/edgepost/app/metrics"
 	"github.com/edgepost/edgepost/internal/intx"
@@ -19,10 +20,11 @@ import (
 
 // A handler holds what the routes work with. Its methods are the routes.
 type handler[Tx any] struct {
-	opts    Options
-	node    *app.Node[Tx]
-	db      store.DB[Tx]
-	answers *idempotency.Memory
+	opts       Options
+	node       *app.Node[Tx]
+	db         store.DB[Tx]
+	answers    *idempotency.Memory
+	stateQuota state.Quota
 
 	admission  *admission
 	crowding   *crowding
@@ -41,11 +43,15 @@ func newMux[Tx any](s *Server, node *app.Node[Tx], db store.DB[Tx], opts Options
 	}
 	err := h.view(context.Background(), func(data store.Data) (err error) {
 		h.answers, err = idempotency.Open(data.Keys(), answerAge, answerBytes)
+		if err == nil {
+			h.stateQuota, err = state.OpenQuota(data, opts.StateQuota)
+		}
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
+	h.collectors = append(h.collectors, metric.Collector(h.collectState))
 	operator := admin.Options{Token: opts.Token, Hosts: opts.Hosts}
 	if opts.Hub != nil {
 		operator.Enrolled = opts.Hub.Enrolled

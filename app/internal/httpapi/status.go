@@ -19,6 +19,10 @@ func (h *handler[Tx]) status(r *web.Request) (any, error) {
 	}
 	s := api.NewStatus(node, h.opts.Note, slices.Concat(warnings, h.crowding.warnings()))
 	s.Destinations = h.opts.Destinations
+	s.State, err = h.stateUse(r.Context())
+	if err != nil {
+		return nil, err
+	}
 	if h.opts.Sources != nil {
 		s.Sources, err = h.opts.Sources(r.Context())
 	}

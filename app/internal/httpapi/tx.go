@@ -77,7 +77,7 @@ func (h *handler[Tx]) transact(r *web.Request) (any, error) {
 	}
 	strangers := h.addressees.strangers(p.messages...)
 	answer, err := h.commit(r, http.StatusOK, p.ops, func(tx Tx, data store.Data) (any, error) {
-		committed, err := h.apply(r.Context(), tx, state.In(data), p)
+		committed, err := h.apply(r.Context(), tx, data, p)
 		committed.Warnings = h.addressees.warnings(strangers)
 		return committed, err
 	})
@@ -88,10 +88,10 @@ func (h *handler[Tx]) transact(r *web.Request) (any, error) {
 }
 
 // apply starts with the operations that can conflict, so that a refused transaction wastes little work.
-func (h *handler[Tx]) apply(ctx context.Context, tx Tx, s state.State, p plan) (c api.Committed, err error) {
+func (h *handler[Tx]) apply(ctx context.Context, tx Tx, data store.Data, p plan) (c api.Committed, err error) {
 	c = api.Committed{IDs: make([]string, len(p.messages)), Versions: make(map[string]uint64, len(p.ops.Set))}
 	for i, op := range p.ops.Check {
-		if err := s.Check(op.Key, *op.Version); err != nil {
+		if err := state.In(data).Check(op.Key, *op.Version); err != nil {
 			return c, api.Blame("check", i, err)
 		}
 	}
@@ -100,15 +100,10 @@ func (h *handler[Tx]) apply(ctx context.Context, tx Tx, s state.State, p plan) (
 			return c, api.Blame("done", i, err)
 		}
 	}
-	for i, op := range p.ops.Set {
-		c.Versions[op.Key], err = s.Set(op.Key, op.Value)
+	if len(p.ops.Set)+len(p.ops.Delete) > 0 {
+		err := h.stateQuota.Change(data, func(s state.State) error { return changeState(s, p.ops, c.Versions) })
 		if err != nil {
-			return c, api.Blame("set", i, err)
-		}
-	}
-	for i, key := range p.ops.Delete {
-		if err := s.Delete(key); err != nil {
-			return c, api.Blame("delete", i, err)
+			return c, err
 		}
 	}
 	if len(p.ops.Done) > 0 {
@@ -121,6 +116,22 @@ func (h *handler[Tx]) apply(ctx context.Context, tx Tx, s state.State, p plan) (
 		}
 	}
 	return c, nil
+}
+
+// changeState notes the new versions of the keys that it sets.
+func changeState(s state.State, ops api.Tx, versions map[string]uint64) (err error) {
+	for i, op := range ops.Set {
+		versions[op.Key], err = s.Set(op.Key, op.Value)
+		if err != nil {
+			return api.Blame("set", i, err)
+		}
+	}
+	for i, key := range ops.Delete {
+		if err := s.Delete(key); err != nil {
+			return api.Blame("delete", i, err)
+		}
+	}
+	return nil
 }
 
 func entryOf(e state.Entry) api.Entry {

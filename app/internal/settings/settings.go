@@ -28,6 +28,8 @@ type Settings struct {
 	APINoTLS bool     `group:"HTTP" name:"api-no-tls" help:"Serve HTTP beyond loopback without TLS."`
 	APIHosts []string `group:"HTTP" name:"api-hosts" placeholder:"NAME" help:"Host names that requests may use, besides localhost and IP addresses."`
 
+	StateQuota units.Size `group:"HTTP" name:"state-quota" placeholder:"SIZE" help:"Limit of the key-value state (default: none)."`
+
 	Hub         URLs     `group:"Link" name:"hub" role:"node" placeholder:"URL" help:"NATS servers to link to, with commas between them, or none to hold messages (default: an embedded server)."`
 	Join        Path     `group:"Link" name:"join" role:"node" placeholder:"FILE" help:"Join file from \"edgepost fleet enroll\", with the name, the hub and the credentials."`
 	Pack        bool     `group:"Link" name:"pack" role:"node" help:"Send many messages as one compressed pack. It needs an edgepost hub."`

@@ -37,10 +37,13 @@ type Entry struct {
 }
 
 // State is the state as one transaction sees it.
-type State struct{ keys store.Keys }
+type State struct {
+	keys   store.Keys
+	growth *int64 // in bytes, within [Quota.Change]; nil with no quota
+}
 
 // In returns the state in a transaction's data.
-func In(data store.Data) State { return State{data.Keys()} }
+func In(data store.Data) State { return State{keys: data.Keys()} }
 
 func valueKey(key string) []byte { return append([]byte{layout.State, 'v'}, key...) }
 
@@ -126,8 +129,8 @@ func (s State) Set(key string, value []byte) (uint64, error) {
 	if len(value) > MaxValue {
 		return 0, fmt.Errorf("value %w: that of key %q has %d bytes, and the limit is %d", store.ErrTooLarge, key, len(value), MaxValue)
 	}
-	version := old + 1
-	if old == 0 {
+	version := old.version + 1
+	if old.version == 0 {
 		version = m.deleted + 1
 	}
 	if version > m.highest {
@@ -136,6 +139,7 @@ func (s State) Set(key string, value []byte) (uint64, error) {
 			return 0, err
 		}
 	}
+	s.grow(sizeOf(key, value) - old.size)
 	var w record.Writer
 	w.Uint(version)
 	w.Bytes(value)
@@ -145,29 +149,39 @@ func (s State) Set(key string, value []byte) (uint64, error) {
 // Delete does nothing if the key is absent.
 func (s State) Delete(key string) error {
 	old, m, err := s.before(key)
-	if err != nil || old == 0 {
+	if err != nil || old.version == 0 {
 		return err
 	}
-	if old > m.deleted {
-		m.deleted = old
+	if old.version > m.deleted {
+		m.deleted = old.version
 		if err := s.putWatermarks(m); err != nil {
 			return err
 		}
 	}
+	s.grow(-old.size)
 	return s.keys.Delete(valueKey(key))
+}
+
+// previous describes the entry that a change replaces. It is zero if there is none.
+type previous struct {
+	version uint64
+	size    int64
 }
 
 // before returns what a change of key starts from. A damaged value may have
 // had any version so far.
-func (s State) before(key string) (version uint64, m watermarks, err error) {
+func (s State) before(key string) (old previous, m watermarks, err error) {
 	if m, err = s.watermarks(); err != nil {
-		return 0, m, err
+		return old, m, err
 	}
 	e, err := s.find(key)
 	if errors.Is(err, store.ErrCorrupt) {
-		return max(m.highest, 1), m, nil
+		old.version = max(m.highest, 1)
+		old.size, err = s.count(valueKey(key), valueKey(key+"\x00"))
+	} else if e.Version != 0 {
+		old = previous{version: e.Version, size: sizeOf(key, e.Value)}
 	}
-	return e.Version, m, err
+	return old, m, err
 }
 
 // List returns up to limit entries, in byte order, whose keys start with

@@ -20,6 +20,10 @@ func must(t *testing.T, err error) {
 }
 
 func inState(t *testing.T, test func(State)) {
+	inData(t, func(data store.Data) { test(In(data)) })
+}
+
+func inData(t *testing.T, test func(store.Data)) {
 	t.Parallel()
 	db, err := bolt.Open(filepath.Join(t.TempDir(), "db"), bolt.Options{})
 	must(t, err)
@@ -27,7 +31,7 @@ func inState(t *testing.T, test func(State)) {
 	must(t, db.Update(t.Context(), func(tx *bbolt.Tx) error {
 		data, err := db.Data(tx)
 		must(t, err)
-		test(In(data))
+		test(data)
 		return nil
 	}))
 }
