@@ -3,6 +3,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -69,7 +70,7 @@ func Main() {
 // Run runs the command in args, which leave out the program's name. It returns
 // the exit status: 0 done, 1 failed, 2 wrong usage.
 func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
-	helped, status := false, exitDone
+	status := exitDone
 	switch {
 	case len(args) == 0:
 		args, stdout, status = []string{"--help"}, stderr, exitUsage
@@ -82,25 +83,23 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		kong.Name("edgepost"),
 		kong.Description("A transactional outbox and an idempotent inbox for machines at the edge."),
 		kong.Writers(stdout, stderr),
-		kong.Exit(func(int) { helped = true }),
 		kong.WithHyphenPrefixedParameters(true),
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true, NoExpandSubcommands: true, WrapUpperBound: 120}),
 		kong.KindMapper(reflect.String, kong.MapperFunc(verbatim)),
 		kong.ValueFormatter(helpWithDefault),
 		kong.PostBuild(fitFlagsToRoles),
 	)
-	parsed, err := parser.Parse(args)
+	parsed, helped, err := parse(parser, args)
 	if helped {
 		return status
 	}
 	if err != nil {
 		report(stderr, err)
-		fmt.Fprintf(stderr, "Try \"%s --help\".\n", commandOf(err))
+		fmt.Fprintf(stderr, "Try \"%s --help\".\n", cmp.Or(parsed.Selected(), parser.Model.Node).FullPath())
 		return exitUsage
 	}
-	parsed.BindTo(ctx, (*context.Context)(nil))
 	c := &call{stdin: stdin, stdout: stdout, stderr: stderr, parsed: parsed}
-	err = parsed.Run(c)
+	err = c.run(ctx)
 	if err == nil && c.lasting != nil {
 		// The parser holds 1 MB and has left 2 MB of garbage, which is much for an idle node.
 		c.parsed = nil
@@ -178,14 +177,6 @@ func helpWithDefault(v *kong.Value) string {
 		return v.Help
 	}
 	return fmt.Sprintf("%s (default: %s).", strings.TrimSuffix(v.Help, "."), usual)
-}
-
-// commandOf returns as much of the command as was understood.
-func commandOf(err error) string {
-	if e, ok := errors.AsType[*kong.ParseError](err); ok && e.Context != nil && e.Context.Selected() != nil {
-		return e.Context.Selected().FullPath()
-	}
-	return "edgepost"
 }
 
 // credentials finds the user and the password in a URL that an error quotes.

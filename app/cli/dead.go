@@ -116,8 +116,7 @@ type deadChoice struct {
 	Expired bool       `help:"Only those that came too late to be run."`
 }
 
-// Validate is called by the flag parser.
-func (d deadChoice) Validate() error {
+func (d deadChoice) checkFlags() error {
 	switch {
 	case d.All && len(d.Refs) > 0:
 		return errors.New("both refs and --all are given: choose one")

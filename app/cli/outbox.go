@@ -70,7 +70,7 @@ type outboxReplayCmd struct {
 	All   bool         `help:"All of history."`
 }
 
-func (cmd *outboxReplayCmd) Validate() error {
+func (cmd *outboxReplayCmd) checkFlags() error {
 	if cmd.All == (cmd.Range != messageRange{}) {
 		return errors.New("say what to replay: either --all, or some of --first, --last, --since, --until and --lane")
 	}

@@ -1,10 +1,7 @@
 package cli
 
 import (
-	"errors"
 	"fmt"
-
-	"github.com/alecthomas/kong"
 
 	"github.com/edgepost/edgepost/app/internal/client"
 	"github.com/edgepost/edgepost/app/internal/settings"
@@ -24,12 +21,6 @@ type nodeFlags struct {
 	APIToken settings.Secret `group:"Which node" name:"api-token" placeholder:"TOKEN" help:"Its token, if it has one."`
 	APICA    string          `group:"Which node" name:"api-ca" env:"EDGEPOST_API_CA" placeholder:"FILE" help:"Authorities to trust for its TLS certificate."`
 	Store    storeFlags      `embed:""`
-}
-
-// AfterApply is called by the flag parser. It lets the Run method of a command with
-// these flags, or of its subcommands, take a client or a [storeAccess] as a parameter.
-func (f *nodeFlags) AfterApply(parsed *kong.Context) error {
-	return errors.Join(parsed.BindToProvider(f.connect), parsed.BindToProvider(f.access))
 }
 
 // connect returns a client of the node that the flags name.

@@ -9,9 +9,8 @@ targets=${TARGETS:-linux-amd64 linux-arm64 linux-armv7 linux-riscv64 darwin-amd6
 max_bytes=${MAX_BYTES:-44000000}
 max_nobridges_bytes=${MAX_NOBRIDGES_BYTES:-33000000}
 
-# The command line's parser looks methods up by name, which makes the linker
-# keep every exported method. These flags win the room back: edgepost speaks no
-# HTTP/2, and the packages that are not inlined do little of the work for a message.
+# These flags save room: edgepost speaks no HTTP/2, and the packages that are
+# not inlined do little of the work for a message.
 flags=(-trimpath -buildvcs=false)
 tags=nethttpomithttp2
 for cold in google.golang.org/protobuf/... github.com/alecthomas/kong github.com/pelletier/go-toml/... \
@@ -63,6 +62,11 @@ build() {
 	[[ $1 != *-amd64 ]] || link+=" -funcalign=16"
 	for_target "$1" go build "${flags[@]}" -tags "$3" -ldflags "$link" -o "$2" .
 
+	# The linker keeps this method only when it has to keep every exported one.
+	if grep -qaF 'reflect.(*Value).MethodByName' "$2"; then
+		echo "$2 looks up methods by name, which costs megabytes: link with -dumpdep, and look for ReflectMethod" >&2
+		exit 1
+	fi
 	bytes=$(($(wc -c <"$2")))
 	if ((bytes > $4)); then
 		echo "$2 has $bytes bytes, and the limit is $4: look for a new import with go tool nm -size" >&2
