@@ -17,7 +17,7 @@ func TestTheManualHasExactlyTheMetricsThatTheBinaryServes(t *testing.T) {
 	}
 	hub, pair := newNode(t, "bolt"), testcert.New(t)
 	addr := hub.startHub("--nats-listen", "127.0.0.1:0", "--nats-cert", pair.Cert, "--nats-key", pair.Key, "--receive", "claim",
-		"--mqtt-topics", "#", "--mqtt-broker", "mqtt://"+testprog.Address(t),
+		"--state-quota", "1MB", "--mqtt-topics", "#", "--mqtt-broker", "mqtt://"+testprog.Address(t),
 		"--config", hub.file("hub.toml", "[[source]]\nname = 's'\nfrom = '*.log'\nsubject = 'all.log'"))
 	// Some series need a node that has sent something.
 	n := newNode(t, "bolt")
