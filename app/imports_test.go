@@ -42,6 +42,7 @@ var importRules = []struct{ packages, may, mayNot, reason string }{
 	},
 	{"app/internal/applied", "internal inbox.", "internal/testkit internal/engine", "the record of what was applied knows no system"},
 	{"app/postgres app/internal/pgapply", "internal store. inbox. app. app/internal/pgapply app/internal/applied", "internal/testkit internal/engine", "it serves Go programs, and knows no engine and nothing of the binary"},
+	{"app/shadow", "internal store. transport. outbox. app. app/shadow", "internal/testkit internal/engine", "it serves Go programs, and knows no engine and nothing of the binary"},
 	{"app/internal/systems", "app/internal/settings app/internal/units app/internal/mqtt " + bridges, bridges + "/bridgetest", "it only makes systems from settings"},
 	{"app", "internal store transport outbox inbox app", "internal/testkit " + parts + " " + bridges + "/", "the binary reaches a part through the node, and a system through package systems"},
 	{"examples", "store transport outbox inbox app", "", "an example uses what a user's program can"},
@@ -121,7 +122,7 @@ func TestPackagesLinkOnlyWhatTheyNeed(t *testing.T) {
 		"./join":                                 append([]string{"sqlite", "bbolt", "nats-server"}, binary...),
 		"../outbox":                              append([]string{module + "inbox"}, enginesAndNATS...),
 		"../inbox":                               append([]string{module + "outbox"}, enginesAndNATS...),
-		". ./admin":                              enginesAndNATS,
+		". ./admin ./shadow":                     enginesAndNATS,
 		"./postgres":                             append([]string{"sqlite", "bbolt", "nats-io"}, besidesPgx...),
 		"-tags nobridges ..":                     {"jackc", "franz-go", "amqp091", module + bridges + "/"},
 	} {

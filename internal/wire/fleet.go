@@ -31,3 +31,11 @@ func (f Fleet) Report(node string) string { return Own + "." + f.From(node) }
 
 // RollCall is where a hub asks a node, or [Everyone], to report.
 func (f Fleet) RollCall(node string) string { return Own + "." + f.To(node) }
+
+// Values is where a hub signals a node's desired values, and the node answers on
+// [Fleet.Report]. Every release lets a node use both, and one that takes no values
+// does not listen here.
+func (f Fleet) Values(node string) string { return ReplyPrefix(node) + "." + f.Down + ".values" }
+
+// ReplyPrefix starts the subjects that only this node may listen on.
+func ReplyPrefix(node string) string { return "_INBOX_" + node }

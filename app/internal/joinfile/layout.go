@@ -44,7 +44,7 @@ func (l Layout) Fleet() wire.Fleet { return wire.Fleet{Up: l.Up, Down: l.Down} }
 func (l Layout) own(node string) string { return l.Fleet().From(node) + ".>" }
 
 // InboxPrefix starts the subjects of the replies to a node.
-func InboxPrefix(node string) string { return "_INBOX_" + node }
+func InboxPrefix(node string) string { return wire.ReplyPrefix(node) }
 
 func (l Layout) readings(node string, routes int) []reading {
 	// No name of a node holds a tilde, so no two nodes' consumers collide.

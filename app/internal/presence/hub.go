@@ -9,6 +9,7 @@ import (
 
 	"github.com/edgepost/edgepost/internal/backoff"
 	"github.com/edgepost/edgepost/internal/intx"
+	"github.com/edgepost/edgepost/internal/signals"
 	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/store"
 	"github.com/edgepost/edgepost/transport"
@@ -81,7 +82,7 @@ func (h *Hub[Tx]) Run(ctx context.Context) error {
 	if h.link == nil {
 		return nil
 	}
-	eachSession(ctx, h.link, func(during context.Context, s transport.Signaler) error {
+	signals.EachSession(ctx, h.link, func(during context.Context, s transport.Signaler) error {
 		suspectedTwins := make(chan string, 64)
 		prefix := h.fleet.Report("")
 		err := s.Listen(during, []string{prefix + "*"}, func(m transport.Message) {

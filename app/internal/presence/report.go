@@ -5,15 +5,11 @@
 package presence
 
 import (
-	"context"
 	"math/bits"
-	"time"
 
 	"github.com/edgepost/edgepost/inbox"
-	"github.com/edgepost/edgepost/internal/backoff"
 	"github.com/edgepost/edgepost/internal/version"
 	"github.com/edgepost/edgepost/outbox"
-	"github.com/edgepost/edgepost/transport"
 )
 
 // Report is the stored and sent form of app.Report.
@@ -69,29 +65,4 @@ func (r Report) differs(from Report) bool {
 	backlog := func(r Report) int { return bits.Len64(r.Pending / 100) }
 	stuck := func(r Report) bool { return r.OldestSeconds > checkInterval.Seconds() }
 	return r.Dead != from.Dead || r.Missing != from.Missing || backlog(r) != backlog(from) || stuck(r) != stuck(from)
-}
-
-// eachSession calls fn for each session that can carry signals, until ctx or
-// the link ends. The context that fn gets also ends with the session.
-func eachSession(ctx context.Context, link transport.Link, fn func(context.Context, transport.Signaler) error) {
-	for failures := 0; ctx.Err() == nil; {
-		session, err := link.Session(ctx)
-		signaler, ok := session.(transport.Signaler)
-		if err != nil || !ok {
-			return
-		}
-		during, cancel := context.WithCancel(ctx)
-		go func() {
-			select {
-			case <-session.Done():
-				cancel()
-			case <-during.Done():
-			}
-		}()
-		if err := fn(during, signaler); err != nil && during.Err() == nil {
-			failures++
-			backoff.Sleep(during, backoff.Delay(failures, time.Second, reportInterval))
-		}
-		cancel()
-	}
 }

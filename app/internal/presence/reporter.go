@@ -11,6 +11,7 @@ import (
 
 	"github.com/edgepost/edgepost/inbox"
 	"github.com/edgepost/edgepost/internal/wake"
+	"github.com/edgepost/edgepost/internal/signals"
 	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/transport"
 )
@@ -42,7 +43,7 @@ type Reporter struct {
 // Run reports until ctx or the link ends, and returns nil.
 func (r *Reporter) Run(ctx context.Context) error {
 	run := rand.Text()[:8]
-	eachSession(ctx, r.Link, func(during context.Context, s transport.Signaler) error {
+	signals.EachSession(ctx, r.Link, func(during context.Context, s transport.Signaler) error {
 		last, err := r.reportDuring(during, s, run)
 		if ctx.Err() != nil {
 			stopping, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)

@@ -1,0 +1,37 @@
+// Package signals follows a link from session to session, for the parts that talk
+// by signals.
+package signals
+
+import (
+	"context"
+	"time"
+
+	"github.com/edgepost/edgepost/internal/backoff"
+	"github.com/edgepost/edgepost/transport"
+)
+
+// EachSession calls fn for each session that can carry signals, until ctx or
+// the link ends. The context that fn gets also ends with the session. If fn fails
+// before that, it is called again after a pause.
+func EachSession(ctx context.Context, link transport.Link, fn func(context.Context, transport.Signaler) error) {
+	for failures := 0; ctx.Err() == nil; {
+		session, err := link.Session(ctx)
+		signaler, ok := session.(transport.Signaler)
+		if err != nil || !ok {
+			return
+		}
+		during, cancel := context.WithCancel(ctx)
+		go func() {
+			select {
+			case <-session.Done():
+				cancel()
+			case <-during.Done():
+			}
+		}()
+		if err := fn(during, signaler); err != nil && during.Err() == nil {
+			failures++
+			backoff.Sleep(during, backoff.Delay(failures, time.Second, 5*time.Minute))
+		}
+		cancel()
+	}
+}
