@@ -21,6 +21,7 @@ import (
 	"github.com/edgepost/edgepost/app/internal/mqtt/echo"
 	"github.com/edgepost/edgepost/app/internal/settings"
 	"github.com/edgepost/edgepost/app/internal/storefile"
+	"github.com/edgepost/edgepost/app/shadow"
 	"github.com/edgepost/edgepost/inbox"
 	"github.com/edgepost/edgepost/store"
 	"github.com/edgepost/edgepost/store/bolt"
@@ -89,6 +90,7 @@ type daemon[Tx any] struct {
 	file     storefile.File
 	db       database[Tx]
 	node     *app.Node[Tx]
+	shadow   *shadow.Shadow[Tx]
 	// toSQL adds a route that delivers to the SQL table.
 	toSQL func(inbox.Route) error
 	// announceMQTT is set by addMQTT, for the routes that are added after it.
@@ -129,6 +131,9 @@ func (d *daemon[Tx]) assemble(ctx context.Context, addOwn func(*daemon[Tx]) erro
 		return err
 	}
 	if err := d.addNode(); err != nil {
+		return err
+	}
+	if err := d.addShadow(); err != nil {
 		return err
 	}
 	if err := d.addEnrolment(ctx); err != nil {

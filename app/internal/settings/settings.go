@@ -78,6 +78,9 @@ type Settings struct {
 	Receive    string     `group:"Inbox" name:"receive" placeholder:"claim|sql" usual:"claim" rule:"claim|sql" help:"How routes deliver unless they say: by claims over HTTP, or to edgepost_receive."`
 	To         URL        `group:"Inbox" name:"to" placeholder:"URL" rule:"required" help:"Where the route default delivers: a postgres://, http(s):// or mqtt(s):// address."`
 
+	ShadowQuota units.Size `group:"Shadows" name:"shadow-quota" placeholder:"SIZE" rule:"positive" help:"Limit of the desired values (default: 32MB on a node, and 256MB on a hub for all targets together)."`
+	ReportQuota units.Size `group:"Shadows" name:"report-quota" placeholder:"SIZE" usual:"8MB" rule:"positive" help:"Limit of one node's reported values, on the node and on its hub."`
+
 	MQTTTopics   []string `group:"MQTT" name:"mqtt-topics" placeholder:"TOPIC" help:"Topics to take into the outbox; wildcards work."`
 	MQTTBroker   URLs     `group:"MQTT" name:"mqtt-broker" placeholder:"URL" usual:"mqtt://127.0.0.1:1883" help:"The broker, as mqtt:// or mqtts://."`
 	MQTTPrefix   string   `group:"MQTT" name:"mqtt-prefix" placeholder:"SUBJECT" rule:"subject" help:"Goes before the subject that a topic becomes."`
