@@ -83,6 +83,9 @@ type Route struct {
 	// Local takes this node's own messages, in the transaction that enqueues
 	// them, and none from the link.
 	Local bool
+	// Direct makes it a local route that takes only what [Inbox.Put] gives it,
+	// whatever the subject. Its guard is that a key's latest message wins.
+	Direct bool
 	// StartNew makes a new route pass over what the stream holds when the
 	// route first reaches it.
 	StartNew bool
@@ -154,6 +157,7 @@ func (r Route) checked(m mode) (Route, error) {
 	if err := r.check(); err != nil {
 		return r, fmt.Errorf("%w: route %s: %w", store.ErrInvalid, r.Name, err)
 	}
+	r.Local = r.Local || r.Direct
 	r.MaxAttempts = cmp.Or(r.MaxAttempts, 20)
 	r.Backoff = cmp.Or(r.Backoff, time.Second)
 	r.MaxBackoff = cmp.Or(r.MaxBackoff, max(r.Backoff, 10*time.Minute))
@@ -181,6 +185,8 @@ func (r Route) check() error {
 		return fmt.Errorf("its Versions is %d: use IgnoreVersions, NewestWins or Strict", r.Versions)
 	case r.Ordered && r.Versions == Strict:
 		return errors.New("it is both Ordered and Strict, so an early version would hold back the one that it waits for: choose one")
+	case r.Direct && (r.Ordered || r.Versions != IgnoreVersions || r.EventID != nil):
+		return errors.New("it is Direct, so the latest message of each key wins: leave out Ordered, Versions and EventID")
 	}
 	return errors.Join(
 		notNegative("MaxAttempts", r.MaxAttempts), notNegative("Backoff", r.Backoff),

@@ -42,6 +42,7 @@
 //   - A message that is not fresh has one index entry. Counters and indexes can be
 //     rebuilt from the log, though the totals then start again.
 //   - An order key has at most one head, and its other messages wait for that one.
+//   - A message that [Inbox.Put] has replaced starts no further attempt, and is never a dead letter.
 //   - A message that a handler of HandleBatch has keeps its phase until its result is stored.
 //   - A stop, an outage, a full outbox or disk, or a closed store counts as no failed attempt.
 //     In a transaction, neither does any other failure of the store.
@@ -64,11 +65,11 @@
 //
 //	operators   operate.go, rewind.go, status.go, position.go
 //	handlers    batcher.go, dispatcher.go, bulk.go, preview.go, claim.go, crash.go
-//	running     inbox.go, backfill.go, reader.go, local.go, repair.go, worker.go
+//	running     inbox.go, backfill.go, reader.go, local.go, direct.go, repair.go, worker.go
 //	arrivals    accept.go, intake.go, share.go, passing.go, hold.go
 //	commits     transact.go, quota.go, txn.go, checkpoint.go
 //	messages    lease.go, queue.go, settle.go, notify.go, order.go, counters.go
-//	guards      guard.go, guard_series.go, guard_event.go, guard_version.go
+//	guards      guard.go, guard_series.go, guard_event.go, guard_version.go, guard_latest.go
 //	storage     memory.go, pick.go, log.go, turn.go, account.go, keyspace.go
 //	values      identity.go, payload.go, spelling.go, config.go, route.go,
 //	            activity.go, item.go, message.go, outcomes.go

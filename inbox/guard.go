@@ -10,10 +10,11 @@ type guards struct {
 	series   seriesGuard
 	events   eventGuard
 	versions versionGuard
+	latest   latestGuard
 }
 
 func newGuards(r *route, m *memory, log *messageLog) guards {
-	return guards{r, m, seriesGuard{route: r, memory: m}, eventGuard{r, m}, versionGuard{r, m, log}}
+	return guards{r, m, seriesGuard{route: r, memory: m}, eventGuard{r, m}, versionGuard{r, m, log}, latestGuard{log.keys}}
 }
 
 // verdict is what the guards make of a message.
@@ -24,6 +25,7 @@ const (
 	redelivered                // On arrival: this very message came before, so it gets no second receipt.
 	sameEvent                  // On arrival: it is a new message for a known event, and is owed a receipt.
 	applied                    // Before a run: its effect is there already, so it is done.
+	replaced                   // Before a run: a later message of its key has taken its place.
 	tooEarly                   // Before a run: a version below its own is missing.
 	tooLate                    // Before a run: the route has passed over its version.
 )
@@ -53,7 +55,12 @@ func (g *guards) onArrival(it *item, seq uint64) (v verdict, first uint64) {
 func (g *guards) knows(it *item) bool { return g.series.has(it) || g.events.has(it) }
 
 // beforeRun judges a stored message each time that the queue reaches it.
-func (g *guards) beforeRun(it *item) verdict { return g.versions.judge(it) }
+func (g *guards) beforeRun(it *item) verdict {
+	if g.latest.replaced(it) {
+		return replaced
+	}
+	return g.versions.judge(it)
+}
 
 // takeKey takes a business key for a running handler, and reports whether it was free.
 func (g *guards) takeKey(key string) bool {
@@ -69,6 +76,7 @@ func (g *guards) takeKey(key string) bool {
 func (g *guards) onDone(it *item) {
 	g.events.noteApplied(it)
 	g.versions.raise(it)
+	g.latest.forget(it)
 }
 
 // onGiveUp remembers a message that has expired, or is dropped while it is a head.

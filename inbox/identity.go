@@ -22,6 +22,8 @@ const (
 	fromUser      = 'u'
 	fromMessageID = 'n'
 	fromPosition  = 'p'
+	// fromPut marks a message that came by Inbox.Put, whose ID no guard looks at.
+	fromPut = 'd'
 	// fromCloudEvent replaces fromUser in the record of an ID that has an origin.
 	fromCloudEvent = 'c'
 )

@@ -42,6 +42,7 @@ const (
 	tagMemory = 'm' // kind, name
 	tagAge    = 'a' // kind, time, name
 	tagSender = 's' // sender
+	tagLatest = 'k' // key: the Seq of its latest message
 )
 
 const (

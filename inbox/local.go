@@ -13,7 +13,7 @@ import (
 
 // Wants reports whether a local route takes messages on the subject.
 func (in *Inbox[Tx]) Wants(subject string) bool {
-	return slices.ContainsFunc(in.routes.all(), func(r *route) bool { return r.cfg.Local && r.takes(subject) })
+	return slices.ContainsFunc(in.routes.all(), func(r *route) bool { return r.takesEnqueued(subject) })
 }
 
 // MakeRoom readies the local routes for a message, and fails as [Inbox.Deliver]
@@ -38,7 +38,7 @@ func (in *Inbox[Tx]) Deliver(ctx context.Context, tx Tx, m transport.Message) er
 func (in *Inbox[Tx]) Offer(ctx context.Context, tx Tx, m transport.Message, limit int64) error {
 	takers := 0
 	for _, r := range in.routes.all() {
-		if r.cfg.Local && r.takes(m.Subject) {
+		if r.takesEnqueued(m.Subject) {
 			takers++
 		}
 	}
@@ -56,7 +56,7 @@ func (in *Inbox[Tx]) Offer(ctx context.Context, tx Tx, m transport.Message, limi
 func (in *Inbox[Tx]) offer(ctx context.Context, tx Tx, m transport.Message, limit int64, deliver bool) error {
 	var promised uint64 // The routes so far will take this much beyond their reserves.
 	for _, r := range in.routes.all() {
-		if !r.cfg.Local || !r.takes(m.Subject) {
+		if !r.takesEnqueued(m.Subject) {
 			continue
 		}
 		var refusal error

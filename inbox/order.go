@@ -19,6 +19,8 @@ func (o *ordering) keyOf(it *item) string {
 		return scoped("", "")
 	case it.msg.Key == "":
 		return ""
+	case it.ident.source == fromPut: // Two spellings of a UUID are two keys here.
+		return scoped("", it.msg.Key)
 	}
 	return o.versions.aggregate(it)
 }

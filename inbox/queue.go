@@ -51,6 +51,8 @@ func (q *queue) admit(it *item) bool {
 	// A strict route orders by version, so a stale version is behind no message.
 	skipsAhead := q.route.cfg.Versions == Strict && (v == applied || v == tooLate)
 	switch left, known := q.route.timeLeft(it); {
+	case v == replaced:
+		q.settler.finish(it, true)
 	case !skipsAhead && !it.head && q.log.hasHead(it.orderKey):
 		q.order.wait(it)
 	case v == applied:

@@ -116,6 +116,9 @@ func (r *route) takes(s string) bool {
 	return subject.Match(r.cfg.Subject, s) && (!r.ownTraffic(s) || r.ownTraffic(r.cfg.Subject))
 }
 
+// takesEnqueued reports whether the route gets what this node enqueues on a subject.
+func (r *route) takesEnqueued(s string) bool { return r.cfg.Local && !r.cfg.Direct && r.takes(s) }
+
 // ownTraffic reports whether a subject is one of those that edgepost itself uses.
 func (r *route) ownTraffic(s string) bool {
 	if r.env.cfg.SenderInSubject {

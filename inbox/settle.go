@@ -39,6 +39,9 @@ func (s *settler) conclude(it *item, result error) {
 
 // fail counts a failed attempt, and then retries the item or makes it a dead letter.
 func (s *settler) fail(it *item, cause error) {
+	if s.giveWay(it) {
+		return
+	}
 	cfg, a := &s.route.cfg, &it.attempts
 	a.tries++
 	a.failures++
@@ -54,6 +57,16 @@ func (s *settler) fail(it *item, cause error) {
 	} else {
 		s.order.schedule(it, backoff.Delay(int(a.failures), cfg.Backoff, cfg.MaxBackoff))
 	}
+}
+
+// giveWay skips an item that was replaced while it was out, and reports whether it did.
+// Otherwise that item would hold back its successor, or be retried after it.
+func (s *settler) giveWay(it *item) bool {
+	replaced := s.guards.latest.replaced(it)
+	if replaced {
+		s.finish(it, true)
+	}
+	return replaced
 }
 
 // finish makes an item done. With skipped it counts as a duplicate.
@@ -83,6 +96,9 @@ func (s *settler) skipLate(it *item) {
 
 // deadLetter makes a dead letter that holds back its order key.
 func (s *settler) deadLetter(it *item, cause error) {
+	if s.giveWay(it) {
+		return
+	}
 	s.noteDeath(it, cause)
 	s.order.moveAsHead(it, dead)
 	s.notify(it, Settlement{Outcome: Dead, Err: cause})
@@ -90,6 +106,9 @@ func (s *settler) deadLetter(it *item, cause error) {
 
 // expire makes a dead letter that holds nothing back.
 func (s *settler) expire(it *item) {
+	if s.giveWay(it) {
+		return
+	}
 	it.expired = true
 	s.totals.expired++
 	s.order.clearHead(it)
@@ -126,6 +145,7 @@ func (s *settler) noteDeath(it *item, cause error) {
 func (s *settler) discard(it *item) {
 	s.log.remove(it)
 	s.notifier.forgetRepeats(it.msg.Seq)
+	s.guards.latest.forget(it)
 	if it.head {
 		s.guards.onGiveUp(it)
 		s.order.release(it)
