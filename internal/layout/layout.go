@@ -18,6 +18,7 @@ const (
 const (
 	Backup      = 'b'
 	Shadows     = 'd'
+	Desired     = 'e'
 	Fleet       = 'f'
 	Groups      = 'g'
 	Inbox       = 'i'

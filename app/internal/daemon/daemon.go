@@ -144,7 +144,7 @@ func (d *daemon[Tx]) assemble(ctx context.Context, addOwn func(*daemon[Tx]) erro
 			return err
 		}
 	}
-	for _, add := range []func() error{d.addMQTT, d.addRoutes, d.addSources, d.addShares, d.proc.addReloader, d.addHTTP, d.addSystemd} {
+	for _, add := range []func() error{d.addMQTT, d.addRoutes, d.addDesired, d.addSources, d.addShares, d.proc.addReloader, d.addHTTP, d.addSystemd} {
 		if err := add(); err != nil {
 			return err
 		}

@@ -3,6 +3,7 @@ package daemon
 import (
 	"cmp"
 	"log/slog"
+	"slices"
 	"strings"
 
 	"github.com/edgepost/edgepost/app"
@@ -55,8 +56,10 @@ func (r Role) host(s *settings.Settings, name string, log *slog.Logger) systems.
 // receiving. A hub has none unless it is told where or how to deliver.
 func (r Role) routes(s *settings.Settings) []settings.Route {
 	routes := s.RoutesInForce()
-	if len(routes) == 0 && (r.kind == app.RoleNode || s.Given("receive")) {
-		routes = []settings.Route{{Name: settings.DefaultRoute, Subject: ">"}}
+	// To hear of desired values must not cost a node its commands.
+	replacesDefault := func(route settings.Route) bool { return !route.Desired || route.Name == settings.DefaultRoute }
+	if !slices.ContainsFunc(routes, replacesDefault) && (r.kind == app.RoleNode || s.Given("receive")) {
+		routes = append(routes, settings.Route{Name: settings.DefaultRoute, Subject: ">"})
 	}
 	for i, route := range routes {
 		if route.To == "" {

@@ -121,6 +121,7 @@ type Route struct {
 	Subject string `name:"subject" rule:"filter"`
 	Receive string `name:"receive" rule:"claim|sql"`
 	Local   bool   `name:"local"`
+	Desired bool   `name:"desired"`
 	Start   string `name:"start" rule:"all|new"`
 
 	EventHeader  string `name:"event-header" rule:"required"`

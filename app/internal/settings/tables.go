@@ -34,7 +34,7 @@ func (s *Settings) Outbox() outbox.Config {
 // Inbox returns the route as an inbox takes it.
 func (r Route) Inbox() inbox.Route {
 	route := inbox.Route{
-		Name: r.Name, Subject: r.Subject, Local: r.Local, StartNew: r.Start == "new",
+		Name: r.Name, Subject: r.Subject, Local: r.Local, Direct: r.Desired, StartNew: r.Start == "new",
 		Global: r.Global, Ordered: r.Ordered, MaxAttempts: r.MaxAttempts,
 		Backoff: time.Duration(r.Backoff), MaxBackoff: time.Duration(r.MaxBackoff), Timeout: time.Duration(r.Timeout),
 		Concurrency: r.Concurrency, DeadLetterSubject: r.DeadLetterSubject, MaxBacklog: r.MaxBacklog,
@@ -75,6 +75,9 @@ func (s *Settings) checkLastLane() (key string, err error) {
 // checkLastRoute is checkLastLane for a route.
 func (s *Settings) checkLastRoute() (key string, err error) {
 	last := len(s.Routes) - 1
+	if r := &s.Routes[last]; r.Desired {
+		r.Subject = cmp.Or(r.Subject, ">")
+	}
 	switch r := s.Routes[last]; {
 	case r.Name == "":
 		return "", errors.New("it needs a name")
@@ -82,6 +85,8 @@ func (s *Settings) checkLastRoute() (key string, err error) {
 		return "", errors.New(`it needs a subject; ">" takes everything`)
 	case slices.ContainsFunc(s.Routes[:last], func(e Route) bool { return e.Name == r.Name }):
 		return "name", fmt.Errorf("there is a route %q already", r.Name)
+	case r.Desired:
+		return r.checkDesired()
 	case r.EventHeader != "" && r.EventField != "":
 		return "event-field", errors.New("event-header is set too: choose one")
 	case r.VersionField != "" && r.KeyField == "":

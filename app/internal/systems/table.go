@@ -86,7 +86,7 @@ func newWebhook(_ Host, r *settings.Route) (bridge.Destination, error) {
 func newMQTT(h Host, r *settings.Route) (bridge.Destination, error) {
 	to, err := mqtt.New(mqtt.Options{
 		Endpoint: endpoint(r), AllowPlaintext: h.Settings.MQTTNoTLS,
-		Topic: r.Topic, Retain: r.Retain, ReplyTopic: r.ReplyTopic, ReplyTimeout: time.Duration(r.ReplyTimeout),
+		Topic: r.Topic, Retain: r.Retain, Desired: r.Desired, ReplyTopic: r.ReplyTopic, ReplyTimeout: time.Duration(r.ReplyTimeout),
 		Node: h.Name, Route: r.Name, Ordered: r.Ordered, Global: r.Global, Timeout: time.Duration(r.Timeout), Announce: h.AnnounceMQTT,
 	})
 	if err != nil {

@@ -58,6 +58,9 @@ func (d *Destination) newCommand(m *inbox.Message) *command {
 func (d *Destination) compose(c *command, m *inbox.Message) (err error) {
 	p, session := &c.publication, d.conn.client.Session()
 	p.Payload, p.Retain = m.Data, d.opts.Retain
+	if d.opts.Desired && d.opts.Retain && string(m.Data) == "null" {
+		p.Payload = nil
+	}
 	if p.Topic, err = d.topic.fill(m); err != nil {
 		return err
 	}

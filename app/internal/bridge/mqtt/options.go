@@ -26,6 +26,9 @@ type Options struct {
 	// Topic and ReplyTopic may hold {subject}, {sender} and {key}. Topic's default is {subject}.
 	Topic  string
 	Retain bool
+	// Desired says that the messages are desired values. Any key then has a topic, and
+	// with Retain the value null clears it.
+	Desired bool
 	// ReplyTopic, if set, is where a device must reply before its message is done.
 	ReplyTopic string
 	// ReplyTimeout defaults to 10 seconds.
@@ -75,6 +78,7 @@ func New(opts Options) (*Destination, error) {
 			return nil, bridge.Malformed("timeout", "%v leaves no room for a reply-timeout of %v: make it at least %v, or leave it out", opts.Timeout, d.opts.ReplyTimeout, least)
 		}
 	}
+	d.topic.escapes, d.replyTopic.escapes = opts.Desired, opts.Desired
 	d.traffic = newTraffic(opts.Node, d.opts.ReplyTimeout)
 	return d, nil
 }

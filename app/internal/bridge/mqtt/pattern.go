@@ -13,6 +13,8 @@ import (
 type pattern struct {
 	setting  string
 	template bridge.Template
+	// escapes is for desired values, whose keys are any text and must all get through.
+	escapes bool
 }
 
 func parsePattern(setting, text string) (pattern, error) {
@@ -32,6 +34,9 @@ func (p pattern) fixed() bool { return len(p.template) == 1 }
 // fill refuses a value that does not fit, since an escaped one would name another
 // device's topic or nobody's. Only the setting's own text may start a topic with $.
 func (p pattern) fill(m *inbox.Message) (string, error) {
+	if p.escapes {
+		return p.fillEscaped(m), nil
+	}
 	var unfit error
 	topic := p.template.Fill(func(name string) string {
 		value := bridge.ValueOf(m, name)
@@ -54,4 +59,18 @@ func (p pattern) fill(m *inbox.Message) (string, error) {
 		return "", fmt.Errorf("the %s %.100q starts with $, as only the broker's own do", p.setting, topic)
 	}
 	return topic, nil
+}
+
+// fillEscaped percent-encodes what a topic cannot hold. A slash in a key adds a level.
+func (p pattern) fillEscaped(m *inbox.Message) string {
+	topic := p.template.Fill(func(name string) string {
+		if name == "subject" {
+			return topics.Escape(topics.FromSubject(m.Subject))
+		}
+		return topics.Escape(bridge.ValueOf(m, name))
+	})
+	if rest, reserved := strings.CutPrefix(topic, "$"); reserved && p.template[0] == "" {
+		return "%24" + rest
+	}
+	return topic
 }

@@ -33,6 +33,22 @@ func TestAPatternGivesATopicOrSaysWhyNot(t *testing.T) {
 	}
 }
 
+func TestEachKeyOfADesiredValueHasATopic(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct{ pattern, subject, key, topic string }{
+		{"prices/{key}", "x", "books/C++ #1", "prices/books/C%2B%2B %231"},
+		{"prices/{key}", "x", "$10%2B\uffff", "prices/$10%252B%EF%BF%BF"},
+		{"{key}", "x", "$SYS/é", "%24SYS/é"},
+		{"{subject}", "%24a.b%20+", "x", "%24a/b %2B"},
+	} {
+		p := must(parsePattern("topic", c.pattern))
+		p.escapes = true
+		if topic, err := p.fill(&inbox.Message{Subject: c.subject, Key: c.key}); topic != c.topic || err != nil {
+			t.Errorf("%v: got %q, %v", c, topic, err)
+		}
+	}
+}
+
 func FuzzNoMessageMakesAnUnfitTopic(f *testing.F) {
 	f.Add("{subject}", "%24SYS.%00", "n1", "k")
 	f.Add("{key}/{sender}", "a", "#", "$a/b")

@@ -39,6 +39,19 @@ func FromSubject(s string) string {
 	return strings.Join(parts, "/")
 }
 
+// Escape percent-encodes %, the wildcards, and the characters that no topic may hold.
+func Escape(text string) string {
+	var b strings.Builder
+	for _, r := range text {
+		if s := string(r); strings.ContainsRune("%+#", r) || !IsText(s) {
+			b.WriteString(url.QueryEscape(s))
+		} else {
+			b.WriteString(s)
+		}
+	}
+	return b.String()
+}
+
 // Check says why nothing can be published on a topic.
 func Check(topic string) error {
 	switch {
