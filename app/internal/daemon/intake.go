@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/edgepost/edgepost/app"
 	"github.com/edgepost/edgepost/app/internal/api"
 	"github.com/edgepost/edgepost/app/internal/httpapi"
 	"github.com/edgepost/edgepost/app/internal/sqltables"
@@ -18,9 +19,12 @@ import (
 )
 
 func addTables(ctx context.Context, d *daemon[*sql.Tx], db *sqlite.DB) error {
-	tables, err := sqltables.New(ctx, db, d.node, sqltables.Options{
-		MaxWaiting: int64(d.settings.SQLMaxWaiting), MaxMessageSize: int64(d.settings.MaxMessageSize), Logger: d.log,
-	})
+	s := d.settings
+	opts := sqltables.Options{MaxWaiting: int64(s.SQLMaxWaiting), MaxMessageSize: int64(s.MaxMessageSize), Logger: d.log}
+	if d.role.kind == app.RoleNode {
+		opts.Shadow, opts.ReportQuota = d.shadow, int64(s.ReportQuota)
+	}
+	tables, err := sqltables.New(ctx, db, d.node, opts)
 	if err != nil {
 		return fmt.Errorf("set up the SQL tables: %w", err)
 	}
@@ -28,7 +32,7 @@ func addTables(ctx context.Context, d *daemon[*sql.Tx], db *sqlite.DB) error {
 	d.proc.warnFrom("sql", func(ctx context.Context) []string {
 		warnings := tables.LeftBehind(ctx)
 		if s, _ := tables.Status(ctx); s.Stalled != "" { // the status itself tells of a failing store
-			return append(warnings, fmt.Sprintf("The SQL tables are stalled, with %d rows in edgepost_send: %s", s.Waiting, s.Stalled))
+			return append(warnings, fmt.Sprintf("The SQL tables are stalled, with %d rows in edgepost_send and %d in edgepost_report: %s", s.Waiting, s.Reports, s.Stalled))
 		}
 		return warnings
 	})

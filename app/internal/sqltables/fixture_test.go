@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/edgepost/edgepost/app"
+	"github.com/edgepost/edgepost/app/shadow"
 	"github.com/edgepost/edgepost/inbox"
 	"github.com/edgepost/edgepost/internal/testkit/natstest"
 	"github.com/edgepost/edgepost/outbox"
@@ -57,6 +58,9 @@ func (s *site) start() {
 	db := must(sqlite.Open(s.path, sqlite.Options{}))
 	link := must(jetstream.Dial(s.server.URL(), jetstream.Options{}))
 	node := must(app.New(db, link, s.cfg))
+	if s.cfg.Role != "" {
+		s.opts.Shadow = must(shadow.NewWith(node, shadow.Config{ReportQuota: s.opts.ReportQuota}))
+	}
 	tables := must(New(s.Context(), db, node, s.opts))
 	tables.expiry.now = func() time.Time { return time.Now().Add(time.Duration(s.skew.Load())) }
 	if err := tables.Receive(s.route); err != nil {

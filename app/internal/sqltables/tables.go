@@ -1,9 +1,11 @@
 // Package sqltables lets a program in any language send and receive with plain
-// SQL. It owns the tables edgepost_send and edgepost_receive, and moves rows
-// between them and a node. It knows nothing of the link or of settings.
+// SQL. It owns the tables edgepost_send, edgepost_receive, edgepost_desired and
+// edgepost_report, and moves rows between them and a node. It knows nothing of the
+// link or of settings.
 //
-// Run has two goroutines. One sends and settles what the application has committed,
-// when the watcher says to look. The other belongs to the expiry of rows.
+// Run has three goroutines. One sends, settles and reports what the application has
+// committed, when the watcher says to look. One belongs to the expiry of rows. The
+// last ends once edgepost_desired is known to hold the values.
 package sqltables
 
 import (
@@ -19,13 +21,18 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/edgepost/edgepost/app"
+	"github.com/edgepost/edgepost/app/shadow"
 	"github.com/edgepost/edgepost/store/sqlite"
 )
 
 // Schema defines the tables. It is safe to apply twice.
-//
+var Schema = messageSchema + shadowSchema
+
 //go:embed schema.sql
-var Schema string
+var messageSchema string
+
+//go:embed shadow.sql
+var shadowSchema string
 
 // Options adjust the tables. The zero value is safe. The limits are stored, so
 // they also hold while edgepost is not running.
@@ -35,6 +42,11 @@ type Options struct {
 	MaxWaiting, MaxWaitingBytes int64
 	// MaxMessageSize should be that of the node's outbox. Default: 1 MiB.
 	MaxMessageSize int64
+	// Shadow is the node's, and has yet to run. Without one, as on a hub,
+	// edgepost_desired is left alone and edgepost_report takes no rows.
+	Shadow *shadow.Shadow[*sql.Tx]
+	// ReportQuota should be that of Shadow, and bounds edgepost_report as MaxWaiting does. Default: 8 MB.
+	ReportQuota int64
 	// Logger defaults to [slog.Default].
 	Logger *slog.Logger
 }
@@ -43,6 +55,8 @@ type Options struct {
 type Status struct {
 	// Waiting counts the rows of edgepost_send that are yet to be taken in.
 	Waiting int64 `json:"waiting"`
+	// Reports counts those of edgepost_report.
+	Reports int64 `json:"reports"`
 	// Stalled says why rows are not moving.
 	Stalled string `json:"stalled,omitempty"`
 }
@@ -56,17 +70,23 @@ type Tables struct {
 	// routes are those that deliver to edgepost_receive.
 	routes []string
 
-	sending, settling task
-	expiry            expiry
+	// shadow is nil on a hub.
+	shadow *shadow.Shadow[*sql.Tx]
+
+	sending, settling, reporting, healing task
+	refused                               refusal
+	expiry                                expiry
 }
 
 // New creates the tables in db, which must be the database of node.
 func New(ctx context.Context, db *sqlite.DB, node *app.Node[*sql.Tx], opts Options) (*Tables, error) {
 	log := cmp.Or(opts.Logger, slog.Default())
 	t := &Tables{
-		db: db, node: node, log: log,
-		sending:  task{name: "take rows from edgepost_send", log: log},
-		settling: task{name: "settle rows of edgepost_receive", log: log},
+		db: db, node: node, log: log, shadow: opts.Shadow,
+		reporting: task{name: "take rows from edgepost_report", log: log},
+		healing:   task{name: "bring edgepost_desired up to date", log: log},
+		sending:   task{name: "take rows from edgepost_send", log: log},
+		settling:  task{name: "settle rows of edgepost_receive", log: log},
 		expiry: expiry{
 			db: db, inbox: node.Inbox(), log: log, now: time.Now, stamped: make(chan struct{}, 1),
 			task: task{name: "expire rows of edgepost_receive", log: log},
@@ -74,6 +94,9 @@ func New(ctx context.Context, db *sqlite.DB, node *app.Node[*sql.Tx], opts Optio
 	}
 	if err := db.Update(ctx, func(tx *sql.Tx) error { return t.prepare(tx, opts) }); err != nil {
 		return nil, err
+	}
+	if t.shadow != nil {
+		t.shadow.OnChange(mirror)
 	}
 	return t, nil
 }
@@ -89,6 +112,13 @@ func (t *Tables) prepare(tx *sql.Tx, opts Options) error {
 	if err := addTime(tx); err != nil {
 		return err
 	}
+	var reportQuota int64
+	if t.shadow != nil {
+		reportQuota = cmp.Or(opts.ReportQuota, 8_000_000)
+	}
+	if _, err := tx.Exec(recountReport, reportQuota); err != nil {
+		return err
+	}
 	_, err := tx.Exec(`UPDATE edgepost_limits SET waiting_rows = ?, waiting_bytes = ?, message_bytes = ?`,
 		cmp.Or(opts.MaxWaiting, 100_000), cmp.Or(opts.MaxWaitingBytes, 64_000_000), cmp.Or(opts.MaxMessageSize, 1<<20))
 	if err != nil {
@@ -100,8 +130,8 @@ func (t *Tables) prepare(tx *sql.Tx, opts Options) error {
 // probeColumns fails if the application made tables of another shape.
 const probeColumns = `
 	SELECT s.running_bytes, s.subject, s.data, s.event, s.key, s.version, s.headers, s.lane, s.ttl,
-		r.seq, r.route, r.id, r.subject, r.data, r.headers, r.expires_at, r.error
-	FROM edgepost_send AS s, edgepost_receive AS r WHERE 0`
+		r.seq, r.route, r.id, r.subject, r.data, r.headers, r.expires_at, r.error, d.key, d.value, p.key, p.value
+	FROM edgepost_send AS s, edgepost_receive AS r, edgepost_desired AS d, edgepost_report AS p WHERE 0`
 
 // Run serves the tables until ctx ends, and then returns nil. It ends early
 // only if the database is closed.
@@ -112,6 +142,9 @@ func (t *Tables) Run(ctx context.Context) error {
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() error { return t.serve(ctx) })
 	g.Go(func() error { return t.expiry.run(ctx) })
+	if t.shadow != nil {
+		g.Go(func() error { return t.healing.finish(ctx, t.heal) })
+	}
 	return g.Wait()
 }
 
@@ -119,34 +152,43 @@ func (t *Tables) Run(ctx context.Context) error {
 func (t *Tables) serve(ctx context.Context) error {
 	w := watch(ctx, t.path+"-wal")
 	for {
-		toSend, toSettle := t.findWork()
-		err := errors.Join(t.sending.try(ctx, toSend, t.send), t.settling.try(ctx, toSettle, t.settle))
-		if err != nil || !w.wait(ctx, toSend || toSettle) {
+		due := t.findWork()
+		reporting, err := t.tryReport(ctx, due)
+		err = errors.Join(err, t.sending.try(ctx, due.send, t.send), t.settling.try(ctx, due.settle, t.settle))
+		if err != nil || !w.wait(ctx, due.send || due.settle || reporting) {
 			return err
 		}
 	}
 }
 
-// findWork says where there may be work, and takes no lock that a writer needs.
-func (t *Tables) findWork() (toSend, toSettle bool) {
-	const query = `SELECT EXISTS (SELECT 1 FROM edgepost_send), EXISTS (SELECT 1 FROM edgepost_settled)`
-	if t.db.SQL().QueryRow(query).Scan(&toSend, &toSettle) != nil {
-		return true, true // The tasks will meet the error, and report it.
+// work says which tables may have rows to take.
+type work struct {
+	send, settle, report bool
+	// reportEdits counts the changes to edgepost_report.
+	reportEdits int64
+}
+
+// findWork takes no lock that a writer needs.
+func (t *Tables) findWork() (w work) {
+	const query = `SELECT EXISTS (SELECT 1 FROM edgepost_send), EXISTS (SELECT 1 FROM edgepost_settled),
+		EXISTS (SELECT 1 FROM edgepost_report), report_edits FROM edgepost_shadow`
+	if t.db.SQL().QueryRow(query).Scan(&w.send, &w.settle, &w.report, &w.reportEdits) != nil {
+		return work{send: true, settle: true, report: true} // The tasks will meet the error, and report it.
 	}
-	return toSend, toSettle
+	return w
 }
 
 // Status writes nothing.
 func (t *Tables) Status(ctx context.Context) (Status, error) {
 	var causes []string
-	for _, k := range []*task{&t.sending, &t.settling, &t.expiry.task} {
+	for _, k := range []*task{&t.sending, &t.settling, &t.reporting, &t.healing, &t.expiry.task} {
 		if cause := k.stalled.Load(); cause != nil {
 			causes = append(causes, *cause)
 		}
 	}
 	s := Status{Stalled: strings.Join(causes, "; ")}
 	err := t.db.View(ctx, func(tx *sql.Tx) error {
-		return tx.QueryRow(`SELECT count(*) FROM edgepost_send`).Scan(&s.Waiting)
+		return tx.QueryRow(`SELECT (SELECT count(*) FROM edgepost_send), report_rows FROM edgepost_shadow`).Scan(&s.Waiting, &s.Reports)
 	})
 	return s, err
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/edgepost/edgepost/app/internal/intake"
+	"github.com/edgepost/edgepost/internal/backoff"
 	"github.com/edgepost/edgepost/store"
 )
 
@@ -39,6 +40,16 @@ func (k *task) try(ctx context.Context, due bool, step func(context.Context) err
 		k.report(err)
 	}
 	return nil
+}
+
+// finish tries step until it has succeeded once, or ctx ends.
+func (k *task) finish(ctx context.Context, step func(context.Context) error) error {
+	for {
+		err := k.try(ctx, true, step)
+		if err != nil || k.failures == 0 || !backoff.Sleep(ctx, time.Until(k.retryAt)) {
+			return err
+		}
+	}
 }
 
 func (k *task) report(err error) {
