@@ -27,6 +27,7 @@ type GroupChange struct {
 // [Node.OnGroupChange], roll tx back. That holds for the removals too.
 func (n *Node[Tx]) AddToGroup(ctx context.Context, tx Tx, group string, nodes ...string) error {
 	return n.changeGroup(ctx, tx, GroupChange{Group: group}, func(keys store.Keys) (groups.Change, error) {
+		n.mayHaveGroups.Store(true)
 		return groups.Add(keys, group, nodes, n.presence.Knows)
 	})
 }

@@ -35,6 +35,8 @@ type Node[Tx any] struct {
 	streams  *streams.Keeper // nil unless the node manages streams
 
 	onGroupChange []func(context.Context, Tx, GroupChange) error
+	// mayHaveGroups spares a hub that has none a look into the store for each message.
+	mayHaveGroups atomic.Bool
 }
 
 // New opens the node that lives in db, and owns it until db is closed: a
@@ -47,6 +49,9 @@ func New[Tx any](db store.DB[Tx], link transport.Link, cfg Config) (*Node[Tx], e
 	}
 	n := &Node[Tx]{cfg: cfg, db: db, link: link}
 	if err := n.addPresence(); err != nil {
+		return nil, err
+	}
+	if err := n.loadGroups(); err != nil {
 		return nil, err
 	}
 	var receiptLane string
@@ -80,6 +85,9 @@ func New[Tx any](db store.DB[Tx], link transport.Link, cfg Config) (*Node[Tx], e
 // the message's ID. The message exists if and only if tx commits. Local routes
 // that match get it in tx as well, and if its lane is local nothing else does.
 //
+// A hub copies a message to a group to each member, and returns one ID for all the
+// copies, as [outbox.Outbox.FanOut] does. If the group is empty, the message is invalid.
+//
 // A message that is refused as invalid, as too large or by a quota leaves no
 // trace. After any other error, a full disk included, roll tx back.
 func (n *Node[Tx]) Enqueue(ctx context.Context, tx Tx, m outbox.Message) (string, error) {
@@ -97,24 +105,29 @@ func (n *Node[Tx]) Enqueue(ctx context.Context, tx Tx, m outbox.Message) (string
 			return "", fmt.Errorf("enqueue for a local route: %w", err)
 		}
 	}
-	id, err := n.outbox.Enqueue(ctx, tx, m)
+	id, localID, err := n.enqueueOutbound(ctx, tx, m)
 	if err != nil {
 		return "", err
 	}
+	if local {
+		if err := n.inbox.Deliver(ctx, tx, timed.Wire(n.cfg.Name, localID)); err != nil {
+			return "", fmt.Errorf("enqueue for a local route: %w", err)
+		}
+	}
+	return id, nil
+}
+
+// tellParts calls the parts for a message that the outbox has just taken.
+func (n *Node[Tx]) tellParts(ctx context.Context, tx Tx, id string, m outbox.Message) error {
 	for _, p := range n.parts {
 		if p.enqueued == nil {
 			continue
 		}
 		if err := p.enqueued(ctx, tx, id, m); err != nil {
-			return "", err
+			return err
 		}
 	}
-	if local {
-		if err := n.inbox.Deliver(ctx, tx, timed.Wire(n.cfg.Name, id)); err != nil {
-			return "", fmt.Errorf("enqueue for a local route: %w", err)
-		}
-	}
-	return id, nil
+	return nil
 }
 
 // inLocalLane reports whether the outbox itself hands m to the local routes.
@@ -126,7 +139,10 @@ func (n *Node[Tx]) inLocalLane(m outbox.Message) bool {
 // offerLocally is the outbox's way to the local routes.
 func (n *Node[Tx]) offerLocally(ctx context.Context, tx Tx, lane outbox.Lane, m transport.Message) error {
 	switch {
-	case !lane.Local:
+	case !lane.Local: // The message is a dead letter that is being retried.
+		if err := n.checkRetry(tx, m.Subject); err != nil {
+			return err
+		}
 		return n.inbox.Offer(ctx, tx, m, 0)
 	case !n.inbox.Wants(m.Subject):
 		return fmt.Errorf("%w message: lane %s is local, and no local route takes the subject %q", store.ErrInvalid, lane.Name, m.Subject)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/edgepost/edgepost/app/internal/receipts"
 	"github.com/edgepost/edgepost/inbox"
+	"github.com/edgepost/edgepost/internal/ids"
 	"github.com/edgepost/edgepost/internal/subject"
 	"github.com/edgepost/edgepost/store"
 )
@@ -22,8 +23,8 @@ type Receipt struct {
 	Error string      `json:"error,omitempty"`
 }
 
-// Receipts returns those that have come for a message that asked for them.
-// The latest hundred thousand or so are kept.
+// Receipts returns those that have come for a message that asked for them, or for
+// all the copies of a message to a group. The latest hundred thousand or so are kept.
 func (n *Node[Tx]) Receipts(ctx context.Context, id string) (all []Receipt, err error) {
 	stored, err := n.receipts.List(ctx, id)
 	for _, r := range stored {
@@ -34,16 +35,34 @@ func (n *Node[Tx]) Receipts(ctx context.Context, id string) (all []Receipt, err 
 
 // WaitReceipt waits for a message's first receipt. It fails with
 // [store.ErrConflict] if the message was dropped or became a dead letter here.
+//
+// For a message to a group it waits until each member has answered, and returns the first
+// receipt that is not done, or else the first. It fails in the same way if that is so of any
+// copy, or if a member that has not answered is revoked.
 func (n *Node[Tx]) WaitReceipt(ctx context.Context, id string) (Receipt, error) {
+	if _, toGroup := ids.ParseSpan(id); toGroup {
+		r, err := n.receipts.WaitAll(ctx, id, func() (map[string]time.Time, error) { return n.answerers(ctx, id, nil) })
+		return Receipt(r), err
+	}
 	r, err := n.receipts.Wait(ctx, id)
 	return Receipt(r), err
 }
 
 // Unanswered lists, by name, the nodes from which a hub's command has no receipt.
 // It counts the nodes of [Node.Fleet], and those in enrolled, which says since when
-// each is. A command to all asks those that the hub knew at its commit. The list is
+// each is. A command to all asks those that the hub knew at its commit, and one to
+// a group those that were members then, even if they are not enrolled yet. The list is
 // nil if the command asked for no receipts, or is older than those that are kept.
 func (n *Node[Tx]) Unanswered(ctx context.Context, id string, enrolled map[string]time.Time) ([]string, error) {
+	fleet, err := n.answerers(ctx, id, enrolled)
+	if err != nil {
+		return nil, err
+	}
+	return n.receipts.Unanswered(ctx, id, fleet)
+}
+
+// answerers returns the nodes that may yet answer a command, and since when the hub knows each.
+func (n *Node[Tx]) answerers(ctx context.Context, id string, enrolled map[string]time.Time) (map[string]time.Time, error) {
 	fleet := map[string]time.Time{}
 	maps.Copy(fleet, enrolled)
 	for _, m := range n.presence.Members() {
@@ -51,7 +70,18 @@ func (n *Node[Tx]) Unanswered(ctx context.Context, id string, enrolled map[strin
 			fleet[m.Name] = m.FirstContact
 		}
 	}
-	return n.receipts.Unanswered(ctx, id, fleet)
+	if _, toGroup := ids.ParseSpan(id); !toGroup {
+		return fleet, nil
+	}
+	return fleet, n.db.View(ctx, func(tx Tx) error {
+		all, err := n.Groups(tx)
+		for _, members := range all {
+			for _, name := range members {
+				fleet[name] = time.Time{}
+			}
+		}
+		return err
+	})
 }
 
 func (n *Node[Tx]) addReceipts(lane string) {

@@ -21,6 +21,8 @@
 // retried dead letter and a replayed message go out as copies, which keep their IDs,
 // in the outbox's own lanes _retry and _replay.
 //
+// [Outbox.FanOut] appends one message for each of several names, all or none (fanout.go).
+//
 // A message of a local lane has none of these states, since Enqueue hands it on at once (local.go).
 //
 // # When an acknowledgement never arrives

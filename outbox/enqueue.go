@@ -155,32 +155,37 @@ func (o *Outbox[Tx]) appendCounted(t *txn, ln *lane, m Message) (ids.ID, error) 
 	if err != nil {
 		return ids.ID{}, err
 	}
-	seq := lt.state.last + 1
-	e := o.newEntry(t, ln, seq, m)
+	e := o.newEntry(t, ln, lt.state.last+1, m)
 	rec := e.encode()
-	stale, err := lt.replaceable(&m)
-	if err != nil {
+	var need room
+	if err := need.add(lt, &e, rec); err != nil {
 		return e.id, err
 	}
-	if err := o.quota.makeRoom(t, lt, cost(rec), stale); err != nil {
+	if err := o.quota.makeRoom(t, lt, need); err != nil {
 		return e.id, err
 	}
+	return e.id, o.write(t, lt, &e, rec)
+}
+
+// write appends rec, the record of the new message e, once there is room for it.
+func (o *Outbox[Tx]) write(t *txn, lt *laneTxn, e *entry, rec []byte) error {
+	ln, seq := lt.lane, e.origin.seq
 	if e.id.N == 1 {
 		if err := t.keys.Put(seqKey(seriesKeys, ln.number, seq), ln.series[:]); err != nil {
-			return e.id, err
+			return err
 		}
 	}
 	if err := lt.append(rec); err != nil {
-		return e.id, err
+		return err
 	}
 	// Only the write proves that the transaction's snapshot is the latest.
 	if seq <= ln.spent.Load() {
 		o.storage.wentBack.Store(true)
 		wake.Up(o.control.wakeUpkeep) // Upkeep then meets the error, and ends Run.
-		return e.id, errWentBack
+		return errWentBack
 	}
-	o.expiry.watch(t, &e)
-	return e.id, lt.indexLatest(&m, seq)
+	o.expiry.watch(t, e)
+	return lt.indexLatest(e.slot(), seq)
 }
 
 func (o *Outbox[Tx]) newEntry(t *txn, ln *lane, seq uint64, m Message) entry {

@@ -38,6 +38,8 @@ type entry struct {
 	stamp    clock.Stamp   // the machine's clocks at the commit, which is earlier if the message set Written
 	origin   address
 	replay   uint64 // the suffix of a replay's ID, or 0
+	// fannedFrom is the first part of the subject that a copy of [Outbox.FanOut] was published on.
+	fannedFrom string
 
 	cause  string // why a dead letter is one
 	behind bool   // the dead letter only waits for an earlier one of its key
@@ -62,6 +64,18 @@ func (e *entry) deadline() time.Duration { return e.at + min(e.msg.TTL, never-e.
 
 func (e *entry) expired(now time.Duration) bool { return e.msg.TTL > 0 && now >= e.deadline() }
 
+// slot is what a message has in common with those that it replaces. It is empty
+// without KeepLatest. No key holds a line break, so a copy's slot is never a key.
+func (e *entry) slot() string {
+	switch {
+	case !e.msg.KeepLatest:
+		return ""
+	case e.fannedFrom != "":
+		return addressee(e.msg.Subject) + "\n" + e.msg.Key
+	}
+	return e.msg.Key
+}
+
 func (e *entry) encode() []byte {
 	m := &e.msg
 	w := make(record.Writer, 0, len(m.Data)+len(m.Subject)+len(m.Event)+len(m.Key)+48*min(len(m.Headers), 8)+80)
@@ -82,6 +96,9 @@ func (e *entry) encode() []byte {
 	w.Bool(m.Receipt)
 	w.Bool(m.VersionZero)
 	e.writeTime(&w)
+	if e.fannedFrom != "" {
+		w.Text(e.fannedFrom)
+	}
 	return w
 }
 
@@ -179,6 +196,9 @@ func decodeEntry(stored store.Entry) entry {
 	e.msg.VersionZero = r.More() && r.Bool()
 	if r.More() {
 		e.readTime(r)
+	}
+	if r.More() {
+		e.fannedFrom = r.Text()
 	}
 	if stored.Damaged || r.Err() != nil {
 		e = entry{damaged: bytes.Clone(stored.Value)}

@@ -112,7 +112,7 @@ func (lt *laneTxn) takeOut(e *entry) error {
 	}
 	lt.state.pending = less(lt.state.pending, 1)
 	lt.state.bytes += cost(stub) - e.cost
-	return lt.unindexLatest(&e.msg, e.seq)
+	return lt.unindexLatest(e.slot(), e.seq)
 }
 
 // putBack undoes takeOut.
@@ -134,48 +134,49 @@ func (lt *laneTxn) drop(e *entry, counter *uint64) error {
 	lt.state.pending = less(lt.state.pending, 1)
 	lt.state.bytes -= e.cost
 	*counter++
-	return lt.unindexLatest(&e.msg, e.seq)
+	return lt.unindexLatest(e.slot(), e.seq)
 }
 
-// latest returns the sequence of the last keep-latest message with the key.
-func (lt *laneTxn) latest(key string) (uint64, error) {
-	rec, err := optional(lt.keys, aggregateKey(latestKeys, lt.lane.number, key))
+// latest returns the sequence of the last keep-latest message in a slot.
+func (lt *laneTxn) latest(slot string) (uint64, error) {
+	rec, err := optional(lt.keys, aggregateKey(latestKeys, lt.lane.number, slot))
 	return record.Read(rec).Uint(), err
 }
 
-// replaceable returns the message that m would replace, or nil.
-func (lt *laneTxn) replaceable(m *Message) (*entry, error) {
-	if !m.KeepLatest {
+// replaceable returns the message that a new one in the slot would replace, or nil.
+func (lt *laneTxn) replaceable(slot string) (*entry, error) {
+	if slot == "" {
 		return nil, nil
 	}
-	seq, err := lt.latest(m.Key)
+	seq, err := lt.latest(slot)
 	if err != nil || seq < lt.state.firstDroppable() {
 		return nil, err
 	}
 	e, err := lt.entry(seq)
-	if !e.msg.KeepLatest || e.msg.Key != m.Key {
+	if e.slot() != slot {
 		return nil, err
 	}
+	e.msg.Data = nil
 	return &e, nil
 }
 
-// indexLatest lets a later message replace m, if m asks for that.
-func (lt *laneTxn) indexLatest(m *Message, seq uint64) error {
-	if !m.KeepLatest {
+// indexLatest lets a later message replace the one at seq, if that has a slot.
+func (lt *laneTxn) indexLatest(slot string, seq uint64) error {
+	if slot == "" {
 		return nil
 	}
 	var w record.Writer
 	w.Uint(seq)
-	return lt.keys.Put(aggregateKey(latestKeys, lt.lane.number, m.Key), w)
+	return lt.keys.Put(aggregateKey(latestKeys, lt.lane.number, slot), w)
 }
 
 // unindexLatest undoes indexLatest for a message that can no longer be replaced.
-func (lt *laneTxn) unindexLatest(m *Message, seq uint64) error {
-	if !m.KeepLatest {
+func (lt *laneTxn) unindexLatest(slot string, seq uint64) error {
+	if slot == "" {
 		return nil
 	}
-	if latest, err := lt.latest(m.Key); err != nil || latest != seq {
+	if latest, err := lt.latest(slot); err != nil || latest != seq {
 		return err
 	}
-	return lt.keys.Delete(aggregateKey(latestKeys, lt.lane.number, m.Key))
+	return lt.keys.Delete(aggregateKey(latestKeys, lt.lane.number, slot))
 }

@@ -7,6 +7,7 @@ import (
 	"iter"
 	"math/rand/v2"
 
+	"github.com/edgepost/edgepost/internal/ids"
 	"github.com/edgepost/edgepost/internal/intx"
 	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/store"
@@ -14,13 +15,17 @@ import (
 
 // Park makes a pending message a dead letter, so that its lane goes on. Later
 // messages with its key follow it. If the link had it already, it may have
-// arrived all the same.
+// arrived all the same. The ID of [Outbox.FanOut] parks each copy that is pending.
 func (o *Outbox[Tx]) Park(ctx context.Context, id string) error {
 	if err := o.control.lockForOperator(ctx); err != nil {
 		return err
 	}
 	defer o.control.unlockForOperator()
+	const cause = "an operator parked it"
 	return o.storage.update(ctx, func(t *txn) error {
+		if span, ok := ids.ParseSpan(id); ok {
+			return parkSpan(t, span, cause)
+		}
 		lt, e, err := find(t, id)
 		if err != nil {
 			return err
@@ -28,7 +33,7 @@ func (o *Outbox[Tx]) Park(ctx context.Context, id string) error {
 		if e.state != Pending {
 			return fmt.Errorf("%w: message %s is %s, and only a pending one can be parked", store.ErrConflict, id, e.state)
 		}
-		return park(t, lt, *e, "an operator parked it")
+		return park(t, lt, *e, cause)
 	})
 }
 
@@ -134,7 +139,7 @@ func checkRetry(cfg *Config, d *entry) error {
 		return fmt.Errorf("%w: it is damaged", store.ErrConflict)
 	}
 	// EnqueueDead lets in messages that must never reach the link.
-	return d.msg.check(cfg)
+	return d.published().check(cfg)
 }
 
 // release applies fn to a dead letter, and then revives those behind it in

@@ -37,11 +37,18 @@ type Record struct {
 	Enqueued time.Time
 	// Error says why a dead letter is one.
 	Error string
+	// Copies is set for the ID of [Outbox.FanOut]. State and Error are then those of the
+	// copy that is least far along: dead, dropped, pending, sent or confirmed.
+	Copies []Copy
 }
 
 // Lookup returns the message with the given ID, or store.ErrNotFound.
 func (o *Outbox[Tx]) Lookup(ctx context.Context, id string) (rec Record, err error) {
 	err = o.storage.view(ctx, func(t *txn) error {
+		if span, ok := ids.ParseSpan(id); ok {
+			rec, err = lookupSpan(t, span)
+			return err
+		}
 		lt, e, err := find(t, id)
 		if err == nil {
 			rec, err = newRecord(t, lt, e)
@@ -53,6 +60,9 @@ func (o *Outbox[Tx]) Lookup(ctx context.Context, id string) (rec Record, err err
 
 // locate returns the lane and sequence that the message was enqueued at.
 func locate(t *txn, id string) (*laneTxn, uint64, error) {
+	if span, ok := ids.ParseSpan(id); ok {
+		return nil, 0, fmt.Errorf("%w message ID %s: it names all copies of a message, so give that of one, such as %v", store.ErrInvalid, id, span.First)
+	}
 	parsed, ok := ids.Parse(id)
 	if !ok {
 		return nil, 0, fmt.Errorf("%w message ID %.80q: it should look like ep.<series>.<number>", store.ErrInvalid, id)
@@ -246,6 +256,9 @@ func queryBounds(t *txn, q Query) (only *lane, first, last uint64, err error) {
 	for i, id := range []string{q.First, q.Last} {
 		if id == "" {
 			continue
+		}
+		if span, ok := ids.ParseSpan(id); ok {
+			id = [2]ids.ID{span.First, span.Last()}[i].String()
 		}
 		lt, seq, err := locate(t, id)
 		if err != nil {

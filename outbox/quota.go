@@ -52,20 +52,38 @@ func (q *quota) appendCopy(t *txn, number uint16, rec []byte) error {
 	return lt.append(rec)
 }
 
-// makeRoom fits size more bytes into a lane. It gives up the stale message that
-// the new one replaces, then history, then, if the lane allows it, the lane's
+// room is what some new messages need of a lane.
+type room struct {
+	messages int
+	bytes    int64
+	stale    []*entry // the messages that they replace
+}
+
+// add counts the new message e, whose record is rec.
+func (r *room) add(lt *laneTxn, e *entry, rec []byte) error {
+	stale, err := lt.replaceable(e.slot())
+	if stale != nil {
+		r.stale = append(r.stale, stale)
+	}
+	r.messages++
+	r.bytes += cost(rec)
+	return err
+}
+
+// makeRoom fits new messages into a lane. It gives up the stale messages that
+// they replace, then history, then, if the lane allows it, the lane's
 // oldest messages. If that is not enough it drops no message at all.
-func (q *quota) makeRoom(t *txn, lt *laneTxn, size int64, stale *entry) error {
+func (q *quota) makeRoom(t *txn, lt *laneTxn, need room) error {
 	all, err := t.allLanes()
 	if err != nil {
 		return err
 	}
-	own := &lt.lane.cfg
+	own, size := &lt.lane.cfg, need.bytes
 	limit := quotaLimit(t.cfg, own.Urgent)
 	if size > limit || own.Quota > 0 && size > own.Quota {
 		return fmt.Errorf("message %w: its %d bytes are more than the quota allows lane %s", store.ErrTooLarge, size, own.Name)
 	}
-	if stale != nil {
+	for _, stale := range need.stale {
 		size -= stale.cost
 	}
 	overOwn := func() int64 {
@@ -88,7 +106,7 @@ func (q *quota) makeRoom(t *txn, lt *laneTxn, size int64, stale *entry) error {
 	}
 	// A refusal saves the lanes' counts. The caller may commit all the same, and
 	// history that was given up in vain would then be gone and still be counted.
-	switch fits, err := dropOldest(lt, max(overOwn(), overAll()), stale); {
+	switch fits, err := dropOldest(lt, max(overOwn(), overAll()), need); {
 	case err != nil:
 		return err
 	case !fits && overOwn() > 0:
@@ -96,8 +114,11 @@ func (q *quota) makeRoom(t *txn, lt *laneTxn, size int64, stale *entry) error {
 	case !fits:
 		return cmp.Or(t.save(), fmt.Errorf("the outbox is %w: %d bytes of its quota of %d hold dead letters and messages that the broker has not confirmed",
 			store.ErrFull, totalUsed(all), t.cfg.Quota))
-	case stale != nil:
-		return lt.drop(stale, &lt.state.dropped.Replaced)
+	}
+	for _, stale := range need.stale {
+		if err := lt.drop(stale, &lt.state.dropped.Replaced); err != nil {
+			return err
+		}
 	}
 	return nil
 }
@@ -121,17 +142,22 @@ func totalUsed(all []*laneTxn) (total int64) {
 }
 
 // dropOldest frees size bytes, if the lane allows drops and has enough to drop
-// besides spare. It reports whether that much is free now.
-func dropOldest(lt *laneTxn, size int64, spare *entry) (bool, error) {
+// besides the stale messages. It reports whether that much is free now.
+func dropOldest(lt *laneTxn, size int64, need room) (bool, error) {
 	if size <= 0 || !lt.lane.cfg.DropOldest {
 		return size <= 0, nil
 	}
+	spare := map[uint64]bool{}
+	for _, stale := range need.stale {
+		spare[stale.seq] = true
+	}
+	most := stepRecords * need.messages
 	var victims []entry
 	for stored, err := range lt.log.Scan(lt.state.firstDroppable()) {
 		if err != nil {
 			return false, err
 		}
-		if isStub(stored.Value) || spare != nil && stored.Seq == spare.seq {
+		if isStub(stored.Value) || spare[stored.Seq] {
 			continue
 		}
 		e := decodeEntry(stored)
@@ -139,11 +165,11 @@ func dropOldest(lt *laneTxn, size int64, spare *entry) (bool, error) {
 		victims = append(victims, e)
 		size -= e.cost
 		// A lowered quota is reached over many appends, not in one.
-		if size <= 0 || len(victims) == stepRecords {
+		if size <= 0 || len(victims) == most {
 			break
 		}
 	}
-	if size > 0 && len(victims) < stepRecords {
+	if size > 0 && len(victims) < most {
 		return false, nil
 	}
 	for i := range victims {

@@ -162,6 +162,7 @@ func (c *chunk) add(t *txn, lt *laneTxn, e *entry) (err error) {
 	}
 	c.needsProtection = c.needsProtection || droppable && (e.msg.TTL > 0 || e.msg.KeepLatest || lt.lane.cfg.DropOldest)
 	it := item{window: c.window, msg: e.msg, id: e.id, replay: e.replay, stamp: e.stamp, deadline: e.deadline(), size: wireSize(t.cfg, e), untold: c.end.untold}
+	it.slot = e.slot()
 	it.birth = t.lives.birthOf(t.cfg, e, e.seq < lt.lane.unseen || lt.lane.holdsCopies())
 	if t.cfg.Readdress != nil {
 		it.msg.Subject = t.cfg.Readdress(e.id.String(), e.msg.Subject)
@@ -194,7 +195,7 @@ func (c *chunk) commit(t *txn, lt *laneTxn) (err error) {
 	}
 	for _, it := range c.items {
 		lt.state.protected = max(lt.state.protected, it.after.seq)
-		if err := lt.unindexLatest(&it.msg, it.after.seq); err != nil {
+		if err := lt.unindexLatest(it.slot, it.after.seq); err != nil {
 			return err
 		}
 	}

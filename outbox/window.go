@@ -28,6 +28,7 @@ type item struct {
 	msg      Message
 	id       ids.ID
 	replay   uint64
+	slot     string
 	stamp    clock.Stamp
 	birth    birth
 	deadline time.Duration

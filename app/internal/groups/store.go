@@ -8,6 +8,7 @@ import (
 	"github.com/edgepost/edgepost/internal/intx"
 	"github.com/edgepost/edgepost/internal/layout"
 	"github.com/edgepost/edgepost/internal/record"
+	"github.com/edgepost/edgepost/internal/subject"
 	"github.com/edgepost/edgepost/store"
 )
 
@@ -23,8 +24,11 @@ func memberKeys(group string) []byte { return append([]byte{layout.Groups, 'm'},
 
 func memberKey(group, node string) []byte { return append(memberKeys(group), node...) }
 
-// Exists reports whether name is that of a group.
-func Exists(keys store.Keys, name string) (bool, error) { return intx.Has(keys, groupKey(name)) }
+// Any reports whether there is a group.
+func Any(keys store.Keys) (bool, error) {
+	_, found, err := intx.First(intx.Under(keys, groupKeys))
+	return found, err
+}
 
 // Members returns a group's members by name, or fails with [store.ErrNotFound].
 func Members(keys store.Keys, group string) ([]string, error) {
@@ -60,7 +64,7 @@ func Of(keys store.Keys, node string) (groups []string, err error) {
 }
 
 func mustExist(keys store.Keys, group string) error {
-	exists, err := Exists(keys, group)
+	exists, err := intx.Has(keys, groupKey(group[:min(len(group), subject.MaxNameLen+1)])) // A key has a limit too.
 	if err == nil && !exists {
 		return fmt.Errorf("group %.80q %w", group, store.ErrNotFound)
 	}

@@ -84,17 +84,27 @@ func New[Tx any](db store.DB[Tx], out *outbox.Outbox[Tx], in *inbox.Inbox[Tx], o
 	return s
 }
 
-// List returns the receipts that have come for a message.
+// List returns the receipts that have come for a message, or for all its copies.
 func (s *Service[Tx]) List(ctx context.Context, id string) (receipts []Receipt, err error) {
-	parsed, err := parseID(id)
+	span, err := parseSpan(id)
 	if err != nil {
 		return nil, err
 	}
-	err = s.db.View(ctx, intx.Keys(s.db, func(keys store.Keys) (err error) {
-		receipts, err = read(keys, parsed)
+	err = s.db.View(ctx, intx.Keys(s.db, func(keys store.Keys) error {
+		byCopy, err := read(keys, span)
+		receipts = slices.Concat(byCopy...)
 		return err
 	}))
 	return receipts, err
+}
+
+// parseSpan reads the ID of a message's copies, or that of one message as a span of one.
+func parseSpan(id string) (ids.Span, error) {
+	if span, ok := ids.ParseSpan(id); ok {
+		return span, nil
+	}
+	parsed, err := parseID(id)
+	return ids.Span{First: parsed, Count: 1}, err
 }
 
 func parseID(id string) (ids.ID, error) {

@@ -3,6 +3,7 @@ package receipts
 import (
 	"bytes"
 	"encoding/binary"
+	"iter"
 	"slices"
 
 	"github.com/edgepost/edgepost/inbox"
@@ -32,21 +33,39 @@ func keyOf(kind byte, id ids.ID) []byte {
 	return binary.BigEndian.AppendUint64(append([]byte{layout.Receipts, kind}, id.Series[:]...), id.N)
 }
 
-func read(keys store.Keys, id ids.ID) ([]Receipt, error) {
-	var receipts []Receipt
-	prefix := messagePrefix(id)
-	for e, err := range intx.Under(keys, prefix) {
+// scanSpan yields the entries of one kind for the messages of a span.
+func scanSpan(keys store.Keys, kind byte, span ids.Span) iter.Seq2[store.Entry, error] {
+	return keys.Scan(keyOf(kind, span.First), keyOf(kind, span.At(span.Count)))
+}
+
+// placeOf returns which message of a span a key is for, and the rest of the key.
+func placeOf(span ids.Span, key []byte) (i uint64, rest []byte) {
+	const start = 2 + len(ids.Series{})
+	if len(key) < start+8 {
+		return 0, nil
+	}
+	return min(binary.BigEndian.Uint64(key[start:])-span.First.N, uint64(span.Count-1)), key[start+8:]
+}
+
+// read returns the receipts of each message of a span.
+func read(keys store.Keys, span ids.Span) ([][]Receipt, error) {
+	receipts := make([][]Receipt, span.Count)
+	for e, err := range scanSpan(keys, 'm', span) {
 		if err != nil {
 			return nil, err
 		}
-		node, route, _ := bytes.Cut(e.Key[len(prefix):], []byte{0})
+		i, rest := placeOf(span, e.Key)
+		node, route, _ := bytes.Cut(rest, []byte{0})
 		r := record.Read(e.Value)
 		receipt := Receipt{Node: string(node), Route: string(route), State: inbox.State(r.Text()), Error: r.Text()}
 		if !e.Damaged && r.Err() == nil {
-			receipts = append(receipts, receipt)
+			receipts[i] = append(receipts[i], receipt)
 		}
 	}
-	return withoutOverruled(receipts), nil
+	for i := range receipts {
+		receipts[i] = withoutOverruled(receipts[i])
+	}
+	return receipts, nil
 }
 
 func put(keys store.Keys, id ids.ID, receipt Receipt) error {
