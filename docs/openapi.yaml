@@ -564,6 +564,70 @@ paths:
               schema: {$ref: "#/components/schemas/Fleet"}
         default: {$ref: "#/components/responses/Problem"}
 
+  /v1/groups:
+    get:
+      operationId: listGroups
+      tags: [fleet]
+      summary: List a hub's groups
+      responses:
+        "200":
+          description: The groups, by name.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Groups"}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/groups/{group}/add:
+    post:
+      operationId: addToGroup
+      tags: [fleet]
+      summary: Put nodes in a group, and make the group if need be
+      parameters:
+        - {name: group, in: path, required: true, schema: {type: string}}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/Members"}
+      responses:
+        "200":
+          description: The group as it is now.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Regrouped"}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/groups/{group}/remove:
+    post:
+      operationId: removeFromGroup
+      tags: [fleet]
+      summary: Take nodes out of a group
+      parameters:
+        - {name: group, in: path, required: true, schema: {type: string}}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/Members"}
+      responses:
+        "200":
+          description: The group as it is now.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Regrouped"}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/groups/{group}/delete:
+    post:
+      operationId: deleteGroup
+      tags: [fleet]
+      summary: Remove a whole group, with its desired values
+      parameters:
+        - {name: group, in: path, required: true, schema: {type: string}}
+      responses:
+        "200": {$ref: "#/components/responses/OK"}
+        default: {$ref: "#/components/responses/Problem"}
+
   /v1/fleet/refused:
     get:
       operationId: listRefused
@@ -585,6 +649,7 @@ paths:
       parameters:
         - {name: node, in: path, required: true, schema: {type: string}}
         - {name: routes, in: query, schema: {type: integer, minimum: 1, maximum: 100, default: 6}}
+        - {name: group, in: query, description: A group to put the node in. Repeat it for more., schema: {type: array, items: {type: string}}}
       responses:
         "200":
           description: The join file, which is a secret.
@@ -926,10 +991,22 @@ components:
         enqueued: {type: string, format: date-time}
         error: {type: string}
         receipts: {type: array, items: {$ref: "#/components/schemas/Receipt"}}
+        copies:
+          type: array
+          items: {$ref: "#/components/schemas/Copy"}
+          description: For a hub's message to a group. The message's own state is that of the copy that is least far along.
         unanswered:
           type: array
           items: {type: string}
           description: For a hub's command that asked for receipts, the nodes from which none has come, by name.
+    Copy:
+      type: object
+      required: [id, state]
+      properties:
+        id: {type: string}
+        to: {type: string, description: "The member. Absent if the copy was dropped, or has left history."}
+        state: {type: string, enum: [pending, sent, confirmed, dead, dropped]}
+        error: {type: string}
     Receipt:
       type: object
       required: [node, route, state]
@@ -956,6 +1033,29 @@ components:
         reason: {type: string, enum: [not_enrolled, outdated_login]}
         count: {$ref: "#/components/schemas/Number"}
         last: {type: string, format: date-time}
+    Groups:
+      type: object
+      required: [groups]
+      properties:
+        groups: {type: array, items: {$ref: "#/components/schemas/Group"}}
+    Group:
+      type: object
+      required: [name, members]
+      properties:
+        name: {type: string}
+        members: {type: array, items: {type: string}}
+    Members:
+      type: object
+      additionalProperties: false
+      properties:
+        nodes: {type: array, items: {type: string}}
+    Regrouped:
+      type: object
+      required: [name, members]
+      properties:
+        name: {type: string}
+        members: {type: array, items: {type: string}}
+        warnings: {type: array, items: {type: string}, description: "Names that are not enrolled, or were not in the group."}
     FleetNode:
       type: object
       required: [name, online]
@@ -964,6 +1064,7 @@ components:
         online: {type: boolean}
         last_contact: {type: string, format: date-time}
         enrolled: {type: string, format: date-time}
+        groups: {type: array, items: {type: string}}
         twins: {type: boolean, description: Two live nodes use this name.}
         version: {type: string}
         pending: {$ref: "#/components/schemas/Number"}

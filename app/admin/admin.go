@@ -1,6 +1,6 @@
 // Package admin serves the operator's routes of a node as one [http.Handler]:
 // status, health, flush, the outbox, the inbox, dead letters and a hub's
-// fleet, and a page at its root that shows them. A Go program that mounts it
+// fleet and groups, and a page at its root that shows them. A Go program that mounts it
 // can be operated from a browser and with the edgepost command.
 //
 // It knows no engine and no broker. The routes are described in docs/reference/http.md.
@@ -75,7 +75,11 @@ func New[Tx any](node *app.Node[Tx], opts Options) http.Handler {
 			{Method: post, Path: "/v1/dead/{ref}/retry", Handle: h.retryDead},
 			{Method: post, Path: "/v1/dead/{ref}/drop", Handle: h.dropDead},
 
-			{Method: get, Path: "/v1/fleet", Params: []string{"roll_call"}, Handle: h.fleet},
+			{Method: get, Path: "/v1/fleet", Params: []string{"roll_call"}, Handle: h.onHub(h.fleet)},
+			{Method: get, Path: "/v1/groups", Handle: h.onHub(h.listGroups)},
+			{Method: post, Path: "/v1/groups/{group}/add", MaxBody: membersBody, Handle: h.onHub(web.WithBody(h.addToGroup))},
+			{Method: post, Path: "/v1/groups/{group}/remove", MaxBody: membersBody, Handle: h.onHub(web.WithBody(h.removeFromGroup))},
+			{Method: post, Path: "/v1/groups/{group}/delete", Handle: h.onHub(h.deleteGroup)},
 		},
 	}
 }
@@ -127,14 +131,31 @@ func (h handler[Tx]) fleet(r *web.Request) (any, error) {
 	if err := r.Params.Err(); err != nil {
 		return nil, err
 	}
-	if h.node.Role() != app.RoleHub {
-		return nil, api.NewProblem(http.StatusNotFound, api.NotAHub)
-	}
 	if rollCall {
 		if err := h.node.RollCall(r.Context()); err != nil {
 			return nil, err
 		}
 	}
+	groups, err := h.groups(r)
+	if err != nil {
+		return nil, err
+	}
+	byName := h.fleetByName()
+	for _, g := range groups {
+		for _, name := range g.Members {
+			if n, listed := byName[name]; listed {
+				n.Groups = append(n.Groups, g.Name)
+				byName[name] = n
+			}
+		}
+	}
+	nodes := slices.AppendSeq([]api.FleetNode{}, maps.Values(byName))
+	slices.SortFunc(nodes, func(a, b api.FleetNode) int { return cmp.Compare(a.Name, b.Name) })
+	return api.Fleet{Nodes: nodes}, nil
+}
+
+// fleetByName returns the nodes that are enrolled or have reported.
+func (h handler[Tx]) fleetByName() map[string]api.FleetNode {
 	byName := map[string]api.FleetNode{}
 	for _, m := range h.node.Fleet() {
 		byName[m.Name] = api.FleetNode{Member: m}
@@ -146,7 +167,5 @@ func (h handler[Tx]) fleet(r *web.Request) (any, error) {
 			byName[name] = n
 		}
 	}
-	nodes := slices.AppendSeq([]api.FleetNode{}, maps.Values(byName))
-	slices.SortFunc(nodes, func(a, b api.FleetNode) int { return cmp.Compare(a.Name, b.Name) })
-	return api.Fleet{Nodes: nodes}, nil
+	return byName
 }

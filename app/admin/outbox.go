@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/edgepost/edgepost/app"
@@ -24,25 +25,35 @@ func outbound(rec outbox.Record) api.Record {
 
 func (h handler[Tx]) message(r *web.Request) (any, error) {
 	id := r.PathValue("id")
+	// This is read first, so that each node that it no longer lists has its receipt below.
+	unanswered, err := h.unanswered(r.Context(), id)
+	if err != nil {
+		return nil, err
+	}
 	receipts, err := h.node.Receipts(r.Context(), id)
 	if err != nil {
 		return nil, err
 	}
 	rec, err := h.node.Outbox().Lookup(r.Context(), id)
-	s := api.Standing{Record: outbound(rec), Receipts: append([]app.Receipt{}, receipts...)}
+	s := api.Standing{Record: outbound(rec), Receipts: append([]app.Receipt{}, receipts...), Copies: rec.Copies}
 	if errors.Is(err, store.ErrNotFound) && len(receipts) > 0 {
 		// Only a confirmed message leaves history.
 		s.Record, err = api.Record{ID: id, State: outbox.Confirmed}, nil
 	} else if rec.State != outbox.Dropped {
 		s.Payload = api.PayloadOf(rec.Data)
 	}
-	if err == nil && h.node.Role() == app.RoleHub {
-		s.Unanswered, err = h.unanswered(r.Context(), id)
+	answered := map[string]bool{}
+	for _, receipt := range receipts {
+		answered[receipt.Node] = true
 	}
+	s.Unanswered = slices.DeleteFunc(unanswered, func(name string) bool { return answered[name] })
 	return s, err
 }
 
 func (h handler[Tx]) unanswered(ctx context.Context, id string) ([]string, error) {
+	if h.node.Role() != app.RoleHub {
+		return nil, nil
+	}
 	var enrolled map[string]time.Time
 	if h.opts.Enrolled != nil {
 		enrolled = h.opts.Enrolled()

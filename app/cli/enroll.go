@@ -19,9 +19,10 @@ import (
 )
 
 type enrollCmd struct {
-	Name   string `arg:"" help:"The node's name. Enrolling it again ends its old join file."`
-	Routes int    `default:"6" placeholder:"N" help:"The most routes that the node may have."`
-	JSON   bool   `name:"json" help:"Print JSON, with the numbers of unread commands that are passed over."`
+	Name   string   `arg:"" help:"The node's name. Enrolling it again ends its old join file."`
+	Routes int      `default:"6" placeholder:"N" help:"The most routes that the node may have."`
+	Group  []string `placeholder:"GROUP" help:"Put it in this group too. Repeat it for more."`
+	JSON   bool     `name:"json" help:"Print JSON, with the numbers of unread commands that are passed over."`
 
 	CA           string `name:"ca" placeholder:"FILE" help:"The authority behind a certificate of your own (default: the node's system's)."`
 	User         string `xor:"login" and:"password" placeholder:"NAME" help:"Beside a NATS server of yours: the node's user there."`
@@ -56,7 +57,9 @@ func (cmd *enrollCmd) Run(ctx context.Context, c *call) error {
 	defer os.Remove(file.Name())
 	defer file.Close()
 
-	admitted, err := askHub(c, &cmd.Hub, func(hub *client.Client) (enrol.Admission, error) { return hub.Enroll(ctx, cmd.Name, cmd.Routes) })
+	admitted, err := askHub(c, &cmd.Hub, func(hub *client.Client) (enrol.Admission, error) {
+		return hub.Enroll(ctx, cmd.Name, cmd.Routes, cmd.Group...)
+	})
 	if err != nil {
 		return err
 	}

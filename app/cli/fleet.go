@@ -17,7 +17,8 @@ import (
 type fleetCmd struct {
 	Ls          fleetLsCmd     `cmd:"" help:"Show each node, online or not."`
 	Enroll      enrollCmd      `cmd:"" aliases:"enrol" help:"Admit a node, and write its join file."`
-	Revoke      revokeCmd      `cmd:"" help:"End a node's access."`
+	Revoke      revokeCmd      `cmd:"" help:"End a node's access, and take it out of its groups."`
+	Group       groupCmd       `cmd:"" help:"Keep groups of nodes, to command them or set their values together."`
 	Credential  credentialCmd  `cmd:"" help:"Print the login for your own NATS clients."`
 	Permissions permissionsCmd `cmd:"" help:"Print the streams and a node's permissions, for a NATS cluster of yours."`
 }
@@ -65,12 +66,17 @@ func (cmd *fleetLsCmd) Run(ctx context.Context, c *call) error {
 	if !cmd.JSON || !cmd.Refused {
 		all.Messages = slices.DeleteFunc(slices.Clone(entries), fleetEntry.onlyRefused)
 	}
-	err = listing[fleetEntry]{
+	list := listing[fleetEntry]{
 		none:    `No node is enrolled or has reported. Add one with "edgepost fleet enroll NAME".`,
 		heading: []string{"NODE", "STATE", "LAST CONTACT", "VERSION", "PENDING", "OLDEST", "QUOTA", "DEAD", "DROPPED", "MISSING"},
 		row:     func(e fleetEntry) []string { return fleetRow(e.FleetNode) },
 		page:    func(client.Page) (api.Page[fleetEntry], error) { return all, nil },
-	}.print(c, listFlags{JSON: cmd.JSON})
+	}
+	if slices.ContainsFunc(entries, func(e fleetEntry) bool { return len(e.Groups) > 0 }) {
+		list.heading = append(list.heading, "GROUPS")
+		list.row = func(e fleetEntry) []string { return append(fleetRow(e.FleetNode), firstNames(e.Groups)) }
+	}
+	err = list.print(c, listFlags{JSON: cmd.JSON})
 	if err == nil && !cmd.JSON {
 		err = c.sayRefused(entries)
 	}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -109,6 +110,8 @@ func (cmd *outboxShowCmd) Run(ctx context.Context, c *call, node *client.Client)
 		return err
 	case cmd.JSON:
 		return c.sayJSON(m)
+	case len(m.Copies) > 0:
+		err = sayCopies(c, m)
 	case m.Error != "":
 		err = c.say("Message %s on %s is %s: %s", m.ID, m.Subject, m.State, m.Error)
 	case m.Subject != "":
@@ -123,6 +126,36 @@ func (cmd *outboxShowCmd) Run(ctx context.Context, c *call, node *client.Client)
 		err = errors.Join(err, c.say("%s", receiptText(r)))
 	}
 	return errors.Join(err, sayUnanswered(c, m.Unanswered))
+}
+
+// sayCopies says where the copies of a message to a group stand, and names the first dead ones.
+func sayCopies(c *call, m api.Standing) error {
+	const most = 10
+	name := m.ID
+	if m.Subject != "" {
+		name += " on " + m.Subject
+	}
+	err := c.say("Message %s has a copy for each member: %s.", name, copiesText(m.Copies))
+	dead := slices.DeleteFunc(slices.Clone(m.Copies), func(copy outbox.Copy) bool { return copy.State != outbox.Dead })
+	for _, copy := range dead[:min(len(dead), most)] {
+		err = errors.Join(err, c.say("The copy %s for %s is dead: %s", copy.ID, cmp.Or(copy.To, "a member"), copy.Error))
+	}
+	return err
+}
+
+// copiesText counts copies by their states.
+func copiesText(copies []outbox.Copy) string {
+	counts := map[outbox.State]int{}
+	for _, copy := range copies {
+		counts[copy.State]++
+	}
+	var parts []string
+	for _, state := range []outbox.State{outbox.Dead, outbox.Dropped, outbox.Pending, outbox.Sent, outbox.Confirmed} {
+		if counts[state] > 0 {
+			parts = append(parts, number(counts[state])+" "+string(state))
+		}
+	}
+	return strings.Join(parts, ", ")
 }
 
 // sayUnanswered fits the names into a few lines, however large the fleet is.

@@ -4,16 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"strings"
 	"time"
 
-	"github.com/edgepost/edgepost/app"
-	"github.com/edgepost/edgepost/app/internal/api"
 	"github.com/edgepost/edgepost/app/internal/client"
 	"github.com/edgepost/edgepost/app/internal/rowfile"
 	"github.com/edgepost/edgepost/app/internal/units"
-	"github.com/edgepost/edgepost/inbox"
 	"github.com/edgepost/edgepost/internal/backoff"
 	"github.com/edgepost/edgepost/internal/clock"
 	"github.com/edgepost/edgepost/internal/wire"
@@ -37,7 +33,7 @@ type publishCmd struct {
 	Time           moment         `placeholder:"TIME" help:"When it happened, or how long ago (default: the time of the commit)."`
 	KeepLatest     bool           `help:"Replace an unsent message with the same key."`
 	Receipt        bool           `help:"Ask each node that takes the message for a receipt."`
-	Wait           bool           `xor:"wait" help:"Ask for receipts, wait for the first, and fail unless it says done."`
+	Wait           bool           `xor:"wait" help:"Ask for receipts, wait for the first, or for each member's in a group, and fail unless done."`
 	Timeout        units.Duration `placeholder:"DURATION" help:"Give up the wait after so long (default: wait for ever)."`
 	IdempotencyKey string         `xor:"once" placeholder:"KEY" help:"Makes it safe to repeat this command: a repeat commits nothing."`
 
@@ -65,7 +61,7 @@ func (cmd *publishCmd) Run(ctx context.Context, c *call) error {
 	if err := c.confirm(err, "%s", id); err != nil || !cmd.Wait {
 		return err
 	}
-	return awaitReceipt(ctx, c, node, id, time.Duration(cmd.Timeout))
+	return awaitReceipts(ctx, c, node, id, time.Duration(cmd.Timeout))
 }
 
 // reading returns how the file is to be read.
@@ -162,39 +158,4 @@ func explainWait(ctx context.Context, c *call, node *client.Client) (stop func()
 			fmt.Fprintln(c.stderr, visible(line))
 		}
 	})
-}
-
-func receiptText(r app.Receipt) string {
-	text := fmt.Sprintf("%s on %s, in route %s", r.State, r.Node, r.Route)
-	if r.Error != "" {
-		text += ": " + r.Error
-	}
-	return text
-}
-
-// awaitReceipt prints a message's first receipt, and fails unless it is done.
-// It outlasts a restart of the node.
-func awaitReceipt(ctx context.Context, c *call, node *client.Client, id string, timeout time.Duration) error {
-	if timeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, timeout)
-		defer cancel()
-	}
-	for tries := 1; backoff.Sleep(ctx, backoff.Delay(tries, 5*time.Millisecond, 500*time.Millisecond)); tries++ {
-		m, err := node.Message(ctx, id)
-		problem, answered := errors.AsType[*api.Problem](err)
-		switch {
-		case answered && problem.Status != http.StatusNotFound && problem.Status != http.StatusServiceUnavailable:
-			return err
-		case len(m.Receipts) > 0 && m.Receipts[0].State == inbox.Done:
-			return c.say("%s", receiptText(m.Receipts[0]))
-		case len(m.Receipts) > 0:
-			return errors.New(receiptText(m.Receipts[0]))
-		case m.State == outbox.Dead:
-			return fmt.Errorf("the message could not be sent, and is a dead letter: %s", m.Error)
-		case m.State == outbox.Dropped:
-			return errors.New("the message expired or was replaced before it was sent")
-		}
-	}
-	return fmt.Errorf("no receipt has come yet, and the message still stands: look again with \"edgepost outbox show %s\"", id)
 }

@@ -24,6 +24,8 @@ type Record struct {
 type Standing struct {
 	Record
 	Receipts []app.Receipt `json:"receipts"`
+	// Copies is set for a hub's message to a group.
+	Copies []outbox.Copy `json:"copies,omitempty"`
 	// Unanswered is set for a hub's command that asked for receipts.
 	Unanswered []string `json:"unanswered,omitzero"`
 }
@@ -118,6 +120,7 @@ type FleetNode struct {
 	app.Member
 	// Enrolled is zero for a node that needed no enrolment.
 	Enrolled time.Time `json:"enrolled,omitzero"`
+	Groups   []string  `json:"groups,omitempty"`
 }
 
 // Revoked answers POST /v1/fleet/{node}/revoke.

@@ -185,9 +185,13 @@ func (c *Client) Refused(ctx context.Context) (api.Refused, error) {
 	return get[api.Refused](ctx, c, "/v1/fleet/refused")
 }
 
-// Enroll admits a node, and returns its join file.
-func (c *Client) Enroll(ctx context.Context, name string, routes int) (enrol.Admission, error) {
-	return post[enrol.Admission](ctx, c, "/v1/fleet/"+segment(name)+"/enroll"+query{}.number("routes", routes).String(), nil)
+// Enroll admits a node, puts it in groups, and returns its join file.
+func (c *Client) Enroll(ctx context.Context, name string, routes int, groups ...string) (enrol.Admission, error) {
+	q := query{}.number("routes", routes)
+	if len(groups) > 0 {
+		q["group"] = groups
+	}
+	return post[enrol.Admission](ctx, c, "/v1/fleet/"+segment(name)+"/enroll"+q.String(), nil)
 }
 
 // Revoke undoes Enroll.

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/edgepost/edgepost/app/internal/api"
+	"github.com/edgepost/edgepost/app/internal/enrol"
 	"github.com/edgepost/edgepost/app/internal/metric"
 )
 
@@ -32,6 +33,7 @@ func (d *daemon[Tx]) addEnrolment(ctx context.Context) error {
 		m.Counter("fleet_withheld_commands_total", "Commands withheld because a node was enrolled after them.", hub.Withheld())
 	}))
 	hub.UseReports(d.node)
+	enrol.UseGroups(hub, d.node)
 	if hub.OwnsServer() {
 		d.proc.parts = append(d.proc.parts, func(ctx context.Context) error { hub.WatchAbsences(ctx, d.uplink.link); return nil })
 	}

@@ -55,11 +55,12 @@ type Hub struct {
 	outbox   Outbox
 	withheld withheld
 	reports  Reports // nil without UseReports
+	regroup  regrouping
 }
 
 // NewHub does not take connections until Serve.
 func NewHub(registry *Registry, opts Options) (*Hub, error) {
-	h := &Hub{opts: opts, registry: registry, log: cmp.Or(opts.Logger, slog.Default())}
+	h := &Hub{opts: opts, registry: registry, log: cmp.Or(opts.Logger, slog.Default()), regroup: withoutGroups(registry)}
 	if opts.Listener == nil {
 		return h, nil
 	}
@@ -157,9 +158,9 @@ type Admission struct {
 	PassedOver api.PassedOver `json:"passed_over,omitzero"`
 }
 
-// Enroll admits a node, in place of any earlier one of that name. Beside
-// another's server, the caller adds the credentials to the result.
-func (h *Hub) Enroll(ctx context.Context, link transport.Link, name string, routes int) (Admission, error) {
+// Enroll admits a node, in place of any earlier one of that name, and puts it in groups
+// besides those that it is in. Beside another's server, the caller adds the credentials to the result.
+func (h *Hub) Enroll(ctx context.Context, link transport.Link, name string, routes int, groups ...string) (Admission, error) {
 	now := time.Now().UTC()
 	j := joinfile.File{
 		Format: joinfile.Format, Node: name, URLs: h.opts.URLs, Enrolled: now.Truncate(time.Second),
@@ -176,7 +177,7 @@ func (h *Hub) Enroll(ctx context.Context, link transport.Link, name string, rout
 	if err != nil {
 		return Admission{}, err
 	}
-	password, passed, err := h.admit(ctx, link, name, enrolment{At: now, Routes: j.Routes, Past: before, Floor: j.Floor})
+	password, passed, err := h.admit(ctx, link, name, groups, enrolment{At: now, Routes: j.Routes, Past: before, Floor: j.Floor})
 	if err != nil {
 		return Admission{}, err
 	}
@@ -200,11 +201,11 @@ func (h *Hub) floor(ctx context.Context, link transport.Link) (joinfile.Floor, e
 	return joinfile.Floor{Created: end.Created, Seq: end.Seq, Time: end.Time}, nil
 }
 
-// Revoke ends a node's access to the hub's own server at once. Beside
-// another's server it only takes the node off the list.
+// Revoke ends a node's access to the hub's own server at once. Beside another's server
+// it only takes the node off the list. Either way the node leaves its groups.
 func (h *Hub) Revoke(ctx context.Context, name string) error {
 	h.rememberRevoked(ctx, name)
-	err := h.registry.revoke(ctx, name)
+	err := h.registry.revoke(ctx, name, h.regroup.leaving(name))
 	if err == nil && h.gate != nil {
 		h.gate.expel(name)
 	}

@@ -48,10 +48,11 @@ type Reports interface {
 // receipts go into the registry's store. The call comes before Serve and Enroll.
 func (h *Hub) UseReports(reports Reports) { h.reports = reports }
 
-// admit stores an enrolment in one commit with the receipts for what it passes
-// over, and ends the connections of the one before.
-func (h *Hub) admit(ctx context.Context, link transport.Link, name string, next enrolment) (password string, passed api.PassedOver, err error) {
-	update := h.registry.update
+// admit stores an enrolment in one commit with its groups and the receipts for what it
+// passes over, and ends the connections of the one before.
+func (h *Hub) admit(ctx context.Context, link transport.Link, name string, groups []string, next enrolment) (password string, passed api.PassedOver, err error) {
+	commit := h.regroup.joining(name, groups)
+	update := commit
 	if h.reports != nil {
 		unread, err := h.findUnread(ctx, link, name, next)
 		if err != nil {
@@ -59,7 +60,7 @@ func (h *Hub) admit(ctx context.Context, link transport.Link, name string, next 
 		}
 		update = func(ctx context.Context, enrol func(store.Keys) error) error {
 			neverRead := h.proofOfAbsence(name, next.Floor.Created)
-			return h.registry.update(ctx, func(keys store.Keys) (err error) {
+			return commit(ctx, func(keys store.Keys) (err error) {
 				if passed, err = unread.giveReceipts(keys, name, neverRead); err != nil {
 					return err
 				}

@@ -117,13 +117,13 @@ func (r *Registry) enroll(ctx context.Context, name string, node enrolment, upda
 	return password, nil
 }
 
-func (r *Registry) revoke(ctx context.Context, name string) error {
+func (r *Registry) revoke(ctx context.Context, name string, update updateFunc) error {
 	r.changing.Lock()
 	defer r.changing.Unlock()
 	if _, ok := r.node(name); !ok {
 		return fmt.Errorf("node %.80q %w: it is not enrolled", name, store.ErrNotFound)
 	}
-	if err := r.update(ctx, func(keys store.Keys) error { return keys.Delete(layout.EnrolmentKey(name)) }); err != nil {
+	if err := update(ctx, func(keys store.Keys) error { return keys.Delete(layout.EnrolmentKey(name)) }); err != nil {
 		return err
 	}
 	r.mu.Lock()

@@ -1,6 +1,7 @@
 package httpapi
 
 import (
+	"context"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -19,10 +20,12 @@ import (
 const maxStrangers = 10
 
 // addressees knows the names that a hub can send to. Any other name is a stranger,
-// and whoever publishes to it is warned. On a node it warns of nothing.
+// and whoever publishes to it is warned, as is whoever publishes to a group with such a member.
+// On a node it warns of nothing.
 type addressees struct {
 	hub      *enrol.Hub
 	reported func() []app.Member
+	members  func(group string) (_ []string, isGroup bool)
 	laneOf   func(outbox.Message) (outbox.Lane, error)
 	log      *slog.Logger
 
@@ -33,6 +36,20 @@ type addressees struct {
 	// logged holds the strangers that the log has told of since loggedSince.
 	logged      map[string]bool
 	loggedSince time.Time
+}
+
+// stranger is a name that the hub cannot send to, and the group that led to it, if any.
+type stranger struct{ name, group string }
+
+// membersIn looks groups up in a hub's store. If that fails, so does the publish that follows.
+func membersIn[Tx any](node *app.Node[Tx]) func(string) ([]string, bool) {
+	return func(group string) (members []string, isGroup bool) {
+		err := node.DB().View(context.Background(), func(tx Tx) (err error) {
+			members, err = node.GroupMembers(tx, group)
+			return err
+		})
+		return members, err == nil
+	}
 }
 
 // enrolledOnly reports whether a node can connect only if it is enrolled.
@@ -57,47 +74,61 @@ func (a *addressees) reread() {
 	}
 }
 
-// strangers returns the first few among the addressees of messages.
-func (a *addressees) strangers(messages ...outbox.Message) (names []string) {
+// strangers returns the first few among the addressees of messages, and the members of those that are groups.
+func (a *addressees) strangers(messages ...outbox.Message) (found []stranger) {
 	if a.hub == nil {
 		return nil
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	fresh := false
-	for _, m := range messages {
-		if lane, _ := a.laneOf(m); lane.Local { // Enqueue refuses an unknown lane.
-			continue
-		}
-		name, _, _ := strings.Cut(m.Subject, ".")
-		if !a.known[name] && !fresh {
+	check := func(s stranger) {
+		if !a.known[s.name] && !fresh {
 			a.reread()
 			fresh = true
 		}
-		if !a.known[name] && !slices.Contains(names, name) && len(names) < maxStrangers {
-			names = append(names, name)
+		if !a.known[s.name] && len(found) < maxStrangers && !slices.ContainsFunc(found, func(f stranger) bool { return f.name == s.name }) {
+			found = append(found, s)
 		}
 	}
-	return names
+	looked := map[string]bool{}
+	for _, m := range messages {
+		name, _, _ := strings.Cut(m.Subject, ".")
+		if lane, _ := a.laneOf(m); lane.Local || a.known[name] || looked[name] { // Enqueue refuses an unknown lane.
+			continue
+		}
+		looked[name] = true
+		members, isGroup := a.members(name)
+		if !isGroup {
+			check(stranger{name: name})
+		}
+		for _, member := range members {
+			check(stranger{member, name})
+		}
+	}
+	return found
 }
 
 // warnings words what the publisher is told.
-func (a *addressees) warnings(strangers []string) (warnings []string) {
-	for _, name := range strangers {
+func (a *addressees) warnings(strangers []stranger) (warnings []string) {
+	for _, s := range strangers {
 		state := "is not enrolled"
+		if s.group != "" {
+			state = "of group " + s.group + " " + state
+		}
 		if !a.enrolledOnly() {
 			state += " and has never reported"
 		}
-		warnings = append(warnings, fmt.Sprintf(`node %.80q %s, so what is sent to it may reach nobody: "edgepost fleet ls" lists the names`, name, state))
+		warnings = append(warnings, fmt.Sprintf(`node %.80q %s, so what is sent to it may reach nobody: "edgepost fleet ls" lists the names`, s.name, state))
 	}
 	return warnings
 }
 
 // logSent is called once the messages to strangers are committed.
-func (a *addressees) logSent(strangers []string) {
-	for _, name := range strangers {
-		if a.dueInLog(name) {
-			a.log.Warn("a message was published to a node that is not enrolled, and may reach nobody", "node", name)
+func (a *addressees) logSent(strangers []stranger) {
+	for _, s := range strangers {
+		if a.dueInLog(s.name) {
+			a.log.Warn("a message was published to a node that is not enrolled, and may reach nobody", "node", s.name)
 		}
 	}
 }

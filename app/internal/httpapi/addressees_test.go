@@ -76,6 +76,7 @@ func TestANodeThatHasReportedToAnOpenHubNeedsNoEnrolment(t *testing.T) {
 	var members []app.Member
 	a := &addressees{hub: hubOf(t, "bolt"), reported: func() []app.Member { return members }}
 	a.laneOf = func(outbox.Message) (outbox.Lane, error) { return outbox.Lane{}, nil }
+	a.members = func(string) ([]string, bool) { return nil, false }
 	m := outbox.Message{Subject: "n1.valve"}
 	before := a.strangers(m)
 	members = append(members, app.Member{Name: "n1"})

@@ -24,7 +24,7 @@ func (h *handler[Tx]) enroll(r *web.Request, hub *enrol.Hub) (any, error) {
 	if err := r.Params.Err(); err != nil {
 		return nil, err
 	}
-	return hub.Enroll(r.Context(), h.opts.Tail.Link, r.PathValue("node"), routes)
+	return hub.Enroll(r.Context(), h.opts.Tail.Link, r.PathValue("node"), routes, r.Params.Values["group"]...)
 }
 
 func (h *handler[Tx]) revoke(r *web.Request, hub *enrol.Hub) (any, error) {

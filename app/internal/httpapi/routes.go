@@ -38,7 +38,7 @@ type handler[Tx any] struct {
 func newMux[Tx any](s *Server, node *app.Node[Tx], db store.DB[Tx], opts Options) (*web.Mux, error) {
 	h := &handler[Tx]{
 		opts: opts, node: node, db: db, admission: s.admission, crowding: s.crowding,
-		addressees: &addressees{hub: opts.Hub, reported: node.Fleet, laneOf: node.Outbox().LaneOf, log: opts.Logger},
+		addressees: &addressees{hub: opts.Hub, reported: node.Fleet, members: membersIn(node), laneOf: node.Outbox().LaneOf, log: opts.Logger},
 		collectors: append([]prometheus.Collector{metrics.NewCollector(node), metric.Collector(s.collect)}, opts.Collectors...),
 	}
 	err := h.view(context.Background(), func(data store.Data) (err error) {
@@ -83,7 +83,7 @@ func newMux[Tx any](s *Server, node *app.Node[Tx], db store.DB[Tx], opts Options
 			{Method: post, Path: "/v1/streams/{name}/purge", Params: []string{"node"}, Handle: h.purgeStream},
 			{Method: post, Path: "/v1/streams/{name}/release", Params: []string{"route"}, Handle: h.releaseStream},
 
-			{Method: post, Path: "/v1/fleet/{node}/enroll", Params: []string{"routes"}, Handle: h.onHub(h.enroll)},
+			{Method: post, Path: "/v1/fleet/{node}/enroll", Params: []string{"routes", "group"}, Handle: h.onHub(h.enroll)},
 			{Method: post, Path: "/v1/fleet/{node}/revoke", Handle: h.onHub(h.revoke)},
 			{Method: get, Path: "/v1/fleet/refused", Handle: h.onHub(refused)},
 			{Method: post, Path: "/v1/fleet/credential", Params: []string{"renew"}, Handle: h.onHub(credential)},

@@ -22,8 +22,8 @@ func TestTheOldestReceiptsGiveWay(t *testing.T) {
 				}
 			}
 			for n, want := range map[uint64]int{0: 0, 19: 0, 22: 1, fit + 19: 1} {
-				if got, err := read(d.Keys(), ids.ID{N: n}); err != nil || len(got) != want {
-					t.Errorf("message %d has %d receipts, want %d: %v", n, len(got), want, err)
+				if got, err := read(d.Keys(), ids.Span{First: ids.ID{N: n}, Count: 1}); err != nil || len(got[0]) != want {
+					t.Errorf("message %d has the receipts %v, want %d: %v", n, got, want, err)
 				}
 			}
 			return nil
