@@ -110,3 +110,20 @@ func TestARefusedChangeOfAGroupNamesItsCauseAndLeavesNoTrace(t *testing.T) {
 		}
 	})
 }
+
+func numbered(prefix string, count int) (names []string) {
+	for i := range count {
+		names = append(names, fmt.Sprintf("%s%05d", prefix, i))
+	}
+	return names
+}
+
+func TestOnlyAHubHasGroups(t *testing.T) {
+	t.Parallel()
+	db := testdb.New(t, "bolt")
+	n1, err := app.New[store.Data](db, nil, app.Config{Name: "n1", Role: app.RoleNode})
+	must(t, err)
+	if err := (&node{Node: n1, t: t, db: db}).addToGroup("north", "n2"); !errors.Is(err, store.ErrInvalid) {
+		t.Errorf("a group on a node gives %v", err)
+	}
+}

@@ -37,6 +37,8 @@ func walkFleet(t *testing.T, r *reader) {
 	heading, _, _ := strings.Cut(r.next(""), "\n")
 	expect(t, out, `(?m)^`+strings.Join(strings.Fields(heading), " +")+`$`)
 
+	expect(t, l.follow(r.next("sh")), `Group north has 1 member`, `ep\.\w+\.\d+-\d+`, `north +2 +pump-1, pump-3`)
+
 	login := l.follow(r.next("sh") + "env")
 	variable := func(name string) string { return strings.Join(find(`(?m)^NATS_`+name+`=(.*)`, login), "") }
 	expect(t, variable("URL"), "^tls://"+l.nats.addr+"$")

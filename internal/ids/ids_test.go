@@ -1,6 +1,7 @@
 package ids_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -26,6 +27,20 @@ func FuzzOnlyTheOneSpellingParses(f *testing.F) {
 		id, ok := ids.Parse(s)
 		if ok && (id.N == 0 || s != id.String() && !strings.HasPrefix(s, id.String()+".r")) {
 			t.Errorf("%q was read as %v", s, id)
+		}
+	})
+}
+
+func FuzzOnlyTheOneSpellingOfABoundedSpanParses(f *testing.F) {
+	const series = "ep.0123456789abcdef"
+	for _, tail := range []string{".1", ".1-", ".1-1", ".2-1", ".1-02", ".1-+2", ".1.rz-2", ".1-65536", ".1-65537", ".1-2-3"} {
+		f.Add(series + tail)
+	}
+	f.Fuzz(func(t *testing.T, s string) {
+		span, ok := ids.ParseSpan(s)
+		_, single := ids.Parse(s)
+		if ok && (single || span.Count < 1 || span.Count > ids.MaxSpan || s != fmt.Sprint(span.First, "-", span.First.N+uint64(span.Count)-1)) {
+			t.Errorf("%q was read as %+v", s, span)
 		}
 	})
 }

@@ -10,6 +10,7 @@ import (
 func tryHubRoutes(t *testing.T, r *rig) {
 	r.run(
 		step{call: "GET /v1/fleet", status: 404, has: "only a hub"},
+		step{call: "GET /v1/groups", status: 404, has: "only a hub"},
 		step{call: "POST /v1/fleet/n1/enroll", status: 404, has: "only a hub"},
 	)
 	r.stop()
@@ -19,6 +20,14 @@ func tryHubRoutes(t *testing.T, r *rig) {
 		step{call: "POST /v1/fleet/n1/enroll?routes=2", status: 200, has: `"routes":2`},
 		step{call: "POST /v1/fleet/all/enroll", status: 400, has: "every node"},
 		step{call: "GET /v1/fleet?roll_call=true", status: 200, has: `"name":"n1","online":false`},
+		step{call: "POST /v1/groups/north/add", body: `{"nodes":["n2","n1"]}`, status: 200, has: `"members":["n1","n2"],"warnings":["node n2 is not enrolled`},
+		step{call: "POST /v1/groups/n1/add", body: `{}`, status: 409, has: "name of a node"},
+		step{call: "GET /v1/fleet", status: 200, has: `"groups":["north"]`},
+		step{call: "POST /v1/groups/north/remove", body: `{}`, status: 400, has: "name the nodes"},
+		step{call: "POST /v1/groups/north/remove", body: `{"nodes":["n2"]}`, status: 200, has: `"members":["n1"]}`},
+		step{call: "GET /v1/groups", status: 200, has: `{"groups":[{"name":"north","members":["n1"]}]}`},
+		step{call: "POST /v1/groups/north/delete", status: 200},
+		step{call: "POST /v1/groups/north/delete", status: 404, has: "north"},
 		step{call: "POST /v1/fleet/n1/revoke", status: 200, has: `{"ended":true}`},
 		step{call: "POST /v1/fleet/n1/revoke", status: 404, has: "not enrolled"},
 		step{call: "GET /v1/fleet", status: 200, has: `{"nodes":[]}`},

@@ -19,6 +19,7 @@ import (
 	"github.com/edgepost/edgepost/app/internal/api"
 	"github.com/edgepost/edgepost/app/internal/web"
 	"github.com/edgepost/edgepost/inbox"
+	"github.com/edgepost/edgepost/outbox"
 )
 
 // loadSpec closes the objects that the file leaves open to later fields, so
@@ -139,6 +140,7 @@ func TestOpenAPIHasExactlyTheFieldsOfTheTypes(t *testing.T) {
 		"Tx": api.Tx{}, "Check": api.Check{}, "Set": api.Set{}, "Message": api.Message{}, "Done": api.Done{}, "Fail": api.Fail{},
 		"Replay": api.Replay{}, "Rewind": inbox.RewindOptions{}, "StepOver": api.StepOver{}, "Problem": api.Problem{},
 		"Leased": api.Leased{}, "Record": api.Record{}, "Standing": api.Standing{}, "Receipt": app.Receipt{}, "FleetNode": api.FleetNode{},
+		"Copy": outbox.Copy{}, "Group": api.Group{}, "Members": api.Members{}, "Regrouped": api.Regrouped{},
 		"Stored": api.Stored{}, "DeadLetter": api.DeadLetter{}, "Checked": api.Checked{}, "Tailed": api.Tailed{},
 		"Stream": api.Stream{}, "StreamNode": api.StreamNode{}, "Purged": app.Purged{},
 	} {

@@ -1,0 +1,40 @@
+package cli
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/edgepost/edgepost/app"
+	"github.com/edgepost/edgepost/app/internal/api"
+	"github.com/edgepost/edgepost/inbox"
+	"github.com/edgepost/edgepost/outbox"
+)
+
+func TestAWaitForAGroupSucceedsOnlyIfEachMemberIsDone(t *testing.T) {
+	t.Parallel()
+	done := func(node string) app.Receipt { return app.Receipt{Node: node, Route: "r", State: inbox.Done} }
+	expired := app.Receipt{Node: "a", Route: "r", State: inbox.Expired}
+	copies := []outbox.Copy{{To: "a", State: outbox.Sent}, {To: "b", State: outbox.Sent}}
+	for want, m := range map[string]api.Standing{
+		"true <nil>":                        {Copies: copies, Receipts: []app.Receipt{done("a"), done("b")}, Unanswered: []string{}},
+		"false <nil>":                       {Copies: copies, Receipts: []app.Receipt{expired}, Unanswered: []string{"b"}},
+		"true the message is not done on a": {Copies: copies, Receipts: []app.Receipt{expired, done("b")}, Unanswered: []string{}},
+		"true b left the fleet":             {Copies: copies, Receipts: []app.Receipt{done("a"), done("hub")}, Unanswered: []string{}},
+		"true 1 member left the fleet":      {Receipts: []app.Receipt{done("a")}, Unanswered: []string{}},
+		"true the hub no longer keeps":      {Copies: copies, Receipts: []app.Receipt{done("b")}},
+		"true not every copy could be sent": {Record: api.Record{State: outbox.Dead}, Unanswered: []string{"b"}},
+		"true not every copy was sent":      {Record: api.Record{State: outbox.Dropped}, Unanswered: []string{"b"}},
+	} {
+		var out strings.Builder
+		w := groupWait{members: 2, printed: map[app.Receipt]bool{}}
+		for range 2 {
+			if over, err := w.look(&call{stdout: &out}, m); !strings.HasPrefix(fmt.Sprint(over, " ", err), want) {
+				t.Errorf("got %v, %v, want %s", over, err, want)
+			}
+		}
+		if strings.Count(out.String(), "\n") != len(m.Receipts) {
+			t.Errorf("for %s it printed:\n%s", want, &out)
+		}
+	}
+}

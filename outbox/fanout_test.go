@@ -1,0 +1,160 @@
+package outbox
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/edgepost/edgepost/store"
+)
+
+// fanOut commits even after a refusal, as a caller may.
+func (r *rig) fanOut(m Message, names ...string) (id string, refusal error) {
+	r.t.Helper()
+	r.must(r.db.Update(r.t.Context(), func(tx store.Data) error {
+		id, refusal = r.FanOut(r.t.Context(), tx, m, names)
+		return nil
+	}))
+	return id, refusal
+}
+
+func (r *rig) mustFanOut(m Message, names ...string) string {
+	r.t.Helper()
+	id, err := r.fanOut(m, names...)
+	r.must(err)
+	return id
+}
+
+// wantPending takes each message as its subject and the start of its payload.
+func (r *rig) wantPending(want ...string) {
+	r.t.Helper()
+	page, err := r.List(r.t.Context(), Query{State: Pending})
+	r.must(err)
+	var got []string
+	for _, rec := range page.Records {
+		got = append(got, fmt.Sprintf("%s %.1s", rec.Subject, rec.Data))
+	}
+	r.wantSame("the outbox", got, want)
+}
+
+func (r *rig) wantCopies(id string, whole State, want ...string) Record {
+	r.t.Helper()
+	rec, err := r.Lookup(r.t.Context(), id)
+	r.must(err)
+	got := []string{string(rec.State)}
+	for _, c := range rec.Copies {
+		got = append(got, c.To+" "+string(c.State))
+	}
+	r.wantSame("the list of states", got, append([]string{string(whole)}, want...))
+	return rec
+}
+
+func filled(letter string, size int) []byte { return []byte(strings.Repeat(letter, size)) }
+
+func TestARefusedFanOutAddsAndDropsNothing(t *testing.T) {
+	eachEngine(t, func(t *testing.T, r *rig) {
+		r.open(Config{Quota: 64_000, Lanes: []Lane{{Name: "here", Local: true}}})
+		r.mustFanOut(Message{Subject: "g.v", Data: filled("1", 20_000), Key: "k", KeepLatest: true}, "a", "b")
+		many := make([]string, 100)
+		for i := range many {
+			many[i] = fmt.Sprint("n", i)
+		}
+		for _, c := range []struct {
+			m     Message
+			names []string
+			kind  error
+			says  string
+		}{
+			{Message{Subject: "g.v", Data: filled("2", 20_000), Key: "k", KeepLatest: true}, []string{"a", "c", "d"}, store.ErrFull, "3 copies"},
+			{Message{Subject: "g.v", Data: filled("2", 1000)}, many, store.ErrTooLarge, "quota"},
+			{Message{Subject: "g.v", Data: filled("2", 700_000)}, many, store.ErrTooLarge, "64000000"},
+			{Message{Subject: "g." + strings.Repeat("v", 1022)}, []string{"a", "longer"}, store.ErrInvalid, "subject of a copy"},
+			{Message{Subject: "g.v"}, []string{"a", "b.c"}, store.ErrInvalid, "b.c"},
+			{Message{Subject: "g.v"}, []string{"a", "b", "a"}, store.ErrInvalid, "twice"},
+			{Message{Subject: "g.v"}, nil, store.ErrInvalid, "not 0"},
+			{Message{Subject: "g.v", Lane: "here"}, []string{"a"}, store.ErrInvalid, "local"},
+		} {
+			if _, err := r.fanOut(c.m, c.names...); !errors.Is(err, c.kind) || !strings.Contains(err.Error(), c.says) {
+				t.Errorf("got %v, want %v with %q", err, c.kind, c.says)
+			}
+			r.wantPending("a.v 1", "b.v 1")
+		}
+	})
+}
+
+func TestAFanOutDropsOnlyAsManyOldMessagesAsItsCopiesNeed(t *testing.T) {
+	eachEngine(t, func(t *testing.T, r *rig) {
+		r.open(Config{Lanes: []Lane{{Name: "l", Subjects: []string{"g.>"}, Quota: 45_000, DropOldest: true}}})
+		r.mustFanOut(Message{Subject: "g.v", Data: filled("1", 10_000), Key: "k", KeepLatest: true}, "a", "b", "c", "d")
+		r.mustFanOut(Message{Subject: "g.v", Data: filled("2", 10_000), Key: "k", KeepLatest: true}, "a", "e", "f")
+		r.wantPending("d.v 1", "a.v 2", "e.v 2", "f.v 2")
+		if dropped := r.status().Dropped; dropped != (Drops{Replaced: 1, Overflow: 2}) {
+			t.Errorf("the drops are %+v", dropped)
+		}
+	})
+}
+
+func TestACopyReplacesOnlyACopyForTheSameName(t *testing.T) {
+	eachEngine(t, func(t *testing.T, r *rig) {
+		latest := func(subject, data string) Message {
+			return Message{Subject: subject, Data: []byte(data), Key: "k", KeepLatest: true}
+		}
+		r.open(Config{Prefix: "s"})
+		r.put(latest("b.v", "0"))
+		first := r.mustFanOut(latest("g.v", "1"), "a", "b")
+		r.open(Config{Prefix: "s"})
+		r.mustFanOut(latest("h.v", "2"), "b", "c")
+		r.wantPending("b.v 0", "a.v 1", "b.v 2", "c.v 2")
+		r.put(latest("c.v", "3"))
+		r.wantPending("a.v 1", "b.v 2", "c.v 2", "c.v 3")
+		r.wantCopies(first, Dropped, "a pending", " dropped")
+
+		r.start()
+		r.flush()
+		r.wantStream("1", "2", "2", "3")
+		r.must(r.db.View(t.Context(), func(tx store.Data) error {
+			for e := range tx.Keys().Scan(kindKey(latestKeys), kindKey(latestKeys+1)) {
+				t.Errorf("a sent message is still indexed under %x", e.Key)
+			}
+			return nil
+		}))
+	})
+}
+
+func TestOneIDFindsParksAndReplaysAllCopies(t *testing.T) {
+	eachEngine(t, func(t *testing.T, r *rig) {
+		cfg := Config{Prefix: "s", Allow: []string{"g.>", "x"}}
+		r.open(cfg)
+		single := r.put(Message{Subject: "x", Data: []byte("before")})[0]
+		id := r.mustFanOut(Message{Subject: "g.v", Data: []byte("open")}, "a", "b")
+		rec := r.wantCopies(id, Pending, "a pending", "b pending")
+		if rec.ID != id || rec.Subject != "g.v" || string(rec.Data) != "open" || !strings.HasSuffix(id, ".2-3") {
+			t.Errorf("%s is %+v", id, rec)
+		}
+		for _, madeUp := range []string{single + "-3", rec.Copies[0].ID + "-4"} {
+			if _, err := r.Lookup(t.Context(), madeUp); !errors.Is(err, store.ErrNotFound) {
+				t.Errorf("%s gives %v", madeUp, err)
+			}
+		}
+
+		r.must(r.Park(t.Context(), id))
+		r.put(Message{Subject: "x", Data: []byte("after")})
+		r.wantCopies(id, Dead, "a dead", "b dead")
+		if err := r.RetryDead(t.Context(), id); !errors.Is(err, store.ErrInvalid) || !strings.Contains(err.Error(), "such as "+rec.Copies[0].ID) {
+			t.Errorf("a retry of all copies gives %v", err)
+		}
+		r.start()
+		r.flush()
+		r.open(cfg)
+		r.must(r.RetryDead(t.Context(), rec.Copies[1].ID)) // Allow has no b.v, and goes by g.v.
+		r.wantCopies(id, Dead, "a dead", "b pending")
+
+		second := r.mustFanOut(Message{Subject: "g.v", Data: []byte("shut")}, "a", "b")
+		r.start()
+		r.flush()
+		if n, err := r.Replay(t.Context(), Query{First: second, Last: second}); n != 2 || err != nil {
+			t.Errorf("the replay has %d messages: %v", n, err)
+		}
+	})
+}
