@@ -32,7 +32,9 @@ var errMalformed = fmt.Errorf("%w batch of values: it is malformed", store.ErrIn
 // constant, and so cannot fail.
 var (
 	encoders = sync.Pool{New: func() any {
-		e, _ := zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(MaxPacked), zstd.WithLowerEncoderMem(true))
+		// By default a column with no repeats, as one of prices may be, would go as it is.
+		e, _ := zstd.NewWriter(nil, zstd.WithAllLitEntropyCompression(true),
+			zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(MaxPacked), zstd.WithLowerEncoderMem(true))
 		return e
 	}}
 	decoders = sync.Pool{New: func() any {

@@ -45,7 +45,7 @@ func Intact(keys store.Keys) (bool, error) {
 		return false, err
 	}
 	for e, err := range intx.Under(keys, []byte(counted)) {
-		if err != nil || e.Damaged {
+		if err != nil || e.Damaged || bytes.HasPrefix(e.Key, []byte(items)) && decode(e, new(item).read) != nil {
 			return false, err
 		}
 		h.records--
