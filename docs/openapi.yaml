@@ -86,7 +86,7 @@ paths:
     post:
       operationId: transact
       tags: [program]
-      summary: Commit state, messages and leases together
+      summary: Commit state, messages, leases and shadows' values together
       parameters:
         - $ref: "#/components/parameters/IdempotencyKey"
       requestBody:
@@ -141,6 +141,43 @@ paths:
           content:
             application/json:
               schema: {$ref: "#/components/schemas/Entry"}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/shadow:
+    get:
+      operationId: getShadow
+      tags: [program]
+      summary: Read a node's desired and reported values, or wait for a change
+      parameters:
+        - $ref: "#/components/parameters/ShadowPrefix"
+        - $ref: "#/components/parameters/ShadowLimit"
+        - $ref: "#/components/parameters/ShadowAfter"
+        - $ref: "#/components/parameters/ShadowWait"
+      responses:
+        "200":
+          description: A page, in byte order of the keys.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Shadow"}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/shadow/{node}:
+    get:
+      operationId: getNodeShadow
+      tags: [program]
+      summary: The same on a hub, for one of its nodes
+      parameters:
+        - {name: node, in: path, required: true, description: "A node, a group or all.", schema: {type: string}}
+        - $ref: "#/components/parameters/ShadowPrefix"
+        - $ref: "#/components/parameters/ShadowLimit"
+        - $ref: "#/components/parameters/ShadowAfter"
+        - $ref: "#/components/parameters/ShadowWait"
+      responses:
+        "200":
+          description: A page, in byte order of the keys.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Shadow"}
         default: {$ref: "#/components/responses/Problem"}
 
   /v1/inbox/{route}/claim:
@@ -628,6 +665,32 @@ paths:
         "200": {$ref: "#/components/responses/OK"}
         default: {$ref: "#/components/responses/Problem"}
 
+  /v1/fleet/targets:
+    get:
+      operationId: listTargets
+      tags: [fleet]
+      summary: List the names for which a hub has desired values
+      responses:
+        "200":
+          description: The targets, by name.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Targets"}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/fleet/drift:
+    get:
+      operationId: listDrift
+      tags: [fleet]
+      summary: List the nodes that lag, disagree, are stalled or cannot take values
+      responses:
+        "200":
+          description: The nodes, by name.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Drift"}
+        default: {$ref: "#/components/responses/Problem"}
+
   /v1/fleet/refused:
     get:
       operationId: listRefused
@@ -772,6 +835,18 @@ components:
       schema: {type: string, minLength: 1}
     Limit: {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 100}}
     After: {name: after, in: query, description: The next of the page before., schema: {type: string}}
+    ShadowPrefix: {name: prefix, in: query, description: What the keys start with., schema: {type: string}}
+    ShadowLimit: {name: limit, in: query, description: "The most keys of each half. A page also ends at about 2 MB of either.", schema: {type: integer, minimum: 1, maximum: 250000, default: 1000}}
+    ShadowAfter:
+      name: after
+      in: query
+      description: The revision to wait past, or the next of the page before. A next gets 409 once the revision is another.
+      schema: {type: string}
+    ShadowWait:
+      name: wait
+      in: query
+      description: How long to wait while the revision is that of after. Then the answer has the values as they are.
+      schema: {$ref: "#/components/schemas/Duration"}
     Route: {name: route, in: path, required: true, schema: {type: string}}
     ID: {name: id, in: path, required: true, schema: {type: string}}
     Ref: {name: ref, in: path, required: true, description: "An outbound message's ID, or ROUTE:SEQ.", schema: {type: string}}
@@ -828,7 +903,7 @@ components:
       description: The item of a transaction that is at fault.
       required: [part, index]
       properties:
-        part: {type: string, enum: [check, set, delete, publish, done]}
+        part: {type: string, enum: [check, set, delete, publish, done, desire, report]}
         index: {type: integer, description: "From 0, within the part."}
     OK:
       type: object
@@ -870,6 +945,8 @@ components:
         delete: {type: array, items: {type: string}}
         publish: {type: array, items: {$ref: "#/components/schemas/Message"}}
         done: {type: array, items: {type: string}, description: "Leases."}
+        desire: {type: array, items: {$ref: "#/components/schemas/Desire"}, description: "On a hub."}
+        report: {type: array, items: {$ref: "#/components/schemas/Report"}, description: "On a node."}
     Check:
       type: object
       description: Version 0 means that the key must not exist.
@@ -908,6 +985,70 @@ components:
       properties:
         entries: {type: array, items: {$ref: "#/components/schemas/Entry"}}
         next: {$ref: "#/components/schemas/Next"}
+    Values: {type: object, description: By key., additionalProperties: {$ref: "#/components/schemas/Value"}}
+    Desire:
+      type: object
+      description: It has either key and value, or values. A value of null removes its key.
+      additionalProperties: false
+      required: [target]
+      properties:
+        target: {type: string, description: "A node, a group or all."}
+        key: {type: string}
+        value: {$ref: "#/components/schemas/Value"}
+        values: {$ref: "#/components/schemas/Values"}
+        replace: {type: boolean, description: "With values: removes each key of the target that the transaction does not give."}
+    Report:
+      type: object
+      description: It has either key and value, or values. A value of null removes its key.
+      additionalProperties: false
+      properties:
+        key: {type: string}
+        value: {$ref: "#/components/schemas/Value"}
+        values: {$ref: "#/components/schemas/Values"}
+    Shadow:
+      type: object
+      required: [desired, reported, revision]
+      properties:
+        desired: {$ref: "#/components/schemas/Values"}
+        reported: {$ref: "#/components/schemas/Values"}
+        from: {type: object, description: "On a hub, the target that each desired value comes from.", additionalProperties: {type: string}}
+        revision: {type: string, description: "It changes with either half. Compare it only for equality."}
+        next: {$ref: "#/components/schemas/Next"}
+        warnings: {type: array, items: {type: string}, description: "That the hub knows no such node or group."}
+    Targets:
+      type: object
+      required: [targets]
+      properties:
+        targets: {type: array, items: {$ref: "#/components/schemas/Target"}}
+    Target:
+      type: object
+      required: [name, keys, bytes]
+      properties:
+        name: {type: string}
+        keys: {type: integer}
+        bytes: {type: integer}
+    Drift:
+      type: object
+      required: [nodes]
+      properties:
+        nodes: {type: array, items: {$ref: "#/components/schemas/DriftingNode"}}
+    DriftingNode:
+      type: object
+      required: [node, lags, unsupported, differing]
+      properties:
+        node: {type: string}
+        lags: {type: boolean, description: "It has not confirmed the latest desired values."}
+        unsupported: {type: boolean, description: "Its release or its program has no shadows."}
+        stalled: {type: string, description: "Why its values do not move."}
+        differing: {type: integer, description: "The desired keys for which it reports another value."}
+        differences: {type: array, items: {$ref: "#/components/schemas/Difference"}, description: "The first 20 of those."}
+    Difference:
+      type: object
+      required: [key, desired, reported]
+      properties:
+        key: {type: string}
+        desired: {$ref: "#/components/schemas/Value"}
+        reported: {$ref: "#/components/schemas/Value"}
     Claimed:
       type: object
       required: [messages]
@@ -1283,6 +1424,33 @@ components:
       properties:
         bytes: {type: integer}
         quota: {type: integer}
+        shadow: {$ref: "#/components/schemas/ShadowStatus"}
+    ShadowStatus:
+      type: object
+      description: Absent while shadows are not in use.
+      required: [desired, reported]
+      properties:
+        desired: {$ref: "#/components/schemas/ShadowHalf"}
+        reported: {$ref: "#/components/schemas/ShadowHalf"}
+        drift: {$ref: "#/components/schemas/DriftTotals"}
+    ShadowHalf:
+      type: object
+      required: [keys, bytes, quota, waiting]
+      properties:
+        keys: {type: integer}
+        bytes: {type: integer}
+        quota: {type: integer, description: "That of reported values is for each node."}
+        waiting: {type: boolean, description: "Values are on their way, or not confirmed."}
+        stalled: {type: string, description: "Why they do not move."}
+    DriftTotals:
+      type: object
+      description: On a hub, the numbers of nodes. One node may count in several.
+      required: [lagging, disagreeing, stalled, unsupported]
+      properties:
+        lagging: {type: integer}
+        disagreeing: {type: integer}
+        stalled: {type: integer}
+        unsupported: {type: integer}
     Destination:
       type: object
       additionalProperties: true

@@ -206,7 +206,7 @@ func TestAHubsPageShowsItsFleetAndReceiptsAndCallsTheRollOnlyWhenAsked(t *testin
 	b.sees("#dialog", "n1 prices done")
 }
 
-func TestThePageShowsTheBinarysSourcesAndDestinations(t *testing.T) {
+func TestThePageShowsTheBinarysSourcesDestinationsAndShadows(t *testing.T) {
 	t.Parallel()
 	b := newBrowser(t)
 	node := newNode(t, nil, app.Config{Name: "pump"})
@@ -216,6 +216,7 @@ func TestThePageShowsTheBinarysSourcesAndDestinations(t *testing.T) {
 	status, err := api.Encode(api.Status{
 		Status: own, Destinations: map[string]api.Destination{"rows": {To: "postgres://db/plant"}},
 		Sources: map[string]api.Source{"logger": {From: "/var/log/*.csv", Taken: 7, Dead: 1, LastDead: "a.csv:3: too long", Stalled: "b.csv: denied"}},
+		Shadow:  &api.ShadowStatus{Desired: api.ShadowHalf{Keys: 3}, Reported: api.ShadowHalf{Keys: 1}, Drift: &api.DriftTotals{Lagging: 2}},
 	})
 	must(t, err)
 	mux := http.NewServeMux()
@@ -228,6 +229,7 @@ func TestThePageShowsTheBinarysSourcesAndDestinations(t *testing.T) {
 	b.sees("#sources", "logger /var/log/*.csv 7 1")
 	b.sees("#routes", "rows > to postgres://db/plant")
 	b.sees("#notices", "Source logger is stalled: b.csv: denied", "a.csv:3: too long", "Route rows is stalled: no host uplink.example")
+	b.sees("#notices", "Values: 3 desired", "1 reported. Nodes: 2 lagging. See")
 }
 
 func TestThePageMissesNoLinkOnANodeWithLocalLanes(t *testing.T) {

@@ -45,6 +45,7 @@ type commands struct {
 	Inbox  inboxCmd  `cmd:"" help:"List a route's messages, rewind it, or step over a version."`
 	Dead   deadCmd   `cmd:"" help:"List, show, retry and drop dead letters."`
 	State  stateCmd  `cmd:"" help:"Read and write the node's key-value state."`
+	Shadow shadowCmd `cmd:"" help:"Set and show the values that a hub desires, and that nodes report."`
 	Fleet  fleetCmd  `cmd:"" help:"List, enrol and revoke a hub's nodes."`
 	Stream streamCmd `cmd:"" help:"List, resize and purge the streams of a hub, or of a node's own server."`
 
@@ -164,8 +165,19 @@ func verbatim(ctx *kong.DecodeContext, target reflect.Value) error {
 	}
 	if err == nil {
 		target.SetString(token.String())
+		keepNegativeNumber(ctx.Scan)
 	}
 	return err
+}
+
+var negativeNumber = regexp.MustCompile(`^-\.?[0-9]`)
+
+// keepNegativeNumber marks the next token as an argument if it starts like a negative
+// number. The parser would take it for short flags, and no flag is a digit.
+func keepNegativeNumber(scan *kong.Scanner) {
+	if next := scan.Peek(); next.Type == kong.UntypedToken && negativeNumber.MatchString(next.String()) {
+		scan.PushTyped(scan.Pop().Value, kong.PositionalArgumentToken)
+	}
 }
 
 func helpWithDefault(v *kong.Value) string {

@@ -24,6 +24,9 @@ func TestTheManualHasExactlyTheMetricsThatTheBinaryServes(t *testing.T) {
 	n.start("--hub", "nats://"+addr, "--node", "n1")
 	n.says("", "publish", "a", "1")
 	n.says("", "flush")
+	// Those of shadows need a value, and a node that lacks it.
+	hub.enroll("n2")
+	hub.says("", "shadow", "desire", "n2", "k", "1")
 	manual, err := os.ReadFile("../../docs/reference/metrics.md")
 	if err != nil {
 		t.Fatal(err)

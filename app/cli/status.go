@@ -50,6 +50,7 @@ func (cmd *statusCmd) describe(ctx context.Context, node *client.Client) (string
 	text.sources(s.Sources)
 	text.inbox(s)
 	text.state(s.State)
+	text.shadow(s.Shadow)
 	return text.String(), nil
 }
 
@@ -169,6 +170,25 @@ func (t *statusText) inbox(s api.Status) {
 		rows = append(rows, []string{name, number(r.Pending), number(r.Processing), number(r.Done), number(r.Duplicates), number(r.Dead)})
 	}
 	t.table(rows)
+}
+
+// shadow leaves what is stalled to the warnings.
+func (t *statusText) shadow(s *api.ShadowStatus) {
+	if s == nil {
+		return
+	}
+	t.WriteString("\n")
+	desired, reported := s.Desired, s.Reported
+	t.sentence(true, "Desired values have %s, and use %s of %s", count(desired.Keys, "key"), size(desired.Bytes), size(desired.Quota))
+	if d := s.Drift; d != nil {
+		t.sentence(true, "Reported values have %s, and use %s; each node may use %s", count(reported.Keys, "key"), size(reported.Bytes), size(reported.Quota))
+		t.sentence(*d != api.DriftTotals{}, "Nodes that drift: %s lagging, %s disagreeing, %s stalled and %s unable to take values. See \"edgepost shadow drift\"",
+			number(d.Lagging), number(d.Disagreeing), number(d.Stalled), number(d.Unsupported))
+		return
+	}
+	t.sentence(desired.Waiting, "A new set of desired values has come in part")
+	t.sentence(true, "Reported values have %s, and use %s of %s", count(reported.Keys, "key"), size(reported.Bytes), size(reported.Quota))
+	t.sentence(reported.Waiting, "The hub has not confirmed the latest reported values yet")
 }
 
 // isAbsentLink goes by how a cause starts, since a destination's may hold any word.

@@ -66,6 +66,11 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations: {summary: "Stream {{ $labels.stream }} is nearly full, or lacks its size. See edgepost stream ls."}
+      - alert: EdgepostNodeDrifts
+        expr: edgepost_shadow_node_drift == 1
+        for: 6h
+        labels: {severity: warning}
+        annotations: {summary: "The values of node {{ $labels.node }} drift: {{ $labels.reason }}. See edgepost shadow drift."}
       - alert: EdgepostDeadLetters
         expr: edgepost_outbox_dead > 0 or edgepost_inbox_dead > 0 or edgepost_fleet_dead > 0
         for: 5m

@@ -18,7 +18,7 @@ async function ask(path, method = "GET") {
 // A node that has local lanes and was given no link lacks nothing.
 const localOnly = (link, o) => link.state !== "up" && !link.server && (o.lanes ?? []).some(l => l.local);
 
-function notices({ link, store = {}, outbox: o, inbox, sources = {}, note, warnings = [] }) {
+function notices({ link, store = {}, outbox: o, inbox, sources = {}, shadow, note, warnings = [] }) {
   const down = link.state !== "up";
   const where = link.server && !link.error?.includes(link.server) ? " to " + link.server : "";
   const notice = (tone, when, text) => when ? el("p.notice." + tone, text) : null;
@@ -47,9 +47,17 @@ function notices({ link, store = {}, outbox: o, inbox, sources = {}, note, warni
       notice("warn", r.without_field, `Route ${name} could not guard ${number(r.without_field)}: ${r.missing_field}`),
       notice("warn", r.removed, `Route ${name} may have missed up to ${number(r.removed)}, which the stream removed before it could see whose they were.`),
     ]),
+    notice("quiet", shadow, shadow && describeShadow(shadow)),
     notice("quiet", o.budget, `The link has used ${size(o.budget_used)} of its budget of ${size(o.budget)}.`),
     notice("quiet", note, note),
   ];
+}
+
+// What is stalled comes with the warnings.
+function describeShadow({ desired, reported, drift = {} }) {
+  const drifting = Object.entries(drift).filter(([, n]) => n).map(([reason, n]) => `${number(n)} ${reason}`).join(", ");
+  return `Values: ${number(desired.keys)} desired, in ${size(desired.bytes)} of ${size(desired.quota)}, and ${number(reported.keys)} reported.` +
+    (drifting && ` Nodes: ${drifting}. See "edgepost shadow drift".`);
 }
 
 const deadCount = s => s.outbox.dead + sum(Object.values(s.inbox ?? {}).map(r => r.dead));

@@ -23,8 +23,12 @@ const DefaultAddr = "127.0.0.1:7420"
 const (
 	// MaxBody is the default limit on the body of a write, in bytes.
 	MaxBody = 16 << 20
-	// MaxOperations limits the items of all parts of a [Tx] together.
+	// MaxOperations limits the items of all parts of a [Tx] together, except
+	// those of Desire and Report. It also limits the targets in Desire.
 	MaxOperations = 10_000
+	// MaxValues limits the items of Desire and Report, the keys of all their
+	// [Values] together, and the keys in a page of a [Shadow].
+	MaxValues = 250_000
 	// MaxDepth limits the nesting of a JSON body.
 	MaxDepth = 100
 	// MaxPage limits the items of a page or a claim.
@@ -43,6 +47,8 @@ type Status struct {
 	Sources      map[string]Source      `json:"sources,omitempty"`
 	// State is nil unless the key-value state has a quota.
 	State *StateUse `json:"state,omitempty"`
+	// Shadow is nil while shadows are not in use.
+	Shadow *ShadowStatus `json:"shadow,omitempty"`
 }
 
 // NewStatus adds the causes of stalled streams to the warnings.

@@ -9,6 +9,8 @@ type Tx struct {
 	Delete  []string  `json:"delete,omitempty"`
 	Publish []Message `json:"publish,omitempty"`
 	Done    []string  `json:"done,omitempty"`
+	Desire  []Desire  `json:"desire,omitempty"`
+	Report  []Report  `json:"report,omitempty"`
 }
 
 // Check makes a transaction depend on a key's version.

@@ -54,6 +54,9 @@ func (c *Client) Tx(ctx context.Context, tx api.Tx) (api.Committed, error) {
 	}
 	answer, err := post[api.Committed](ctx, c, "/v1/tx", tx)
 	c.passOn(answer.Warnings)
+	if len(tx.Desire) > 0 || len(tx.Report) > 0 {
+		err = c.withoutShadows(err)
+	}
 	return answer, err
 }
 
@@ -62,8 +65,7 @@ func checkText(tx api.Tx) (err error) {
 	check := func(part string, i int, texts ...string) {
 		for _, s := range texts {
 			if err == nil && !utf8.ValidString(s) {
-				err = api.NewProblem(http.StatusBadRequest, fmt.Sprintf("%s[%d]: %.80q is not UTF-8", part, i, s))
-				err = api.Blame(part, i, err)
+				err = api.Blame(part, i, fmt.Errorf("%w text: %.80q is not UTF-8", store.ErrInvalid, s))
 			}
 		}
 	}
@@ -75,6 +77,12 @@ func checkText(tx api.Tx) (err error) {
 	}
 	for i, key := range tx.Delete {
 		check("delete", i, key)
+	}
+	for i, op := range tx.Desire {
+		check("desire", i, slices.AppendSeq([]string{op.Target, op.Key}, maps.Keys(op.Values))...)
+	}
+	for i, op := range tx.Report {
+		check("report", i, slices.AppendSeq([]string{op.Key}, maps.Keys(op.Values))...)
 	}
 	for i, m := range tx.Publish {
 		check("publish", i, m.Subject, m.Event, m.Key, m.Lane)

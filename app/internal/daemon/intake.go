@@ -45,7 +45,7 @@ func (d *daemon[Tx]) addHTTP() error {
 	if addr == "" {
 		addr = d.proc.orFreePort(d.role.HTTPAddr, "HTTP")
 	}
-	server, err := httpapi.Listen(d.node, d.db, httpapi.Options{
+	server, err := httpapi.Listen(d.node, d.db, d.shadow, httpapi.Options{
 		Addr: addr, Token: string(s.APIToken), Hosts: s.APIHosts,
 		CertFile: string(s.APICert), KeyFile: string(s.APIKey), AllowPlaintext: s.APINoTLS,
 		// In JSON, a byte of a payload can take six.

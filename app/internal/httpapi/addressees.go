@@ -124,6 +124,27 @@ func (a *addressees) warnings(strangers []stranger) (warnings []string) {
 	return warnings
 }
 
+// targetWarnings tells of the first few targets of desired values that are neither nodes nor groups.
+func (a *addressees) targetWarnings(targets ...string) (warnings []string) {
+	if len(targets) == 0 {
+		return nil
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if slices.ContainsFunc(targets, func(name string) bool { return !a.known[name] }) {
+		a.reread()
+	}
+	for _, name := range targets {
+		if a.known[name] || len(warnings) == maxStrangers {
+			continue
+		}
+		if _, isGroup := a.members(name); !isGroup {
+			warnings = append(warnings, fmt.Sprintf(`%.80q is not a group, and the hub knows no such node, so nobody takes its values yet: "edgepost fleet ls" lists the names`, name))
+		}
+	}
+	return warnings
+}
+
 // logSent is called once the messages to strangers are committed.
 func (a *addressees) logSent(strangers []stranger) {
 	for _, s := range strangers {

@@ -41,8 +41,8 @@ func connectionLimit(descriptors uint64) int {
 // left for those that only read, such as the status.
 //
 // A waiter is a request that stays open for as long as its client likes: a
-// claim with a wait, a tail or a flush. Waiters get four fifths of the
-// connections. Each waiter and each write also holds a slot, and there are
+// claim or a read of a shadow with a wait, a tail or a flush. Waiters get four fifths
+// of the connections. Each waiter and each write also holds a slot, and there are
 // slots for nineteen twentieths of the connections.
 type admission struct {
 	maxWaiters, maxSlots int
@@ -79,7 +79,7 @@ func (a *admission) wait() (done func(), ok bool) {
 func (a *admission) refuseWaiter() error {
 	a.refused(tooManyWaiters)
 	return api.NewProblem(http.StatusServiceUnavailable,
-		fmt.Sprintf("%d claims, tails and flushes are waiting, which is the limit: try again, or run fewer at once", a.maxWaiters))
+		fmt.Sprintf("%d claims, tails, flushes and reads of shadows are waiting, which is the limit: try again, or run fewer at once", a.maxWaiters))
 }
 
 // take waits for a slot as long as slots change hands, so that a burst of
@@ -113,21 +113,29 @@ func (a *admission) read(ctx context.Context) (done func(), err error) {
 	return func() { a.readers.Release(1) }, nil
 }
 
-// enter takes what a request on the route needs. A claim is a waiter only if
-// it has a wait, so its handler sees to that.
+// enter takes what a request on the route needs. A claim or a read of a shadow is
+// a waiter only if it has a wait, so its handler sees to that.
 func (a *admission) enter(ctx context.Context, route *web.Route) (leave func(), err error) {
-	done := func() {}
 	switch {
 	case route.Path == "/v1/tail" || route.Path == "/v1/flush":
-		var ok bool
-		if done, ok = a.wait(); !ok {
-			return nil, a.refuseWaiter()
-		}
-	case route.Path == "/metrics" || route.Path == "/v1/fleet":
+		return a.enterWaiter(ctx)
+	case route.Path == "/metrics" || route.Path == "/v1/fleet" || route.Path == ownShadowPath || route.Path == nodeShadowPath:
 		// The metrics must tell of a store that hangs, and the fleet may wait for a roll call.
-		return done, nil
+		return func() {}, nil
 	case route.Method == http.MethodGet:
 		return a.read(ctx)
+	}
+	if err := a.take(ctx); err != nil {
+		return nil, err
+	}
+	return func() { a.free.Release(1) }, nil
+}
+
+// enterWaiter admits a waiter that has no slot yet.
+func (a *admission) enterWaiter(ctx context.Context) (leave func(), err error) {
+	done, ok := a.wait()
+	if !ok {
+		return nil, a.refuseWaiter()
 	}
 	if err := a.take(ctx); err != nil {
 		done()

@@ -16,6 +16,7 @@ import (
 	"github.com/edgepost/edgepost/app"
 	"github.com/edgepost/edgepost/app/internal/api"
 	"github.com/edgepost/edgepost/app/internal/client"
+	"github.com/edgepost/edgepost/app/shadow"
 	"github.com/edgepost/edgepost/inbox"
 	"github.com/edgepost/edgepost/store"
 	"github.com/edgepost/edgepost/store/bolt"
@@ -105,7 +106,12 @@ func serve[Tx any](r *rig, db engine[Tx]) error {
 	if opts.Check == nil {
 		opts.Check = db.Check
 	}
-	r.server, err = Listen(node, db, opts)
+	var shadows *shadow.Shadow[Tx]
+	if r.cfg.Role != "" {
+		shadows, err = shadow.New(node)
+		must(t, err)
+	}
+	r.server, err = Listen(node, db, shadows, opts)
 	if err != nil {
 		must(t, db.Close())
 		return err

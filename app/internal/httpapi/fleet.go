@@ -1,6 +1,8 @@
 package httpapi
 
 import (
+	"context"
+	"errors"
 	"net/http"
 
 	"github.com/edgepost/edgepost/app/internal/api"
@@ -28,11 +30,15 @@ func (h *handler[Tx]) enroll(r *web.Request, hub *enrol.Hub) (any, error) {
 }
 
 func (h *handler[Tx]) revoke(r *web.Request, hub *enrol.Hub) (any, error) {
-	defer h.addressees.forget(r.PathValue("node"))
-	if err := hub.Revoke(r.Context(), r.PathValue("node")); err != nil {
+	name := r.PathValue("node")
+	defer h.addressees.forget(name)
+	if err := hub.Revoke(r.Context(), name); err != nil {
 		return nil, err
 	}
-	return api.Revoked{Ended: hub.OwnsServer()}, h.node.Forget(r.Context(), r.PathValue("node"))
+	// A name cannot be revoked twice, so the rest is done even if the client has gone.
+	ctx := context.WithoutCancel(r.Context())
+	err := h.db.Batch(ctx, func(tx Tx) error { return h.shadows.Forget(ctx, tx, name) })
+	return api.Revoked{Ended: hub.OwnsServer()}, errors.Join(err, h.node.Forget(ctx, name))
 }
 
 func credential(r *web.Request, hub *enrol.Hub) (any, error) {

@@ -15,6 +15,9 @@ func tryHubRoutes(t *testing.T, r *rig) {
 	)
 	r.stop()
 
+	r.asNode().start().run(step{call: "GET /v1/shadow", status: 200, has: `{"desired":{},"reported":{},"revision":`})
+	r.stop()
+
 	r.opts.Hub, r.cfg.Role = hubOf(t, r.engine), app.RoleHub
 	r.start().run(
 		step{call: "POST /v1/fleet/n1/enroll?routes=2", status: 200, has: `"routes":2`},
@@ -28,6 +31,11 @@ func tryHubRoutes(t *testing.T, r *rig) {
 		step{call: "GET /v1/groups", status: 200, has: `{"groups":[{"name":"north","members":["n1"]}]}`},
 		step{call: "POST /v1/groups/north/delete", status: 200},
 		step{call: "POST /v1/groups/north/delete", status: 404, has: "north"},
+		desiring(`{"target":"n1","key":"a","value":1}`, 200, `{"ids":[],"versions":{}}`),
+		step{call: "GET /v1/shadow/n1", status: 200, has: `"from":{"a":"n1"}`},
+		step{call: "GET /v1/fleet/targets", status: 200, has: `"name":"n1"`},
+		step{call: "GET /v1/fleet/drift", status: 200, has: `{"nodes":[{"node":"n1","lags":true,`},
+		step{call: "GET /v1/status", status: 200, has: `"drift":{"lagging":1,`},
 		step{call: "POST /v1/fleet/n1/revoke", status: 200, has: `{"ended":true}`},
 		step{call: "POST /v1/fleet/n1/revoke", status: 404, has: "not enrolled"},
 		step{call: "GET /v1/fleet", status: 200, has: `{"nodes":[]}`},

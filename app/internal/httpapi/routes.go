@@ -14,6 +14,7 @@ import (
 	"github.com/edgepost/edgepost/app/internal/state"
 	"github.com/edgepost/edgepost/app/internal/web"
 	"github.com/edgepost/edgepost/app/metrics"
+	"github.com/edgepost/edgepost/app/shadow"
 	"github.com/edgepost/edgepost/internal/intx"
 	"github.com/edgepost/edgepost/store"
 )
@@ -23,6 +24,7 @@ type handler[Tx any] struct {
 	opts       Options
 	node       *app.Node[Tx]
 	db         store.DB[Tx]
+	shadows    *shadow.Shadow[Tx]
 	answers    *idempotency.Memory
 	stateQuota state.Quota
 
@@ -35,9 +37,9 @@ type handler[Tx any] struct {
 	maintenance sync.Mutex // held by a backup or a check
 }
 
-func newMux[Tx any](s *Server, node *app.Node[Tx], db store.DB[Tx], opts Options) (*web.Mux, error) {
+func newMux[Tx any](s *Server, node *app.Node[Tx], db store.DB[Tx], shadows *shadow.Shadow[Tx], opts Options) (*web.Mux, error) {
 	h := &handler[Tx]{
-		opts: opts, node: node, db: db, admission: s.admission, crowding: s.crowding,
+		opts: opts, node: node, db: db, shadows: shadows, admission: s.admission, crowding: s.crowding,
 		addressees: &addressees{hub: opts.Hub, reported: node.Fleet, members: membersIn(node), laneOf: node.Outbox().LaneOf, log: opts.Logger},
 		collectors: append([]prometheus.Collector{metrics.NewCollector(node), metric.Collector(s.collect)}, opts.Collectors...),
 	}
@@ -51,7 +53,7 @@ func newMux[Tx any](s *Server, node *app.Node[Tx], db store.DB[Tx], opts Options
 	if err != nil {
 		return nil, err
 	}
-	h.collectors = append(h.collectors, metric.Collector(h.collectState))
+	h.collectors = append(h.collectors, metric.Collector(h.collectState), metric.Collector(h.collectShadows))
 	operator := admin.Options{Token: opts.Token, Hosts: opts.Hosts}
 	if opts.Hub != nil {
 		operator.Enrolled = opts.Hub.Enrolled
@@ -65,6 +67,11 @@ func newMux[Tx any](s *Server, node *app.Node[Tx], db store.DB[Tx], opts Options
 
 			{Method: get, Path: "/v1/state", Params: []string{"prefix", "limit", "after"}, Handle: h.listState},
 			{Method: get, Path: "/v1/state/{key...}", Handle: h.getState},
+
+			{Method: get, Path: ownShadowPath, Params: shadowParams, Handle: h.ownShadow},
+			{Method: get, Path: nodeShadowPath, Params: shadowParams, Handle: h.nodeShadow},
+			{Method: get, Path: "/v1/fleet/targets", Handle: h.onHub(h.listTargets)},
+			{Method: get, Path: "/v1/fleet/drift", Handle: h.onHub(h.listDrift)},
 
 			{Method: post, Path: "/v1/inbox/{route}/claim", Params: []string{"max", "wait", "lease"}, Handle: h.claim},
 			{Method: post, Path: "/v1/inbox/{route}/done", MaxBody: web.SmallBody, Handle: web.WithBody(h.done)},

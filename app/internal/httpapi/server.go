@@ -21,6 +21,7 @@ import (
 
 	"github.com/edgepost/edgepost/app"
 	"github.com/edgepost/edgepost/app/internal/web"
+	"github.com/edgepost/edgepost/app/shadow"
 	"github.com/edgepost/edgepost/store"
 )
 
@@ -49,8 +50,9 @@ type Server struct {
 	crowding    *crowding
 }
 
-// Listen checks the options and takes the address. node must live in db.
-func Listen[Tx any](node *app.Node[Tx], db store.DB[Tx], opts Options) (*Server, error) {
+// Listen checks the options and takes the address. node must live in db. shadows
+// are the node's, and nil only if it has no role.
+func Listen[Tx any](node *app.Node[Tx], db store.DB[Tx], shadows *shadow.Shadow[Tx], opts Options) (*Server, error) {
 	opts, err := opts.withDefaults()
 	if err != nil {
 		return nil, err
@@ -70,7 +72,7 @@ func Listen[Tx any](node *app.Node[Tx], db store.DB[Tx], opts Options) (*Server,
 		current := func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return s.certificate.Load(), nil }
 		s.listener, s.addr = tls.NewListener(s.connections, &tls.Config{GetCertificate: current}), "https://"+addr
 	}
-	mux, err := newMux(s, node, db, opts)
+	mux, err := newMux(s, node, db, shadows, opts)
 	if err != nil {
 		return nil, errors.Join(err, plain.Close())
 	}

@@ -23,6 +23,10 @@ func (h *handler[Tx]) status(r *web.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
+	s.Shadow, _, err = h.shadowStatus(r.Context())
+	if err != nil {
+		return nil, err
+	}
 	if h.opts.Sources != nil {
 		s.Sources, err = h.opts.Sources(r.Context())
 	}

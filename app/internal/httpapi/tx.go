@@ -22,6 +22,9 @@ type plan struct {
 	ops api.Tx
 	// messages are those of ops.Publish.
 	messages []outbox.Message
+	// desires and reports are those of ops.Desire and ops.Report.
+	desires []*edit
+	reports *edit
 }
 
 func readPlan(body []byte) (p plan, err error) {
@@ -63,11 +66,18 @@ func readPlan(body []byte) (p plan, err error) {
 			p.ops.Publish[i].Version = nil // stored digests do not tell version 0 from none
 		}
 	}
-	return p, nil
+	p.desires, err = planDesires(p.ops.Desire)
+	if err == nil {
+		p.reports, err = planReports(p.ops.Report)
+	}
+	return p, err
 }
 
 func (h *handler[Tx]) transact(r *web.Request) (any, error) {
 	p, err := readPlan(r.Data)
+	if err == nil {
+		err = h.checkWriter(p.ops)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -76,9 +86,10 @@ func (h *handler[Tx]) transact(r *web.Request) (any, error) {
 		p.messages[i] = trace.onto(m)
 	}
 	strangers := h.addressees.strangers(p.messages...)
+	warnings := append(h.addressees.warnings(strangers), h.addressees.targetWarnings(p.targets()...)...)
 	answer, err := h.commit(r, http.StatusOK, p.ops, func(tx Tx, data store.Data) (any, error) {
 		committed, err := h.apply(r.Context(), tx, data, p)
-		committed.Warnings = h.addressees.warnings(strangers)
+		committed.Warnings = warnings
 		return committed, err
 	})
 	if err == nil {
@@ -105,6 +116,9 @@ func (h *handler[Tx]) apply(ctx context.Context, tx Tx, data store.Data, p plan)
 		if err != nil {
 			return c, err
 		}
+	}
+	if err := h.changeShadows(ctx, tx, p); err != nil {
+		return c, err
 	}
 	if len(p.ops.Done) > 0 {
 		ctx = intx.Mark(ctx) // As a handler's do, these messages may use the room that is kept in local routes.

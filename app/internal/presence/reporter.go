@@ -10,8 +10,8 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/edgepost/edgepost/inbox"
-	"github.com/edgepost/edgepost/internal/wake"
 	"github.com/edgepost/edgepost/internal/signals"
+	"github.com/edgepost/edgepost/internal/wake"
 	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/transport"
 )

@@ -88,13 +88,15 @@ type decoder struct {
 	in   scanner
 	path []Step
 	// These count over the whole body.
-	items, headers int
+	operations, headers, shadowItems, shadowKeys int
 }
 
 func (d *decoder) value(v reflect.Value) error {
 	switch to := v.Addr().Interface().(type) {
 	case *json.RawMessage:
 		return d.raw(to)
+	case *api.Values:
+		return d.values(to)
 	case *[]byte:
 		return d.parsed("a string in base64", func(s string) (err error) {
 			*to, err = base64.StdEncoding.DecodeString(s)
@@ -181,15 +183,28 @@ func (d *decoder) list(v reflect.Value) error {
 		return err
 	}
 	for i := 0; d.in.more(); i++ {
-		d.items++
-		if d.items > api.MaxOperations {
-			return fmt.Errorf("request %w: it has more than %d operations; split it", store.ErrTooLarge, api.MaxOperations)
+		if err := d.count(v.Type()); err != nil {
+			return err
 		}
 		v.Grow(1)
 		v.SetLen(i + 1)
 		if err := d.at(Step{Index: i}, v.Index(i)); err != nil {
 			return err
 		}
+	}
+	return nil
+}
+
+// count adds an item of a list to its tally. A shadow's items have a limit of their
+// own, so that a whole price list fits in one transaction.
+func (d *decoder) count(list reflect.Type) error {
+	tally, limit, what := &d.operations, api.MaxOperations, "operations"
+	if list == reflect.TypeFor[[]api.Desire]() || list == reflect.TypeFor[[]api.Report]() {
+		tally, limit, what = &d.shadowItems, api.MaxValues, "items in desire and report"
+	}
+	*tally++
+	if *tally > limit {
+		return fmt.Errorf("request %w: it has more than %d %s; split it", store.ErrTooLarge, limit, what)
 	}
 	return nil
 }
@@ -242,6 +257,23 @@ func (d *decoder) table(v reflect.Value) error {
 		err := d.at(Step{Field: fmt.Sprintf("%.80q", name)}, elem)
 		v.SetMapIndex(reflect.ValueOf(name), elem)
 		return err
+	})
+}
+
+// values reads a shadow's keys, and keeps each value as it was sent.
+func (d *decoder) values(to *api.Values) error {
+	*to = api.Values{}
+	return d.members(func(key string) error {
+		d.shadowKeys++
+		if d.shadowKeys > api.MaxValues {
+			return fmt.Errorf("set of values %w: it has more than %d keys, which is the limit", store.ErrTooLarge, api.MaxValues)
+		}
+		var value json.RawMessage
+		if err := d.raw(&value); err != nil {
+			return fmt.Errorf("key %.80q: %w", key, err)
+		}
+		(*to)[key] = value
+		return nil
 	})
 }
 

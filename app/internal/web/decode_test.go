@@ -36,38 +36,41 @@ var payloads = map[string]string{
 
 // faults maps bodies to a part of the error that they must get.
 var faults = map[string]string{
-	" ":                                        "empty",
-	"null":                                     "expected an object, found null",
-	"[]":                                       "expected an object",
-	"{} {}":                                    "line 1, column 4",
-	"{\n\"done\":[],\n}":                       "line 3, column 1",
-	"\xff\xfe{\x00}\x00":                       "UTF-16",
-	`{"Publish":[]}`:                           `unknown field "Publish": use check, set, delete, publish, done`,
-	`{"done":[],"d\u006fne":[]}`:               `"done" is given twice`,
-	`{"done":"x"}`:                             "done: invalid JSON: expected an array",
-	`{"delete":["a",null]}`:                    "delete[1]: invalid JSON: expected a string",
-	"{\"set\":[{\"value\":\"\xff\"}]}":         "set[0].value: invalid JSON: it holds bytes that are not UTF-8",
-	nested(api.MaxDepth + 1):                   "nested 101 deep",
-	nested(20_000):                             "depth",
-	message("\"data\":\"\xe9\""):               "not UTF-8",
-	message(`"data":"\ud83d"`):                 `publish[0].data: invalid JSON: \ud83d is half`,
-	message(`"data":"\ude00\ud83d"`):           "half",
-	message(`"data":"\ud83d\u0041"`):           "half",
-	message(`"data":{"sku":42}`):               `expected a string, found {"sku":42}`,
-	message(`"data_base64":[1]`):               "base64",
-	message(`"data_base64":"_w"`):              "standard alphabet",
-	message(`"version":1.5`):                   "whole number",
-	message(`"version":"one"`):                 "whole number",
-	message(`"version":""`):                    "whole number",
-	message(`"version":-1`):                    "whole number",
-	message(`"version":1e999999999`):           "whole number",
-	message(`"version":4.0000000000000000001`): "whole number",
-	message(`"version":9007199254740992.0`):    "plain digits",
-	message(`"version":18446744073709551616`):  "whole number",
-	message(`"ttl":30`):                        "with a unit",
-	message(`"receipt":1`):                     "true or false",
-	message(`"headers":{"A":"1","A":"2"}`):     "twice",
-	message(`"headers":{"A":1}`):               `publish[0].headers."A": `,
+	" ":                                            "empty",
+	"null":                                         "expected an object, found null",
+	"[]":                                           "expected an object",
+	"{} {}":                                        "line 1, column 4",
+	"{\n\"done\":[],\n}":                           "line 3, column 1",
+	"\xff\xfe{\x00}\x00":                           "UTF-16",
+	`{"Publish":[]}`:                               `unknown field "Publish": use check, set, delete, publish, done`,
+	`{"done":[],"d\u006fne":[]}`:                   `"done" is given twice`,
+	`{"done":"x"}`:                                 "done: invalid JSON: expected an array",
+	`{"delete":["a",null]}`:                        "delete[1]: invalid JSON: expected a string",
+	"{\"set\":[{\"value\":\"\xff\"}]}":             "set[0].value: invalid JSON: it holds bytes that are not UTF-8",
+	nested(api.MaxDepth + 1):                       "nested 101 deep",
+	nested(20_000):                                 "depth",
+	message("\"data\":\"\xe9\""):                   "not UTF-8",
+	message(`"data":"\ud83d"`):                     `publish[0].data: invalid JSON: \ud83d is half`,
+	message(`"data":"\ude00\ud83d"`):               "half",
+	message(`"data":"\ud83d\u0041"`):               "half",
+	message(`"data":{"sku":42}`):                   `expected a string, found {"sku":42}`,
+	message(`"data_base64":[1]`):                   "base64",
+	message(`"data_base64":"_w"`):                  "standard alphabet",
+	message(`"version":1.5`):                       "whole number",
+	message(`"version":"one"`):                     "whole number",
+	message(`"version":""`):                        "whole number",
+	message(`"version":-1`):                        "whole number",
+	message(`"version":1e999999999`):               "whole number",
+	message(`"version":4.0000000000000000001`):     "whole number",
+	message(`"version":9007199254740992.0`):        "plain digits",
+	message(`"version":18446744073709551616`):      "whole number",
+	message(`"ttl":30`):                            "with a unit",
+	message(`"receipt":1`):                         "true or false",
+	message(`"headers":{"A":"1","A":"2"}`):         "twice",
+	`{"report":[{"values":{"a":1,"\u0061":2}}]}`:   `report[0].values: invalid JSON: field "a" is given twice`,
+	`{"report":[{"values":[]}]}`:                   "expected an object",
+	"{\"desire\":[{\"values\":{\"a\":\"\xff\"}}]}": `key "a": it holds bytes that are not UTF-8`,
+	message(`"headers":{"A":1}`):                   `publish[0].headers."A": `,
 }
 
 func TestDecodeKeepsAPayloadExactly(t *testing.T) {
@@ -128,10 +131,27 @@ func TestDecodeCountsHeadersInEachMessageAndInAll(t *testing.T) {
 	}
 }
 
+func TestDecodeCountsAShadowsItemsAndKeysApartFromOtherOperations(t *testing.T) {
+	t.Parallel()
+	var keys strings.Builder
+	for i := range api.MaxValues {
+		fmt.Fprintf(&keys, `,"%x":0`, i)
+	}
+	for body, want := range map[string]string{
+		`{"desire":[{}` + strings.Repeat(`,{}`, api.MaxValues-1) + `],"done":[""],"report":[{}]}`: "report: request too large: it has more than 250000 items",
+		`{"desire":[{"values":{` + keys.String()[1:] + `}},{"values":{"one more":0}}]}`:           "desire[1].values: set of values too large: it has more than 250000 keys",
+	} {
+		if err := web.Decode([]byte(body), new(api.Tx)); !errors.Is(err, store.ErrTooLarge) || !strings.HasPrefix(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
+
 // FuzzDecode holds that what Decode takes, encoding/json reads the same way.
 func FuzzDecode(f *testing.F) {
 	f.Add([]byte(`{"check":[{"key":"a","version":7}],"set":[{"key":"a","value":{"n":[1e9,null]}}],"delete":["b"],"done":["c"],` +
 		`"publish":[{"subject":"s","headers":{"A":"b"},"ttl":"1d1s","receipt":true,"keep_latest":false}]}`))
+	f.Add([]byte(`{"desire":[{"target":"all","key":"a","value":null},{"target":"n1","values":{"b":1.10,"c":null},"replace":true}],"report":[{"values":{}}]}`))
 	for _, seeds := range []map[string]string{payloads, faults} {
 		for body := range seeds {
 			f.Add([]byte(body[:min(len(body), 1000)]))

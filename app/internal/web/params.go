@@ -65,14 +65,17 @@ func (p *Params) Uint(name string) uint64 {
 }
 
 // Count reads how many items are wanted, which is usual if it is not given.
-func (p *Params) Count(name string, usual int) int {
+func (p *Params) Count(name string, usual int) int { return p.CountUpTo(name, usual, api.MaxPage) }
+
+// CountUpTo is Count for items of which there may be most.
+func (p *Params) CountUpTo(name string, usual, most int) int {
 	text := p.Text(name)
 	if text == "" {
 		return usual
 	}
 	n, err := strconv.Atoi(text)
-	if err != nil || n < 1 || n > api.MaxPage {
-		p.fail(name, "%.40q is not a number from 1 to %d", text, api.MaxPage)
+	if err != nil || n < 1 || n > most {
+		p.fail(name, "%.40q is not a number from 1 to %d", text, most)
 		return 0
 	}
 	return n
