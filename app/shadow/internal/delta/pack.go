@@ -1,6 +1,7 @@
 package delta
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"sync"
@@ -28,20 +29,38 @@ const (
 
 var errMalformed = fmt.Errorf("%w batch of values: it is malformed", store.ErrInvalid)
 
-// The pools give their memory back while no large set is on its way. The options are
-// constant, and so cannot fail.
-var (
-	encoders = sync.Pool{New: func() any {
-		// By default a column with no repeats, as one of prices may be, would go as it is.
-		e, _ := zstd.NewWriter(nil, zstd.WithAllLitEntropyCompression(true),
-			zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(MaxPacked), zstd.WithLowerEncoderMem(true))
-		return e
-	}}
-	decoders = sync.Pool{New: func() any {
-		d, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(maxUnpacked))
-		return d
-	}}
-)
+// encoders give their memory back while no large set is on its way. Their options are constant,
+// and so cannot fail.
+var encoders = sync.Pool{New: func() any {
+	e, _ := zstd.NewWriter(nil, zstd.WithAllLitEntropyCompression(true),
+		zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(MaxPacked), zstd.WithLowerEncoderMem(true))
+	return e
+}}
+
+// compress appends a frame for each column, so that each has its own code table. They unpack
+// as one. EncodeAll would give the encoder a channel, and a pooled one with a channel crashes
+// a program's tests that use [testing/synctest].
+func compress(packed []byte, columns ...[]byte) []byte {
+	e := encoders.Get().(*zstd.Encoder)
+	defer encoders.Put(e)
+	out := bytes.NewBuffer(packed)
+	for _, column := range columns {
+		e.ResetContentSize(out, int64(len(column)))
+		_, _ = e.Write(column) // A buffer takes all.
+		_ = e.Close()
+	}
+	return out.Bytes()
+}
+
+// decompress makes its own decoder, which is cheap, and always has a channel.
+func decompress(frames []byte) ([]byte, error) {
+	d, err := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(maxUnpacked))
+	if err != nil {
+		return nil, err
+	}
+	defer d.Close()
+	return d.DecodeAll(frames, nil)
+}
 
 // Size is about what e takes in a batch before compression.
 func (e Entry) Size() int { return len(e.Key) + len(e.Value) + 3 }
@@ -68,10 +87,7 @@ func Pack(entries []Entry) []byte {
 	}
 	var first record.Writer
 	first.Bytes(keys)
-	e := encoders.Get().(*zstd.Encoder)
-	defer encoders.Put(e)
-	// A frame for each column gives each its own code table. They unpack as one.
-	return e.EncodeAll(values, e.EncodeAll(first, []byte{compressed}))
+	return compress([]byte{compressed}, first, values)
 }
 
 // Unpack is the inverse of [Pack]. It refuses entries that no user could have stored.
@@ -81,9 +97,7 @@ func Unpack(packed []byte) (entries []Entry, err error) {
 	}
 	body := packed[1:]
 	if packed[0] == compressed {
-		d := decoders.Get().(*zstd.Decoder)
-		defer decoders.Put(d)
-		if body, err = d.DecodeAll(body, nil); err != nil {
+		if body, err = decompress(body); err != nil {
 			return nil, fmt.Errorf("%w: %w", errMalformed, err)
 		}
 	}
