@@ -21,7 +21,7 @@ import (
 type enrollCmd struct {
 	Name   string   `arg:"" help:"The node's name. Enrolling it again ends its old join file."`
 	Routes int      `default:"6" placeholder:"N" help:"The most routes that the node may have."`
-	Group  []string `placeholder:"GROUP" help:"Put it in this group too. Repeat it for more."`
+	Group  []string `sep:"none" placeholder:"GROUP" help:"Put it in this group too. Repeat it for more."`
 	JSON   bool     `name:"json" help:"Print JSON, with the numbers of unread commands that are passed over."`
 
 	CA           string `name:"ca" placeholder:"FILE" help:"The authority behind a certificate of your own (default: the node's system's)."`

@@ -25,7 +25,10 @@ func (s Span) String() string { return s.First.String() + "-" + strconv.FormatUi
 
 // ParseSpan accepts only the spelling that String gives.
 func ParseSpan(text string) (Span, bool) {
-	head, tail, _ := strings.Cut(text, "-")
+	head, tail, found := strings.Cut(text, "-")
+	if !found {
+		return Span{}, false
+	}
 	first, ok := Parse(head)
 	last, err := strconv.ParseUint(tail, 10, 63)
 	if !ok || err != nil || last < first.N || last-first.N >= MaxSpan {

@@ -44,6 +44,8 @@ type sorter[Tx any] struct {
 	subject string
 	// used is how much of the leave the present transaction has taken.
 	used int64
+	// copies are the present transaction's.
+	copies intake.Copies
 	// share is how many bytes dead letters may hold.
 	share int64
 }
@@ -53,16 +55,21 @@ type needsLeave struct{ subject, cause string }
 
 func (e *needsLeave) Error() string { return e.cause }
 
-func (s *sorter[Tx]) begin()     { s.used = 0 }
+func (s *sorter[Tx]) begin()     { s.used, s.copies = 0, intake.Copies{} }
 func (s *sorter[Tx]) committed() { s.leave -= s.used }
 
 // add puts record i of b in tx. If that makes a dead letter, it returns the place and the cause.
 func (s *sorter[Tx]) add(ctx context.Context, tx Tx, b Batch, i int) (dead string, _ error) {
+	if s.copies.Enough() {
+		return "", intake.ErrEnough
+	}
 	m, fault := b.Records[i].Message, b.Records[i].Fault
 	m.Lane = s.lane
 	cause := fault
 	if cause == nil {
-		_, cause = s.node.Enqueue(ctx, tx, m)
+		var id string
+		id, cause = s.node.Enqueue(ctx, tx, m)
+		s.copies.Count(id, m)
 		if !wire.Unsendable(cause) {
 			return "", cause
 		}

@@ -9,6 +9,7 @@ import (
 	"net/http"
 
 	"github.com/edgepost/edgepost/app/internal/api"
+	"github.com/edgepost/edgepost/app/internal/intake"
 	"github.com/edgepost/edgepost/app/internal/state"
 	"github.com/edgepost/edgepost/app/internal/web"
 	"github.com/edgepost/edgepost/internal/intx"
@@ -123,13 +124,24 @@ func (h *handler[Tx]) apply(ctx context.Context, tx Tx, data store.Data, p plan)
 	if len(p.ops.Done) > 0 {
 		ctx = intx.Mark(ctx) // As a handler's do, these messages may use the room that is kept in local routes.
 	}
-	for i, m := range p.messages {
-		c.IDs[i], err = h.node.Enqueue(ctx, tx, m)
-		if err != nil {
-			return c, api.Blame("publish", i, err)
+	return c, h.enqueueAll(ctx, tx, p.messages, c.IDs)
+}
+
+// enqueueAll puts the ID of each message into ids.
+func (h *handler[Tx]) enqueueAll(ctx context.Context, tx Tx, messages []outbox.Message, ids []string) (err error) {
+	var copies intake.Copies
+	for i, m := range messages {
+		if copies.Enough() {
+			return api.Blame("publish", i, fmt.Errorf("the transaction is %w: the messages before this one have filled its %d bytes for copies to groups, "+
+				"so send the rest in another", store.ErrTooLarge, intake.MaxCopyBytes))
 		}
+		ids[i], err = h.node.Enqueue(ctx, tx, m)
+		if err != nil {
+			return api.Blame("publish", i, err)
+		}
+		copies.Count(ids[i], m)
 	}
-	return c, nil
+	return nil
 }
 
 // changeState notes the new versions of the keys that it sets.

@@ -30,9 +30,13 @@ func RetryDelay(failures int) time.Duration {
 }
 
 // Enqueue adds m to tx, as a dead letter if the outbox can never take it. It
-// returns the reason for that as refusal. After an error, roll tx back.
-func Enqueue[Tx any](ctx context.Context, node *app.Node[Tx], tx Tx, m outbox.Message) (refusal, err error) {
-	_, err = node.Enqueue(ctx, tx, m)
+// returns the reason for that as refusal. After an error, roll tx back. copies is tx's own.
+func Enqueue[Tx any](ctx context.Context, node *app.Node[Tx], tx Tx, copies *Copies, m outbox.Message) (refusal, err error) {
+	if copies.Enough() {
+		return nil, ErrEnough
+	}
+	id, err := node.Enqueue(ctx, tx, m)
+	copies.Count(id, m)
 	if wire.Unsendable(err) {
 		return err, Bury(ctx, node, tx, m, err)
 	}

@@ -49,6 +49,7 @@ type tally struct {
 	trimmed []string
 	// mistimed is the first message whose time could not be read.
 	mistimed *client.Message
+	copies   intake.Copies
 }
 
 type nodeSink[Tx any] struct {
@@ -124,7 +125,7 @@ func (s nodeSink[Tx]) enqueue(ctx context.Context, tx Tx, a arrival, t *tally) (
 		cause = fmt.Errorf("message %w: its payload has %d bytes, and the size limit is %d, so only the start was kept", store.ErrTooLarge, in.Size, s.maxSize)
 		err = intake.Bury(ctx, s.node, tx, intake.Start(out, in.Size), cause)
 	} else {
-		cause, err = intake.Enqueue(ctx, s.node, tx, out)
+		cause, err = intake.Enqueue(ctx, s.node, tx, &t.copies, out)
 	}
 	switch {
 	case err != nil:

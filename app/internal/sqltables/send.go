@@ -42,8 +42,9 @@ func (t *Tables) send(ctx context.Context) error {
 			return 0, err
 		}
 		refusals = nil
+		var copies intake.Copies
 		for i, r := range rows {
-			refusal, err := t.enqueue(ctx, tx, r)
+			refusal, err := t.enqueue(ctx, tx, &copies, r)
 			if err != nil {
 				return i, err
 			}
@@ -60,12 +61,12 @@ func (t *Tables) send(ctx context.Context) error {
 	return err
 }
 
-func (t *Tables) enqueue(ctx context.Context, tx *sql.Tx, r row) (refusal, err error) {
+func (t *Tables) enqueue(ctx context.Context, tx *sql.Tx, copies *intake.Copies, r row) (refusal, err error) {
 	m, refusal := r.message()
 	if refusal != nil {
 		return refusal, intake.Bury(ctx, t.node, tx, m, refusal)
 	}
-	return intake.Enqueue(ctx, t.node, tx, m)
+	return intake.Enqueue(ctx, t.node, tx, copies, m)
 }
 
 // A row of edgepost_send is read as text, since an UPDATE can put a value of
