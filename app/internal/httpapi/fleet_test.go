@@ -5,7 +5,6 @@ import (
 	"testing"
 
 	"github.com/edgepost/edgepost/app"
-	"github.com/edgepost/edgepost/app/internal/api"
 )
 
 // tryHubRoutes takes a running node's rig, and starts it again as a hub.
@@ -32,7 +31,7 @@ func tryHubRoutes(t *testing.T, r *rig) {
 		step{call: "POST /v1/groups/north/remove", body: `{"nodes":["n2"]}`, status: 200, has: `"members":["n1"]}`},
 		step{call: "GET /v1/groups", status: 200, has: `{"groups":[{"name":"north","members":["n1"]}]}`},
 		step{call: "POST /v1/groups/north/add", body: `{"nodes":["` + strings.Join(strings.Split("abcdefghijklmnopqrstuvwxyzABCDEF", ""), `","`) + `"]}`, status: 200},
-		step{call: "POST /v1/tx", body: `{"publish":[{"subject":"north.a","data":"` + strings.Repeat("x", 500_000) + `"},{"subject":"north.b"}]}`, status: 413, has: "copies to groups", blame: &api.Operation{Part: "publish", Index: 1}},
+		step{call: "POST /v1/tx", body: `{"publish":[{"subject":"north.a","data":"` + strings.Repeat("x", 500_000) + `"},{"subject":"north.b"}]}`, status: 413, has: "copies to groups", blames: at("publish", 1)},
 		step{call: "POST /v1/groups/north/delete", status: 200},
 		step{call: "POST /v1/groups/north/delete", status: 404, has: "north"},
 		desiring(`{"target":"n1","key":"a","value":1}`, 200, `{"ids":[],"versions":{}}`),
