@@ -1440,7 +1440,7 @@ components:
         keys: {type: integer}
         bytes: {type: integer}
         quota: {type: integer, description: "That of reported values is for each node."}
-        waiting: {type: boolean, description: "Values are on their way, or not confirmed."}
+        waiting: {type: boolean, description: "On a node: desired values have come in part, or the hub has not confirmed the reported ones."}
         stalled: {type: string, description: "Why they do not move."}
     DriftTotals:
       type: object

@@ -165,18 +165,21 @@ func verbatim(ctx *kong.DecodeContext, target reflect.Value) error {
 	}
 	if err == nil {
 		target.SetString(token.String())
-		keepNegativeNumber(ctx.Scan)
+		keepNegativeNumbers(ctx.Scan)
 	}
 	return err
 }
 
 var negativeNumber = regexp.MustCompile(`^-\.?[0-9]`)
 
-// keepNegativeNumber marks the next token as an argument if it starts like a negative
-// number. The parser would take it for short flags, and no flag is a digit.
-func keepNegativeNumber(scan *kong.Scanner) {
-	if next := scan.Peek(); next.Type == kong.UntypedToken && negativeNumber.MatchString(next.String()) {
-		scan.PushTyped(scan.Pop().Value, kong.PositionalArgumentToken)
+// keepNegativeNumbers marks each token to come as an argument if it starts like a
+// negative number. The parser would take it for short flags, and no flag is a digit.
+func keepNegativeNumbers(scan *kong.Scanner) {
+	tokens := scan.PeekAll() // These are the scanner's own.
+	for i, token := range tokens {
+		if token.Type == kong.UntypedToken && negativeNumber.MatchString(token.String()) {
+			tokens[i].Type = kong.PositionalArgumentToken
+		}
 	}
 }
 

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -45,7 +46,7 @@ func (cmd *desireCmd) Run(ctx context.Context, c *call) error {
 		return hub.Tx(ctx, api.Tx{Desire: []api.Desire{{Target: cmd.Target, Values: values, Replace: cmd.Replace}}})
 	})
 	if err != nil {
-		return api.WithoutOperation(err)
+		return cmd.Edit.refusal(err)
 	}
 	return cmd.Edit.confirm(c, edited{Target: cmd.Target, Replaced: cmd.Replace, Warnings: done.Warnings}, values)
 }
@@ -65,7 +66,7 @@ func (cmd *reportCmd) Run(ctx context.Context, c *call) error {
 		return err
 	}
 	if _, err := node.Tx(ctx, api.Tx{Report: []api.Report{{Values: values}}}); err != nil {
-		return api.WithoutOperation(err)
+		return cmd.Edit.refusal(err)
 	}
 	return cmd.Edit.confirm(c, edited{}, values)
 }
@@ -154,7 +155,7 @@ func (cmd *shadowShowCmd) print(c *call, s api.Shadow) error {
 		none:    "No values.",
 		heading: heading,
 		row: func(key string) []string {
-			return []string{key, briefValue(s.Desired[key]), briefValue(s.Reported[key]), s.From[key]}
+			return []string{key, briefValue(s.Desired[key]), briefValue(s.Reported[key]), cmp.Or(s.From[key], "-")}[:len(heading)]
 		},
 		page: func(client.Page) (api.Page[string], error) {
 			return api.Page[string]{Messages: slices.Compact(keys)}, nil

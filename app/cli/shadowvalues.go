@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"os"
 	"regexp"
 	"unicode/utf8"
@@ -20,7 +21,10 @@ import (
 // for the white space, which is not sent.
 const maxValuesFile = 4 * api.MaxBody
 
-const oneObject = `Nothing was changed. The file must hold one JSON object, such as {"price/tea": 2.50}.`
+const (
+	oneObject = `Nothing was changed. The file must hold one JSON object, such as {"price/tea": 2.50}.`
+	inParts   = "Nothing was changed. Split the file, and give each part without --replace."
+)
 
 // removal is the value that removes its key.
 const removal = "null"
@@ -136,6 +140,15 @@ func decodeValues(in io.Reader, values *api.Values) error {
 		return errors.New("it is empty")
 	}
 	return web.Decode(text, values)
+}
+
+// refusal says what to do about a file that is too large as a whole, and not in one of its values.
+func (a *valueArgs) refusal(err error) error {
+	p, ok := errors.AsType[*api.Problem](err)
+	if ok && a.File != "" && p.Status == http.StatusRequestEntityTooLarge && p.Operation == nil {
+		return fmt.Errorf("%s: %w\n%s", a.File, err, inParts)
+	}
+	return api.WithoutOperation(err)
 }
 
 // edited is what shadow desire and shadow report print with --json. Its counts are of

@@ -50,7 +50,7 @@ func (cmd *statusCmd) describe(ctx context.Context, node *client.Client) (string
 	text.sources(s.Sources)
 	text.inbox(s)
 	text.state(s.State)
-	text.shadow(s.Shadow)
+	text.shadow(s.Shadow, s.Role)
 	return text.String(), nil
 }
 
@@ -173,22 +173,21 @@ func (t *statusText) inbox(s api.Status) {
 }
 
 // shadow leaves what is stalled to the warnings.
-func (t *statusText) shadow(s *api.ShadowStatus) {
+func (t *statusText) shadow(s *api.ShadowStatus, role app.Role) {
 	if s == nil {
 		return
 	}
 	t.WriteString("\n")
-	desired, reported := s.Desired, s.Reported
+	desired, reported, hub := s.Desired, s.Reported, role == app.RoleHub
 	t.sentence(true, "Desired values have %s, and use %s of %s", count(desired.Keys, "key"), size(desired.Bytes), size(desired.Quota))
+	t.sentence(desired.Waiting, "A new set of desired values has come in part")
+	t.sentence(hub, "Reported values have %s, and use %s; each node may use %s", count(reported.Keys, "key"), size(reported.Bytes), size(reported.Quota))
+	t.sentence(!hub, "Reported values have %s, and use %s of %s", count(reported.Keys, "key"), size(reported.Bytes), size(reported.Quota))
+	t.sentence(reported.Waiting, "The hub has not confirmed the latest reported values yet")
 	if d := s.Drift; d != nil {
-		t.sentence(true, "Reported values have %s, and use %s; each node may use %s", count(reported.Keys, "key"), size(reported.Bytes), size(reported.Quota))
 		t.sentence(*d != api.DriftTotals{}, "Nodes that drift: %s lagging, %s disagreeing, %s stalled and %s unable to take values. See \"edgepost shadow drift\"",
 			number(d.Lagging), number(d.Disagreeing), number(d.Stalled), number(d.Unsupported))
-		return
 	}
-	t.sentence(desired.Waiting, "A new set of desired values has come in part")
-	t.sentence(true, "Reported values have %s, and use %s of %s", count(reported.Keys, "key"), size(reported.Bytes), size(reported.Quota))
-	t.sentence(reported.Waiting, "The hub has not confirmed the latest reported values yet")
 }
 
 // isAbsentLink goes by how a cause starts, since a destination's may hold any word.

@@ -17,10 +17,7 @@ func (d *daemon[Tx]) addShadow() (err error) {
 }
 
 func (d *daemon[Tx]) shadowWarnings(ctx context.Context) (warnings []string) {
-	s, err := d.shadow.Status(ctx)
-	if err != nil {
-		return []string{"The shadow cannot be used: " + err.Error()}
-	}
+	s, _ := d.shadow.Status(ctx) // The status itself tells of a shadow that cannot be read.
 	if s.Desired.Stalled != "" {
 		warnings = append(warnings, "Desired values are stalled: "+s.Desired.Stalled)
 	}

@@ -102,6 +102,20 @@ func TestEachRoleRefusesWhatIsTheOthers(t *testing.T) {
 	)
 }
 
+func TestAReportCommitsWithALeaseAndStateOrNotAtAll(t *testing.T) {
+	onEngines(t, func(t *testing.T, r *rig) {
+		r.asNode().start().publish("jobs.a", "")
+		start := `{"done":["` + r.claim("jobs", "").Lease + `"],"set":[{"key":"s","value":1}],"report":[{"value":1,"key":`
+		r.run(
+			step{call: postTx, body: start + `""}]}`, status: 400, blames: at("report", 0)},
+			step{call: "GET /v1/state/s", status: 404},
+			step{call: postTx, body: start + `"a"}]}`, status: 200},
+			step{call: postTx, body: start + `"b"}]}`, status: 409, blames: at("done", 0)},
+			step{call: "GET /v1/shadow", status: 200, has: `"reported":{"a":1},`},
+		)
+	})
+}
+
 func TestARepeatedReportChangesNothingAndAnotherIsRefused(t *testing.T) {
 	onEngines(t, func(t *testing.T, r *rig) {
 		keyed := func(s step) step {

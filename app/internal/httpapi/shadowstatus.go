@@ -21,7 +21,8 @@ var driftReasons = []struct {
 	{"unsupported", func(d shadow.Drift) bool { return d.Unsupported }, func(t *api.DriftTotals) *int { return &t.Unsupported }},
 }
 
-// shadowStatus returns nil while shadows are not in use. On a hub it also returns the nodes that drift.
+// shadowStatus returns nil while shadows are not in use. On a hub it also returns the nodes
+// that drift. If only those cannot be worked out, s comes with the error.
 func (h *handler[Tx]) shadowStatus(ctx context.Context) (s *api.ShadowStatus, drift []shadow.Drift, err error) {
 	if h.shadows == nil {
 		return nil, nil, nil
@@ -35,6 +36,9 @@ func (h *handler[Tx]) shadowStatus(ctx context.Context) (s *api.ShadowStatus, dr
 		return s, nil, nil
 	}
 	drift, err = h.drift(ctx)
+	if err != nil {
+		return s, nil, err
+	}
 	s.Drift = new(api.DriftTotals)
 	for _, d := range drift {
 		for _, reason := range driftReasons {
@@ -43,7 +47,7 @@ func (h *handler[Tx]) shadowStatus(ctx context.Context) (s *api.ShadowStatus, dr
 			}
 		}
 	}
-	return s, drift, err
+	return s, drift, nil
 }
 
 func inUse(half shadow.Half) bool { return half.Keys > 0 || half.Waiting || half.Stalled != "" }
@@ -52,8 +56,8 @@ func inUse(half shadow.Half) bool { return half.Keys > 0 || half.Waiting || half
 func (h *handler[Tx]) collectShadows(m metric.Sink) {
 	ctx, cancel := context.WithTimeout(context.Background(), scrapePatience)
 	defer cancel()
-	s, drift, err := h.shadowStatus(ctx)
-	if err != nil || s == nil {
+	s, drift, _ := h.shadowStatus(ctx)
+	if s == nil {
 		return
 	}
 	for name, half := range map[string]api.ShadowHalf{"desired": s.Desired, "reported": s.Reported} {

@@ -23,9 +23,10 @@ func (h *handler[Tx]) status(r *web.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
+	// A shadow that cannot be read must not hide the rest of the status.
 	s.Shadow, _, err = h.shadowStatus(r.Context())
 	if err != nil {
-		return nil, err
+		s.Warnings, err = append(s.Warnings, "The shadow's status is not complete: "+err.Error()), nil
 	}
 	if h.opts.Sources != nil {
 		s.Sources, err = h.opts.Sources(r.Context())
