@@ -1416,6 +1416,7 @@ components:
         destinations: {type: object, description: "By route, for those that have one.", additionalProperties: {$ref: "#/components/schemas/Destination"}}
         sources: {type: object, additionalProperties: {$ref: "#/components/schemas/SourceStatus"}}
         state: {$ref: "#/components/schemas/StateUse"}
+        shadow: {$ref: "#/components/schemas/ShadowStatus"}
     StateUse:
       type: object
       description: What the key-value state uses of its quota. It is absent with no quota.
@@ -1424,7 +1425,6 @@ components:
       properties:
         bytes: {type: integer}
         quota: {type: integer}
-        shadow: {$ref: "#/components/schemas/ShadowStatus"}
     ShadowStatus:
       type: object
       description: Absent while shadows are not in use.

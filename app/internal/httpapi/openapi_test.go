@@ -142,7 +142,7 @@ func TestOpenAPIHasExactlyTheFieldsOfTheTypes(t *testing.T) {
 		"Leased": api.Leased{}, "Record": api.Record{}, "Standing": api.Standing{}, "Receipt": app.Receipt{}, "FleetNode": api.FleetNode{},
 		"Copy": outbox.Copy{}, "Group": api.Group{}, "Members": api.Members{}, "Regrouped": api.Regrouped{},
 		"Stored": api.Stored{}, "DeadLetter": api.DeadLetter{}, "Checked": api.Checked{}, "Tailed": api.Tailed{},
-		"Desire": api.Desire{}, "Report": api.Report{}, "Shadow": api.Shadow{}, "DriftingNode": api.DriftingNode{}, "ShadowHalf": api.ShadowHalf{},
+		"Status": api.Status{}, "Desire": api.Desire{}, "Report": api.Report{}, "Shadow": api.Shadow{}, "DriftingNode": api.DriftingNode{}, "ShadowHalf": api.ShadowHalf{},
 		"Stream": api.Stream{}, "StreamNode": api.StreamNode{}, "Purged": app.Purged{},
 	} {
 		var fields []string
