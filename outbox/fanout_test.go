@@ -114,8 +114,8 @@ func TestACopyReplacesOnlyACopyForTheSameName(t *testing.T) {
 		r.flush()
 		r.wantStream("1", "2", "2", "3")
 		r.must(r.db.View(t.Context(), func(tx store.Data) error {
-			for e := range tx.Keys().Scan(kindKey(latestKeys), kindKey(latestKeys+1)) {
-				t.Errorf("a sent message is still indexed under %x", e.Key)
+			for e, err := range tx.Keys().Scan(kindKey(latestKeys), kindKey(latestKeys+1)) {
+				t.Errorf("a sent message is still indexed under %x: %v", e.Key, err)
 			}
 			return nil
 		}))

@@ -136,9 +136,9 @@ func sayCopies(c *call, m api.Standing) error {
 		name += " on " + m.Subject
 	}
 	err := c.say("Message %s has a copy for each member: %s.", name, copiesText(m.Copies))
-	dead := slices.DeleteFunc(slices.Clone(m.Copies), func(copy outbox.Copy) bool { return copy.State != outbox.Dead })
-	for _, copy := range dead[:min(len(dead), most)] {
-		err = errors.Join(err, c.say("The copy %s for %s is dead: %s", copy.ID, cmp.Or(copy.To, "a member"), copy.Error))
+	dead := slices.DeleteFunc(slices.Clone(m.Copies), func(one outbox.Copy) bool { return one.State != outbox.Dead })
+	for _, one := range dead[:min(len(dead), most)] {
+		err = errors.Join(err, c.say("The copy %s for %s is dead: %s", one.ID, cmp.Or(one.To, "a member"), one.Error))
 	}
 	return err
 }
@@ -146,8 +146,8 @@ func sayCopies(c *call, m api.Standing) error {
 // copiesText counts copies by their states.
 func copiesText(copies []outbox.Copy) string {
 	counts := map[outbox.State]int{}
-	for _, copy := range copies {
-		counts[copy.State]++
+	for _, one := range copies {
+		counts[one.State]++
 	}
 	var parts []string
 	for _, state := range []outbox.State{outbox.Dead, outbox.Dropped, outbox.Pending, outbox.Sent, outbox.Confirmed} {

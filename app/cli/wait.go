@@ -115,9 +115,9 @@ func (w *groupWait) look(c *call, m api.Standing) (over bool, _ error) {
 // checkNoneGone fails if the hub has stopped waiting for a member that never answered.
 func (w *groupWait) checkNoneGone(copies []outbox.Copy, answered map[string]bool) error {
 	var gone []string
-	for _, copy := range copies {
-		if copy.To != "" && !answered[copy.To] {
-			gone = append(gone, copy.To)
+	for _, one := range copies {
+		if one.To != "" && !answered[one.To] {
+			gone = append(gone, one.To)
 		}
 	}
 	switch {
