@@ -191,10 +191,10 @@ func (r *reader) follow(c indexed) (done bool, err error) {
 	}
 	group := c.key[len(memberOf):]
 	rank := slices.IndexFunc(r.view.layers, func(l layer) bool { return l.name == group })
-	for {
+	for after := r.cursor.key; ; {
 		var keys []string
 		var wanted []bool
-		err := eachItem(r.view.keys, group, "", r.cursor.key, func(key string, it item) bool {
+		err := eachItem(r.view.keys, group, "", after, func(key string, it item) bool {
 			// A node is not told even the name of a key that came after it left.
 			needless := it.value == nil && it.seq <= r.cursor.base || rank < 0 && it.first > c.seq
 			keys, wanted = append(keys, key), append(wanted, !needless)
@@ -215,7 +215,7 @@ func (r *reader) follow(c indexed) (done bool, err error) {
 			}
 			r.cursor.key = key
 		}
-		r.cursor.key = keys[len(keys)-1]
+		after = keys[len(keys)-1] // The cursor travels, so it names only a key that is wanted.
 	}
 }
 
