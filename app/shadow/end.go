@@ -54,7 +54,7 @@ func (e *end[Tx]) Apply(ctx context.Context, b delta.Batch) (position delta.Posi
 		}
 		return s.handlers.call(intx.Mark(ctx), tx, e.node, entries)
 	})
-	if err == nil && len(entries) > 0 {
+	if len(entries) > 0 { // A commit that failed may yet have happened.
 		s.progress.touch(e.node)
 		s.commits.announce()
 	}
