@@ -27,6 +27,11 @@ const (
 	lastHello = time.Hour
 	// silentAfter is how long an end that is there may take to answer.
 	silentAfter = 30 * time.Second
+
+	// A peer numbers its questions from a random start under firstSerials, so a number that is
+	// up to overtakenBy below the latest is an old question, and not a new peer's.
+	firstSerials = 1 << 41
+	overtakenBy  = 256
 )
 
 // End is this end's two halves.
@@ -77,12 +82,14 @@ type Peer struct {
 	reset   chan struct{}
 
 	// The rest belongs to Run.
-	sender   sender
-	question question
-	serial   uint64
-	refusal  string // why this end did not take the latest batch
-	trouble  string // why the other end sends none
-	silent   bool
+	sender     sender
+	question   question
+	serial     uint64
+	heard      uint64 // the number of the other end's latest question
+	refusal    string // why this end did not take that question's batch
+	trouble    string // why that question had none
+	unreadable string // why this end's position is not known
+	silent     bool
 }
 
 // question is a frame that awaits its answer. It is zero if none does.
@@ -97,7 +104,7 @@ type question struct {
 // NewPeer returns a peer that says hello once it runs.
 func NewPeer(opts Options) *Peer {
 	return &Peer{
-		opts: opts, sender: sender{end: opts.End, pace: opts.Pace}, serial: uint64(rand.Uint32()),
+		opts: opts, sender: sender{end: opts.End, pace: opts.Pace}, serial: rand.Uint64N(firstSerials),
 		signals: make(chan []byte, 4), changed: make(chan struct{}, 1), present: make(chan struct{}, 1), reset: make(chan struct{}, 1),
 	}
 }
@@ -136,7 +143,7 @@ func (p *Peer) Run(ctx context.Context) {
 		case <-p.present:
 			p.nudge()
 		case <-p.reset:
-			p.sender.known, p.question = false, question{}
+			p.startOver()
 		case <-timer.C:
 		case <-ctx.Done():
 			return
@@ -158,32 +165,34 @@ func (p *Peer) Run(ctx context.Context) {
 
 func (p *Peer) state() State {
 	s := &p.sender
-	return State{s.known, s.position, cmp.Or(s.trouble, s.refusal), cmp.Or(p.trouble, p.refusal), p.silent}
+	return State{s.known, s.position, cmp.Or(s.trouble, s.refusal), cmp.Or(p.unreadable, p.trouble, p.refusal), p.silent}
 }
 
 // hear deals with a frame, and returns the answer that it is owed, if any.
 func (p *Peer) hear(ctx context.Context, signal []byte) (reply delta.Frame) {
 	f, ok := delta.DecodeFrame(signal)
-	if !ok {
+	if !ok || f.Ask != 0 && f.Ask < p.heard && p.heard-f.Ask <= overtakenBy {
 		return reply
 	}
-	p.trouble, p.silent, p.question.nudged = f.Trouble, false, time.Time{}
+	p.silent, p.question.nudged = false, time.Time{}
+	isNew := f.Ask != p.heard
 	// No other frame tells the position. Otherwise a repeated answer would double each later
 	// batch, and two nodes with one name would replace each other's reports without end.
-	if f.Hello || f.Answer != 0 && f.Answer == p.question.serial {
+	if f.Hello && isNew || f.Answer != 0 && f.Answer == p.question.serial {
 		p.sender.answered(f)
 		p.question = question{}
-	}
-	if f.Hello {
-		p.refusal = ""
 	}
 	if f.Ask == 0 {
 		return reply
 	}
+	// Only a new question changes the causes of a stall, since its sender sees to the next.
+	if isNew {
+		p.heard, p.trouble, p.refusal = f.Ask, f.Trouble, ""
+	}
 	var err error
-	if f.Batch != nil {
+	if isNew && f.Batch != nil {
 		if reply.Position, err = p.opts.End.Apply(ctx, *f.Batch); err == nil {
-			reply.Answer, p.refusal = f.Ask, ""
+			reply.Answer = f.Ask
 			return reply
 		}
 		p.refusal = err.Error()
@@ -194,13 +203,21 @@ func (p *Peer) hear(ctx context.Context, signal []byte) (reply delta.Frame) {
 	return reply
 }
 
-// position may fail without harm, since the frame that needs it is asked for or sent again.
+// startOver makes the next question a hello.
+func (p *Peer) startOver() { p.sender.known, p.question = false, question{} }
+
+// position starts over if it fails, since a hello is tried until the position is told.
 func (p *Peer) position(ctx context.Context) (_ delta.Position, ok bool) {
 	position, err := p.opts.End.Position(ctx)
-	if err != nil {
-		p.refusal = err.Error()
+	if err == nil {
+		p.unreadable = ""
+		return position, true
 	}
-	return position, err == nil
+	p.unreadable = err.Error()
+	if p.sender.known {
+		p.startOver()
+	}
+	return position, false
 }
 
 // nudge repeats an open question at once, since the other end has shown that it is there.

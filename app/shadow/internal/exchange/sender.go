@@ -38,6 +38,7 @@ type sender struct {
 	notBefore time.Time
 	failures  int
 	trouble   string       // why no batch can be sent
+	untold    bool         // the other end may have another cause of a stall than holds now
 	flying    *delta.Batch // the one that awaits its answer
 	sentAt    time.Time
 }
@@ -54,12 +55,14 @@ func (s *sender) changed() {
 func (s *sender) answered(f delta.Frame) {
 	b := s.flying
 	s.known, s.position, s.quota, s.refusal, s.flying = true, f.Position, f.Quota, f.Refusal, nil
+	// A hello cancels the open question, which may yet be lost or refused.
+	s.untold = f.Hello && (s.untold || s.trouble != "" || b != nil)
 	switch {
 	case f.Hello:
 		s.pending, s.failures, s.notBefore, s.size = true, 0, time.Time{}, Sizer{}
 	case b == nil:
 		s.pending = s.pending || s.trouble == ""
-	case f.Position != b.To: // It was lost or refused.
+	case f.Position != b.To || f.Refusal != "": // It was lost or refused, or its commit is in doubt.
 		s.retryLater()
 	case b.Last():
 		s.failures, s.size = 0, Sizer{}
@@ -91,7 +94,7 @@ func (s *sender) failed(err error) {
 }
 
 // next returns the batch that is due, if any. There is also news without one, if the
-// trouble has changed.
+// trouble has changed, or if what was refused need no longer be sent.
 func (s *sender) next(ctx context.Context) (_ *delta.Batch, news bool) {
 	if !s.pending || time.Now().Before(s.notBefore) {
 		return nil, false
@@ -108,5 +111,6 @@ func (s *sender) next(ctx context.Context) (_ *delta.Batch, news bool) {
 	} else if err != nil {
 		s.failed(err)
 	}
-	return b, b != nil || s.trouble != before
+	s.untold = s.untold || s.trouble != before || s.refusal != ""
+	return b, b != nil || s.untold
 }
