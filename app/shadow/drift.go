@@ -164,6 +164,23 @@ func (s *Shadow[Tx]) Forget(_ context.Context, tx Tx, node string) error {
 		return err
 	}
 	data.Notify(s.commits.done)
+	if err := replica.Of(data.Keys(), node).Delete(); err != nil {
+		return err
+	}
+	s.hasForgotten.Store(true)
 	s.peers.stop(node)
-	return errors.Join(replica.Of(data.Keys(), node).Delete(), s.progress.forget(data.Keys(), node))
+	return s.progress.forget(data.Keys(), node)
+}
+
+// awaitForget waits until any transaction that has called [Shadow.Forget] has ended. A peer that
+// starts meanwhile would otherwise tell its node that the hub has all its reports.
+func (s *Shadow[Tx]) awaitForget(ctx context.Context) error {
+	if !s.hasForgotten.Load() {
+		return nil
+	}
+	nothingToCommit := errors.New("nothing to commit")
+	if err := s.db.Update(ctx, func(Tx) error { return nothingToCommit }); !errors.Is(err, nothingToCommit) {
+		return err
+	}
+	return nil
 }

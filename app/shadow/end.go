@@ -23,6 +23,9 @@ type end[Tx any] struct {
 func (e *end[Tx]) Position(ctx context.Context) (position delta.Position, err error) {
 	s := e.shadow
 	if !e.checked {
+		if err := s.awaitForget(ctx); err != nil {
+			return position, err
+		}
 		if _, err := s.mendReplica(ctx, e.node); err != nil {
 			return position, err
 		}

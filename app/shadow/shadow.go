@@ -58,6 +58,8 @@ type Shadow[Tx any] struct {
 	damage   damage
 	// packing has a token for each batch that is being made, which bounds their memory.
 	packing chan struct{}
+	// hasForgotten is set by the first call of Forget.
+	hasForgotten atomic.Bool
 }
 
 // New gives a node with a role its shadow. Call it once, before the node runs.
