@@ -47,7 +47,7 @@ func (r *rig) shadow(path string) (s api.Shadow) {
 }
 
 func TestAHubDesiresValuesAndSaysWhereEachComesFrom(t *testing.T) {
-	onEngines(t, func(t *testing.T, r *rig) {
+	onEngines(t, func(_ *testing.T, r *rig) {
 		r.asHub().start().run(
 			desiring(`{"target":"all","key":"a","value":1.10},{"target":"n1","key":"b","value":{ "n" : 12345678901234567890123, "s":"<&>" }},`+
 				`{"target":"all","values":{"b":2,"c":3}}`, 200, `"warnings":["\"n1\" is not a group`),
@@ -67,7 +67,7 @@ func TestAHubDesiresValuesAndSaysWhereEachComesFrom(t *testing.T) {
 }
 
 func TestAFaultyItemIsBlamedAndNothingOfItsTransactionCommits(t *testing.T) {
-	onEngines(t, func(t *testing.T, r *rig) {
+	onEngines(t, func(_ *testing.T, r *rig) {
 		const good = `{"target":"all","key":"a","value":1},`
 		r.asHub().start().run(
 			desiring(good+`{"target":"all","key":"b"}`, 400, "the value is missing").blaming("desire", 1),
@@ -103,7 +103,7 @@ func TestEachRoleRefusesWhatIsTheOthers(t *testing.T) {
 }
 
 func TestAReportCommitsWithALeaseAndStateOrNotAtAll(t *testing.T) {
-	onEngines(t, func(t *testing.T, r *rig) {
+	onEngines(t, func(_ *testing.T, r *rig) {
 		r.asNode().start().publish("jobs.a", "")
 		start := `{"done":["` + r.claim("jobs", "").Lease + `"],"set":[{"key":"s","value":1}],"report":[{"value":1,"key":`
 		r.run(
@@ -117,7 +117,7 @@ func TestAReportCommitsWithALeaseAndStateOrNotAtAll(t *testing.T) {
 }
 
 func TestARepeatedReportChangesNothingAndAnotherIsRefused(t *testing.T) {
-	onEngines(t, func(t *testing.T, r *rig) {
+	onEngines(t, func(_ *testing.T, r *rig) {
 		keyed := func(s step) step {
 			s.headers = []string{"Idempotency-Key", "k"}
 			return s
@@ -133,7 +133,7 @@ func TestARepeatedReportChangesNothingAndAnotherIsRefused(t *testing.T) {
 }
 
 func TestMoreItemsThanOtherOperationsMayHaveCommitTogether(t *testing.T) {
-	onEngines(t, func(t *testing.T, r *rig) {
+	onEngines(t, func(_ *testing.T, r *rig) {
 		var items, targets []string
 		for i := range api.MaxOperations + 1 {
 			items = append(items, fmt.Sprintf(`{"target":"all","key":"%d","value":0}`, i))
