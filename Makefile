@@ -2,7 +2,7 @@ GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 NFPM := github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
 TOOLS := $(CURDIR)/.ci/bin
 
-.PHONY: build test race vet lint api bench bench-long bench-link bench-hour bench-fair bench-bridges bench-brokers soak sizes dist dist-check
+.PHONY: build test race vet lint api bench bench-long bench-link bench-hour bench-fair bench-bridges bench-brokers bench-shadows soak sizes dist dist-check
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w' -o edgepost .
@@ -41,9 +41,10 @@ BRIDGE_ROWS := postgres-|aged-record|follow/|resting
 BROKER_ROWS := kafka-|rabbitmq-
 HOUR_ROWS := hour
 FAIR_ROWS := fair-
+SHADOW_ROWS := shadow-
 
 bench:
-	$(BENCH) -skip '$(LONG_ROWS)|$(LINK_ROWS)|$(HOUR_ROWS)|$(FAIR_ROWS)|$(BRIDGE_ROWS)|$(BROKER_ROWS)'
+	$(BENCH) -skip '$(LONG_ROWS)|$(LINK_ROWS)|$(HOUR_ROWS)|$(FAIR_ROWS)|$(BRIDGE_ROWS)|$(BROKER_ROWS)|$(SHADOW_ROWS)'
 
 bench-long:
 	$(BENCH) -only '$(LONG_ROWS)'
@@ -56,6 +57,11 @@ bench-brokers:
 
 bench-fair:
 	$(BENCH) -only '$(FAIR_ROWS)'
+
+# The 2,000 nodes run apart, since they would starve the rows that wait in real time.
+bench-shadows:
+	$(BENCH) -only '$(SHADOW_ROWS)' -skip shadow-all
+	$(BENCH) -only shadow-all
 
 # These rows wait in real time, side by side, as some 300 processes.
 bench-link:

@@ -99,11 +99,20 @@ type status struct {
 }
 
 func (d *daemon) status() (s status) {
-	answer, err := d.client.Get("http://localhost/v1/status")
+	d.get("status", &s)
+	return s
+}
+
+// get calls the HTTP API, and decodes the answer.
+func (d *daemon) get(route string, into any) {
+	answer, err := d.client.Get("http://localhost/v1/" + route)
 	d.t.check(err)
 	defer answer.Body.Close()
-	d.t.check(json.NewDecoder(answer.Body).Decode(&s))
-	return s
+	if answer.StatusCode != http.StatusOK {
+		text, _ := io.ReadAll(answer.Body)
+		d.t.Fatalf("GET %s: %s %s", route, answer.Status, text)
+	}
+	d.t.check(json.NewDecoder(answer.Body).Decode(into))
 }
 
 // await asks seldom, since an answer takes the daemon some work.
@@ -123,6 +132,8 @@ func (d *daemon) kept() int {
 type transaction struct {
 	Publish []outgoing `json:"publish,omitempty"`
 	Done    []string   `json:"done,omitempty"`
+	Desire  []desire   `json:"desire,omitempty"`
+	Report  []report   `json:"report,omitempty"`
 }
 
 type outgoing struct {

@@ -55,6 +55,19 @@ const (
 	barren         figure = "connections that moved nothing"
 	worstSeconds   figure = "s at worst, less the round trip"
 	medianSeconds  figure = "s, median, less the round trip"
+
+	totalBytes     figure = "link bytes in all"
+	zstdBytes      figure = "bytes under zstd"
+	keysHeld       figure = "keys"
+	changesMade    figure = "changes"
+	tookSeconds    figure = "s until the node has the set"
+	slowestSeconds figure = "s, slowest"
+	usualSeconds   figure = "s, median"
+	changeSeconds  figure = "s for a change"
+	commandSeconds figure = "s for a command"
+	copiesStored   figure = "copies on the hub"
+	quotaBytes     figure = "bytes of the hub's quota"
+	hubDiskBytes   figure = "bytes to the hub's disk"
 )
 
 // figures are what one trial found.

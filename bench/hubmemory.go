@@ -38,16 +38,7 @@ func measureHubMemory(engine string, nodes int, compressed bool) func(*trial) {
 		hub := c.fleet.hub
 		t.figures[emptyMB] = hub.memory()
 		t.figures[peakMB] = hub.peakMemory(func() {
-			const atOnce = 8
-			var joining sync.WaitGroup
-			for first := range atOnce {
-				joining.Go(func() {
-					for i := first; i < n; i += atOnce {
-						c.join(fmt.Sprint("node", i))
-					}
-				})
-			}
-			joining.Wait()
+			c.gather(n, func(*app.Node[*bbolt.Tx]) {})
 			for i := range exchanged {
 				hub.post("publish/all."+subject, t.payloads.at(i))
 				until(func() bool { return int(c.commands.Load()) >= (i+1)*n })
@@ -66,8 +57,22 @@ func measureHubMemory(engine string, nodes int, compressed bool) func(*trial) {
 	}
 }
 
+// gather joins n nodes. prepare is called with each before it runs.
+func (c *crowd) gather(n int, prepare func(*app.Node[*bbolt.Tx])) {
+	const atOnce = 8
+	var joining sync.WaitGroup
+	for first := range atOnce {
+		joining.Go(func() {
+			for i := first; i < n; i += atOnce {
+				c.join(fmt.Sprint("node", i), prepare)
+			}
+		})
+	}
+	joining.Wait()
+}
+
 // join enrols and starts a node, and returns when the hub has its readings.
-func (c *crowd) join(name string) {
+func (c *crowd) join(name string, prepare func(*app.Node[*bbolt.Tx])) {
 	t := c.fleet.t
 	file, err := join.Read(c.fleet.enrol(name))
 	t.check(err)
@@ -88,6 +93,7 @@ func (c *crowd) join(name string) {
 		}
 		return err
 	}))
+	prepare(node)
 	go func() { t.check(node.Run(t.ctx)) }()
 	t.check(node.Flush(t.ctx))
 }
