@@ -33,7 +33,7 @@ func (r *rig) wantStateBytes(n int64) {
 }
 
 func TestATransactionIsHeldToTheStateQuotaByItsResult(t *testing.T) {
-	onEngines(t, func(t *testing.T, r *rig) {
+	onEngines(t, func(_ *testing.T, r *rig) {
 		r.opts.StateQuota = 1000
 		r.start().run(
 			setting(200, setTo("a", 600), setTo("b", 400)),
