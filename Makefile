@@ -73,7 +73,8 @@ bench-hour:
 # Power cuts need root. Each count of kills and cuts runs plain and packed.
 # ALogFile starts afresh several times, since each lost store has all rows delivered again.
 soak:
-	EDGEPOST_SIM_SEEDS=100000 go test ./internal/testkit/sim -v -count 1 -timeout 2h -run Seeds
+	EDGEPOST_SIM_SEEDS=100000 go test ./internal/testkit/sim -v -count 1 -timeout 2h -run SeedsKeep
+	EDGEPOST_SIM_SEEDS=50000 go test ./internal/testkit/sim -v -count 1 -timeout 2h -run SeedsOfShadows
 	go test ./app/internal/proof -v -count 1 -timeout 2h -run KilledProcesses -kills 500
 	go test ./app/internal/proof -v -count 1 -timeout 2h -run PowerCutsKeep -cuts 50
 	go test ./app/internal/proof -v -count 1 -timeout 2h -run KeepsBreaking -breaks 300

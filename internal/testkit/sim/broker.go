@@ -18,9 +18,10 @@ const (
 // broker keeps streams as JetStream does. Each takes the subjects that start
 // with its name.
 type broker struct {
-	streams []*stream
-	skew    time.Duration // of its clock
-	stamps  time.Duration // keeps timestamps apart while time stands still
+	streams   []*stream
+	listeners []*listener
+	skew      time.Duration // of its clock
+	stamps    time.Duration // keeps timestamps apart while time stands still
 }
 
 type stream struct {

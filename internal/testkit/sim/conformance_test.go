@@ -39,14 +39,6 @@ func TestTheStoreInMemoryConforms(t *testing.T) {
 	}
 }
 
-type noMishaps struct{}
-
-func (noMishaps) hold(string, func() bool) bool { return true }
-func (noMishaps) yield()                        {}
-func (noMishaps) strikes(fault) bool            { return false }
-func (noMishaps) pick(int) int                  { return 0 }
-func (noMishaps) committed(context.Context)     {}
-
 // suiteDB adds the methods for checks, health and backups, which the suite calls in passing.
 type suiteDB struct{ *memDB }
 

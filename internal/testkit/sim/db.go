@@ -29,6 +29,15 @@ type mishaps interface {
 	committed(ctx context.Context)
 }
 
+// noMishaps lets every call go on at once, and succeed.
+type noMishaps struct{}
+
+func (noMishaps) hold(string, func() bool) bool { return true }
+func (noMishaps) yield()                        {}
+func (noMishaps) strikes(fault) bool            { return false }
+func (noMishaps) pick(int) int                  { return 0 }
+func (noMishaps) committed(context.Context)     {}
+
 // memDB is a [store.DB] in memory, on the parts that the real engines share.
 type memDB struct {
 	*engine.Runner[*tx]

@@ -75,7 +75,7 @@ func someTime(r *rand.Rand) time.Duration {
 }
 
 // happen picks an event by the plan's weights.
-func (w *world) happen() {
+func (w *world) happen(events []event) {
 	w.tend()
 	total := 0
 	for _, weight := range w.plan.weights {
@@ -118,7 +118,7 @@ func (w *world) mend() {
 		s.absent, s.full = false, false
 	}
 	for _, m := range w.machines() {
-		m.offline, m.tripsPerSession = false, 0
+		m.offline, m.tripsPerSession, m.refusing = false, 0, false
 		if m.up == nil {
 			m.boot()
 		}

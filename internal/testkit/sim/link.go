@@ -40,6 +40,7 @@ type session struct {
 	done    chan struct{}
 	known   map[string]time.Time // when each stream was created
 	trips   atomic.Int32
+	listens int
 
 	up, down *compressed
 }
@@ -71,7 +72,7 @@ func (l *link) cut() {
 
 func (s *session) Done() <-chan struct{} { return s.done }
 
-// trip is one way across the link, which may fail.
+// trip is one way across the link, which may fail. A signal's has no stream.
 func (s *session) trip(ctx context.Context, what, stream string, ready func() bool) error {
 	over := func() bool { return s.link.current.Load() != s || ctx.Err() != nil }
 	switch {
@@ -83,7 +84,7 @@ func (s *session) trip(ctx context.Context, what, stream string, ready func() bo
 		s.link.redialAt.Store(time.Now().Add(oneOf(s.world.dice, 0, 0, 4*time.Second)).UnixNano())
 		s.link.cut()
 		return transport.ErrDown
-	case s.world.strikes(lostAnswer), s.world.broker.stream(stream).away():
+	case s.world.strikes(lostAnswer), stream != "" && s.world.broker.stream(stream).away():
 		return errTimeout
 	}
 	return nil

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/edgepost/edgepost/app"
+	"github.com/edgepost/edgepost/app/shadow"
 	"github.com/edgepost/edgepost/inbox"
 	"github.com/edgepost/edgepost/store"
 	"github.com/edgepost/edgepost/transport"
@@ -22,6 +23,8 @@ type machine struct {
 	up      *process // nil while it is off
 	// tripsPerSession, if it is not zero, is the trip at which each session breaks.
 	tripsPerSession int
+	// refusing has its shadow's handler of changes fail each time.
+	refusing bool
 
 	commits  int
 	messages []*message // that it tried to commit
@@ -37,11 +40,13 @@ type process struct {
 	world   *world
 	machine *machine
 	node    *app.Node[*tx]
+	shadow  *shadow.Shadow[*tx] // in a run of shadows
 	db      store.DB[*tx]
 	mem     *memDB
 	link    *link
 	// batched has the Seq of each message that handleBatch has finished.
 	batched map[uint64]bool
+	forgets int // calls of its shadow's Forget
 
 	ctx       context.Context // ends when the process does
 	end, stop context.CancelFunc
@@ -62,23 +67,11 @@ func (m *machine) boot() {
 		p.db, way = m.world.options.sabotage(p)
 	}
 
-	plan := &m.world.plan
-	cfg := app.Config{Name: m.name, Logger: slog.New(journal{m.world, p}), Outbox: plan.outbox, Inbox: inbox.Config{Quota: plan.inboxQuota}}
-	route := plan.route
-	route.Subject = m.reads + ".ours"
-	if plan.shared && m.reads != "" {
-		cfg.Inbox.Prefixes, cfg.Inbox.SenderInSubject, route.Subject = []string{m.reads}, true, "*.ours"
-	}
-	m.world.directly(func() (err error) {
-		p.node, err = app.New(p.db, way, cfg)
-		if err != nil || m.reads == "" {
-			return err
+	m.world.directly(func() error {
+		if m.world.fleet != nil {
+			return m.world.fleet.open(p, way)
 		}
-		if plan.batches {
-			p.node.Inbox().OnSettle(p.noteBatched)
-			return p.node.HandleBatch(route, p.handleBatch)
-		}
-		return p.node.Handle(route, p.handle)
+		return p.open(way)
 	})
 	var running context.Context
 	running, p.stop = context.WithCancel(p.ctx)
@@ -93,6 +86,26 @@ func (m *machine) boot() {
 		p.mem.Close()
 	})
 	m.world.scheduler.runnable()
+}
+
+// open makes the node of a sender or a receiver.
+func (p *process) open(way transport.Link) (err error) {
+	m, plan := p.machine, &p.world.plan
+	cfg := app.Config{Name: m.name, Logger: slog.New(journal{m.world, p}), Outbox: plan.outbox, Inbox: inbox.Config{Quota: plan.inboxQuota}}
+	route := plan.route
+	route.Subject = m.reads + ".ours"
+	if plan.shared && m.reads != "" {
+		cfg.Inbox.Prefixes, cfg.Inbox.SenderInSubject, route.Subject = []string{m.reads}, true, "*.ours"
+	}
+	p.node, err = app.New(p.db, way, cfg)
+	if err != nil || m.reads == "" {
+		return err
+	}
+	if plan.batches {
+		p.node.Inbox().OnSettle(p.noteBatched)
+		return p.node.HandleBatch(route, p.handleBatch)
+	}
+	return p.node.Handle(route, p.handle)
 }
 
 func (p *process) handle(_ context.Context, t *tx, m inbox.Message) error {
@@ -165,4 +178,7 @@ func (p *process) committed(ctx context.Context) {
 		tell()
 	}
 	p.machine.noteDeadLetters()
+	if p.world.fleet != nil {
+		p.world.fleet.judgeDisk(p.machine)
+	}
 }

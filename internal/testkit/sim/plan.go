@@ -21,6 +21,10 @@ const (
 	cutFrame       fault = "the link is cut within a compressed frame"
 	damagedFrame   fault = "a compressed frame is damaged"
 	failedHandler  fault = "the handler fails"
+	lostSignal     fault = "a signal is lost"
+	slowSignal     fault = "a signal holds up those behind it"
+	lateSignal     fault = "a signal is overtaken"
+	repeatedSignal fault = "a signal comes twice"
 )
 
 var faults = []fault{failedAccess, failedCommit, doubtfulCommit, fullDisk, brokenSession, lostAnswer, cutFrame, damagedFrame, failedHandler}
@@ -65,7 +69,6 @@ func newPlan(r *rand.Rand) plan {
 	p := plan{
 		senders: oneOf(r, 1, 1, 2), streams: oneOf(r, 1, 1, 2),
 		events: oneOf(r, 15, 30, 60), pace: oneOf(r, 8, 25, 80),
-		odds: map[fault]int{},
 		outbox: outbox.Config{
 			Quota:       oneOf[int64](r, 0, 0, 2000, 6000),
 			SyncWait:    oneOf(r, 3*time.Minute, 3*time.Minute, 10*time.Second, -1),
@@ -89,20 +92,26 @@ func newPlan(r *rand.Rand) plan {
 			p.route.MaxBacklog, p.inboxQuota = 0, leastQuota
 		}
 	}
+	p.chooseTrouble(r, faults, events)
+	p.batches = r.IntN(4) == 0
+	return p
+}
+
+// chooseTrouble leaves out about half of the faults and of the events.
+func (p *plan) chooseTrouble(r *rand.Rand, faults []fault, events []event) {
+	p.odds = map[fault]int{}
 	for _, f := range faults {
-		if half() {
+		if r.IntN(2) == 0 {
 			p.odds[f] = oneOf(r, 10, 40, 150)
 		}
 	}
 	for _, e := range events {
-		if e.always || half() {
+		if e.always || r.IntN(2) == 0 {
 			p.weights = append(p.weights, e.weight*oneOf(r, 1, 1, 1, 4))
 		} else {
 			p.weights = append(p.weights, 0)
 		}
 	}
-	p.batches = r.IntN(4) == 0
-	return p
 }
 
 // syncWait is how long the broker leaves a message unsynced.

@@ -22,7 +22,7 @@ func TestASeedGivesTheSameRunAgain(t *testing.T) {
 	var varied []uint64
 	for seed := range uint64(seeds) {
 		// A failure is found with no trace, and replayed with one.
-		found, a, b := run(t, seed, options{}), run(t, seed, options{tracing: true}), run(t, seed, options{tracing: true})
+		found, a, b := messages.run(t, seed, options{}), messages.run(t, seed, options{tracing: true}), messages.run(t, seed, options{tracing: true})
 		// Only a trace has the log's lower levels.
 		maps.DeleteFunc(a.seen, func(what string, _ int) bool { return strings.HasPrefix(what, "log: ") && found.seen[what] == 0 })
 		if !slices.EqualFunc(a.lines, b.lines, sameLine) || !maps.Equal(found.seen, a.seen) {

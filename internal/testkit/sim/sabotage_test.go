@@ -12,10 +12,10 @@ import (
 )
 
 // wantCaught requires that some seed shows the fault, on nodes so sabotaged.
-func wantCaught(t *testing.T, fault error, sabotage func(*process) (store.DB[*tx], transport.Link)) {
+func (s simulation) wantCaught(t *testing.T, fault error, sabotage func(*process) (store.DB[*tx], transport.Link)) {
 	t.Helper()
-	for seed := range uint64(defaultSeeds) {
-		if err := run(t, seed, options{sabotage: sabotage}).err(); errors.Is(err, fault) {
+	for seed := range s.seeds {
+		if err := s.run(t, seed, options{sabotage: sabotage}).err(); errors.Is(err, fault) {
 			t.Logf("seed %d: %v", seed, err)
 			return
 		}
@@ -49,7 +49,7 @@ func (db splitDB) Update(ctx context.Context, fn func(*tx) error) error {
 
 func TestADedupRecordOutsideTheHandlersTransactionIsCaught(t *testing.T) {
 	t.Parallel()
-	wantCaught(t, history.ErrRepeated, func(p *process) (store.DB[*tx], transport.Link) {
+	messages.wantCaught(t, history.ErrRepeated, func(p *process) (store.DB[*tx], transport.Link) {
 		if p.machine.reads == "" {
 			return p.mem, p.link
 		}
@@ -85,7 +85,7 @@ func (hastySource) Acked(int) {}
 
 func TestProgressSavedBeforeTheAcknowledgementIsCaught(t *testing.T) {
 	t.Parallel()
-	wantCaught(t, history.ErrLost, func(p *process) (store.DB[*tx], transport.Link) { return p.mem, hastyLink{p.link} })
+	messages.wantCaught(t, history.ErrLost, func(p *process) (store.DB[*tx], transport.Link) { return p.mem, hastyLink{p.link} })
 }
 
 // unsyncedDB writes to a cache, of which only every tenth commit reaches the
@@ -108,7 +108,7 @@ func TestSyncsTurnedOffAreCaught(t *testing.T) {
 	t.Parallel()
 	for _, fault := range []error{history.ErrLost, history.ErrState} {
 		synced := map[*machine]*disk{}
-		wantCaught(t, fault, func(p *process) (store.DB[*tx], transport.Link) {
+		messages.wantCaught(t, fault, func(p *process) (store.DB[*tx], transport.Link) {
 			if synced[p.machine] == nil {
 				synced[p.machine] = newDisk()
 			}

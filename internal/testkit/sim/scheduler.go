@@ -133,7 +133,7 @@ func (c *call) String() string {
 	for frames, more := runtime.CallersFrames(c.stack[:]), true; more; {
 		var f runtime.Frame
 		f, more = frames.Next()
-		if dir := path.Base(path.Dir(f.File)); dir == "outbox" || dir == "inbox" {
+		if dir := path.Base(path.Dir(f.File)); slices.Contains([]string{"outbox", "inbox", "shadow", "exchange", "presence"}, dir) {
 			callers = append(callers, fmt.Sprintf("%s/%s:%d", dir, path.Base(f.File), f.Line))
 		}
 	}

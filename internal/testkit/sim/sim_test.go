@@ -44,28 +44,48 @@ func setting(t *testing.T, name string, otherwise uint64) uint64 {
 	return n
 }
 
-func replayCommand(seed uint64) string {
-	return fmt.Sprintf("EDGEPOST_SIM_FIRST=%d EDGEPOST_SIM_SEEDS=1 go test ./internal/testkit/sim -run Seeds", seed)
+// simulation is one kind of run.
+type simulation struct {
+	test     string // picks its test of many seeds
+	seeds    uint64 // by default
+	simulate func(seed uint64, opts options) *record
 }
 
-func run(t *testing.T, seed uint64, opts options) (r *record) {
+var messages = simulation{"SeedsKeep", defaultSeeds, simulate}
+
+func (s simulation) replayCommand(seed uint64) string {
+	return fmt.Sprintf("EDGEPOST_SIM_FIRST=%d EDGEPOST_SIM_SEEDS=1 go test ./internal/testkit/sim -run %s", seed, s.test)
+}
+
+func (s simulation) run(t *testing.T, seed uint64, opts options) (r *record) {
 	t.Helper()
 	// A loop that passes no seam stops the bubble's clock for good.
 	watchdog := time.AfterFunc(time.Minute, func() {
 		debug.SetTraceback("all")
-		panic("a goroutine spins or hangs: " + replayCommand(seed))
+		panic("a goroutine spins or hangs: " + s.replayCommand(seed))
 	})
 	defer watchdog.Stop()
-	synctest.Test(t, func(*testing.T) { r = simulate(seed, opts) })
+	synctest.Test(t, func(*testing.T) { r = s.simulate(seed, opts) })
 	return r
 }
 
 func TestSeedsKeepEveryPromise(t *testing.T) {
 	t.Parallel()
-	first, count := setting(t, "EDGEPOST_SIM_FIRST", 1), setting(t, "EDGEPOST_SIM_SEEDS", defaultSeeds)
+	messages.runSeeds(t, variety(faults, events,
+		"a message expired", "a message replaced", "a message overflowed", "a message was dropped dead",
+		"log: a message became a dead letter", "log: messages are missing for good",
+		"log: the broker lost acknowledged messages, so they are sent again", "a node asks how far it got",
+		"a sender that was held back is fetched", "log: a sender's messages wait in the stream, and other senders go on",
+	))
+}
+
+// runSeeds also wants certain things met, so that no change makes the simulation toothless.
+func (s simulation) runSeeds(t *testing.T, want []string) {
+	t.Helper()
+	first, count := setting(t, "EDGEPOST_SIM_FIRST", 1), setting(t, "EDGEPOST_SIM_SEEDS", s.seeds)
 	if count == 1 {
 		for range replays {
-			if r := run(t, first, options{tracing: true}); r.err() != nil {
+			if r := s.run(t, first, options{tracing: true}); r.err() != nil {
 				t.Fatalf("%s\nseed %d: %v", strings.Join(r.lines, "\n"), first, r.err())
 			}
 		}
@@ -81,10 +101,10 @@ func TestSeedsKeepEveryPromise(t *testing.T) {
 		workers.Go(func() {
 			t.Run("worker", func(t *testing.T) {
 				for n := next.Add(1); n <= count && failures.Load() < maxFailures; n = next.Add(1) {
-					r := run(t, first+n-1, options{})
+					r := s.run(t, first+n-1, options{})
 					if err := r.err(); err != nil {
 						failures.Add(1)
-						t.Errorf("%v\nreplay: %s", err, replayCommand(first+n-1))
+						t.Errorf("%v\nreplay: %s", err, s.replayCommand(first+n-1))
 					}
 					mu.Lock()
 					for what, times := range r.seen {
@@ -99,29 +119,22 @@ func TestSeedsKeepEveryPromise(t *testing.T) {
 	for _, what := range slices.Sorted(maps.Keys(seen)) {
 		t.Logf("%9d  %s", seen[what], what)
 	}
-	if count >= defaultSeeds && !t.Failed() {
-		wantVariety(t, seen)
-	}
-}
-
-// wantVariety keeps a change from making the simulation toothless.
-func wantVariety(t *testing.T, seen map[string]int) {
-	t.Helper()
-	want := []string{
-		"a message expired", "a message replaced", "a message overflowed", "a message was dropped dead",
-		"log: a message became a dead letter", "log: messages are missing for good",
-		"log: the broker lost acknowledged messages, so they are sent again", "a node asks how far it got",
-		"a sender that was held back is fetched", "log: a sender's messages wait in the stream, and other senders go on",
-	}
-	for _, f := range faults {
-		want = append(want, string(f))
-	}
-	for _, e := range events {
-		want = append(want, e.name)
+	if count < s.seeds || t.Failed() {
+		return
 	}
 	for _, what := range want {
 		if seen[what] == 0 {
 			t.Errorf("no seed met this: %s", what)
 		}
 	}
+}
+
+func variety(faults []fault, events []event, want ...string) []string {
+	for _, f := range faults {
+		want = append(want, string(f))
+	}
+	for _, e := range events {
+		want = append(want, e.name)
+	}
+	return want
 }

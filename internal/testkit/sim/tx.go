@@ -111,6 +111,8 @@ func (t *tx) Notify(ch chan<- struct{}) { t.listeners.Add(ch) }
 type image struct {
 	keys, logs table
 	rows       table // the application's
+	// model is what a shadow was told, so it commits, rolls back and is restored with the rest.
+	model *model
 }
 
 // table is a sorted map that is copied at a transaction's first write to it.

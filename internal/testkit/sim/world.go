@@ -4,7 +4,7 @@
 // are right, and that an idle node commits nothing.
 //
 //	EDGEPOST_SIM_SEEDS=100000 go test ./internal/testkit/sim -run Seeds -timeout 0
-//	EDGEPOST_SIM_FIRST=42 EDGEPOST_SIM_SEEDS=1 go test ./internal/testkit/sim -run Seeds
+//	EDGEPOST_SIM_FIRST=42 EDGEPOST_SIM_SEEDS=1 go test ./internal/testkit/sim -run SeedsKeep
 //
 // A seed fixes the settings, the events, the faults, the jitter of backoffs and
 // the order in which calls pass the seams. So it gives the same run each time,
@@ -13,6 +13,10 @@
 // themselves, though they meet the same events. A single seed is therefore run
 // until it fails, up to a limit, and the trace of the run that failed is
 // printed.
+//
+// [simulateShadows] runs a hub and its nodes with shadows on the same parts, and
+// judges them by a model of plain maps. Its seeds vary more often, since a hub's
+// goroutines for two nodes cannot be told apart at a seam.
 //
 // A bubble has one clock, so only the broker's can jump by itself. A node
 // meets stalls, and time that passes while it is off.
@@ -48,6 +52,7 @@ type world struct {
 	unnoticed bool
 
 	record record
+	fleet  *fleet // nil unless the run is one of shadows
 }
 
 // options are what a test asks of a run.
@@ -60,25 +65,39 @@ type options struct {
 
 // simulate runs a seed to its end. It must be called in a bubble.
 func simulate(seed uint64, opts options) *record {
-	script := rand.New(rand.NewPCG(seed, 1))
-	time.Sleep(time.Duration(seed % uint64(time.Second))) // so that its jitter is its own
+	script := scriptOf(seed)
 	w := newWorld(newPlan(script), script, opts)
+	w.play(events)
+	return w.finish()
+}
+
+func scriptOf(seed uint64) *rand.Rand {
+	time.Sleep(time.Duration(seed % uint64(time.Second))) // so that its jitter is its own
+	return rand.New(rand.NewPCG(seed, 1))
+}
+
+// play lets events happen, with a few calls between them.
+func (w *world) play(events []event) {
 	for range w.plan.events {
-		w.happen()
+		w.happen(events)
 		for range w.script.IntN(w.plan.pace) {
 			if !w.step() {
 				break
 			}
 		}
 	}
-	return w.finish()
 }
 
-func newWorld(p plan, script *rand.Rand, opts options) *world {
+func emptyWorld(p plan, script *rand.Rand, opts options) *world {
 	w := &world{options: opts, plan: p, script: script, dice: rand.New(rand.NewPCG(script.Uint64(), 2)), began: time.Now()}
 	w.scheduler.bell = make(chan struct{}, 1)
 	w.record.byName, w.record.seen = map[string]*message{}, map[string]int{}
 	w.trace("%+v", w.plan)
+	return w
+}
+
+func newWorld(p plan, script *rand.Rand, opts options) *world {
+	w := emptyWorld(p, script, opts)
 	for i := range w.plan.senders {
 		w.senders = append(w.senders, &machine{world: w, name: fmt.Sprint("n", i), disk: newDisk()})
 	}
@@ -95,6 +114,10 @@ func newWorld(p plan, script *rand.Rand, opts options) *world {
 // finish judges the run, and ends its processes.
 func (w *world) finish() *record {
 	w.conclude()
+	return w.end()
+}
+
+func (w *world) end() *record {
 	for _, m := range w.machines() {
 		if m.up != nil {
 			m.up.kill()
