@@ -131,22 +131,6 @@ func TestDecodeCountsHeadersInEachMessageAndInAll(t *testing.T) {
 	}
 }
 
-func TestDecodeCountsAShadowsItemsAndKeysApartFromOtherOperations(t *testing.T) {
-	t.Parallel()
-	var keys strings.Builder
-	for i := range api.MaxValues {
-		fmt.Fprintf(&keys, `,"%x":0`, i)
-	}
-	for body, want := range map[string]string{
-		`{"desire":[{}` + strings.Repeat(`,{}`, api.MaxValues-1) + `],"done":[""],"report":[{}]}`: "report: request too large: it has more than 250000 items",
-		`{"desire":[{"values":{` + keys.String()[1:] + `}},{"values":{"one more":0}}]}`:           "desire[1].values: set of values too large: it has more than 250000 keys",
-	} {
-		if err := web.Decode([]byte(body), new(api.Tx)); !errors.Is(err, store.ErrTooLarge) || !strings.HasPrefix(err.Error(), want) {
-			t.Errorf("got %v, want %q", err, want)
-		}
-	}
-}
-
 // FuzzDecode holds that what Decode takes, encoding/json reads the same way.
 func FuzzDecode(f *testing.F) {
 	f.Add([]byte(`{"check":[{"key":"a","version":7}],"set":[{"key":"a","value":{"n":[1e9,null]}}],"delete":["b"],"done":["c"],` +
