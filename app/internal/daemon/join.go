@@ -2,8 +2,10 @@ package daemon
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/edgepost/edgepost/app/internal/joinfile"
+	"github.com/edgepost/edgepost/app/internal/settings"
 )
 
 // readJoin takes the node's name and layout from its join file, if it has one.
@@ -13,13 +15,14 @@ func (u *uplink) readJoin() error {
 		return nil
 	}
 	j, err := joinfile.Read(string(s.Join))
-	switch routes := len(u.role.routes(s)); {
+	readsNoStream := func(r settings.Route) bool { return r.Local || r.Desired }
+	switch routes := len(slices.DeleteFunc(u.role.routes(s), readsNoStream)); {
 	case err != nil:
 		return s.Blame("join", fmt.Errorf("%s: %w", s.Join, err))
 	case s.Node != "" && s.Node != j.Node:
 		return s.Blame("node", fmt.Errorf("%s is for node %s: leave the name out", s.Join, j.Node))
 	case routes > j.Routes:
-		return s.Blame("join", fmt.Errorf("node %s may have %d routes, and has %d: enrol it again with --routes %[3]d", j.Node, j.Routes, routes))
+		return s.Blame("join", fmt.Errorf("node %s may have %d routes that read from the hub, and has %d: enrol it again with --routes %[3]d", j.Node, j.Routes, routes))
 	}
 	s.Node, s.UpPrefix, s.DownPrefix, s.UpStream, s.DownStream = j.Node, j.Up, j.Down, j.UpStream, j.DownStream
 	u.join = &j
