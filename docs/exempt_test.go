@@ -30,6 +30,7 @@ var exemptBlocks = []exemption{
 	{"docs/reference/kafka.md", "EDGEPOST_TEST_KAFKA=", "it needs a real cluster"},
 	{"docs/reference/releases.md", "[Service]", "it needs systemd"},
 	{"examples/README.md", "# terminal 1\nnats-server ", "the tests in examples run both programs against a server"},
+	{"examples/README.md", "# terminal 1\nedgepost hub\n# terminal 2\nedgepost fleet ", "its tills read a terminal; the tests in examples run them against a hub"},
 }
 
 // exemptCommands are left out of the blocks that they stand in.
