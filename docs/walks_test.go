@@ -48,6 +48,7 @@ var walks = map[string]func(*testing.T, *reader){
 	"docs/reference/packing.md":          walkPacking,
 	"docs/reference/rabbitmq.md":         walkBrokerReference("amqp"),
 	"docs/reference/security.md":         walkSecurity,
+	"docs/reference/shadows.md":          walkDesiredRoute,
 	"docs/reference/sources.md":          walkSources,
 	"docs/reference/log-files.md":        walkLogFiles,
 	"docs/reference/webhooks.md":         walkWebhooks,
@@ -107,6 +108,13 @@ func walkDestinations(t *testing.T, r *reader) {
 
 	l.write("hub.toml", file+"topic = \"readings\"\n")
 	expectShown(t, l.refused("edgepost config hub --config hub.toml"), r.next(""))
+}
+
+func walkDesiredRoute(t *testing.T, r *reader) {
+	l := newLaptop(t)
+	l.write("node.toml", r.next("toml"))
+	expect(t, l.sh("edgepost config --config node.toml"), `desired = true`)
+	expect(t, l.refused("edgepost config hub --config node.toml"), `only a node`)
 }
 
 func walkSecurity(t *testing.T, r *reader) {
@@ -185,6 +193,14 @@ func walkSQL(t *testing.T, r *reader) {
 	}
 	l.waitForRoute("one is done and one dead", func(s inbox.RouteStatus) bool { return s.Done == 1 && s.Dead == 1 })
 	expect(t, l.sh("edgepost dead ls"), `no such sku`)
+
+	l.sh(`edgepost shadow desire --data edgepost-hub all valve '"open"'`)
+	wait.Until(t, "the table has the value", func() bool {
+		return db.QueryRowContext(t.Context(), `SELECT key FROM edgepost_desired`).Scan(new(string)) == nil
+	})
+	_, err = db.ExecContext(t.Context(), "CREATE TABLE valves AS SELECT 'shut' AS position;"+r.next("sql"))
+	check(t, err)
+	wait.Until(t, "the node reports it", func() bool { return strings.Count(l.sh("edgepost shadow show --db shop.db"), `"open"`) == 2 })
 }
 
 func walkMQTT(t *testing.T, r *reader) {

@@ -97,7 +97,10 @@ func subjectOf(key string) string {
 	return strings.Join(parts, ".")
 }
 
-func takes(filter, key string) bool { return filter == ">" || subject.Match(filter, subjectOf(key)) }
+// takes also lets a filter's dots stand for slashes, or no wildcard could pick keys such as price/tea.
+func takes(filter, key string) bool {
+	return filter == ">" || subject.Match(filter, subjectOf(key)) || subject.Match(filter, subjectOf(strings.ReplaceAll(key, "/", ".")))
+}
 
 // errNoChange rolls back a transaction, because even an empty commit writes.
 var errNoChange = errors.New("nothing changed")

@@ -19,16 +19,16 @@ func TestEachRouteGetsAMessageForEachOfItsKeysThatChanges(t *testing.T) {
 	eachEngine(t, func(f *fleet) {
 		all, prices := newConsumer("all", ">"), newConsumer("prices", "price.*")
 		f.start(all, prices)
-		f.desire(pairs(`price.tea=250 price.jam=400 _edgepost.*="open"`))
-		got := f.expect(all, pairs(`price.tea=250 price.jam=400 _edgepost.*="open"`), 3)
-		if got[0].Subject != "%5Fedgepost.%2A" || got[1].Subject != "price.jam" || got[0].ID == got[1].ID {
+		f.desire(pairs(`price.tea=250 price/jam=400 _edgepost.*="open"`))
+		got := f.expect(all, pairs(`price.tea=250 price/jam=400 _edgepost.*="open"`), 3)
+		if got[0].Subject != "%5Fedgepost.%2A" || got[1].Subject != "price.tea" || got[0].ID == got[1].ID {
 			f.Errorf("the messages are %+v", got)
 		}
-		f.expect(prices, pairs("price.tea=250 price.jam=400"), 2)
+		f.expect(prices, pairs("price.tea=250 price/jam=400"), 2)
 
-		f.desire(pairs("price.tea=280 price.jam=400"))
-		f.expect(all, pairs("price.tea=280 price.jam=400"), 2)
-		f.expect(prices, pairs("price.tea=280 price.jam=400"), 1)
+		f.desire(pairs("price.tea=280 price/jam=400"))
+		f.expect(all, pairs("price.tea=280 price/jam=400"), 2)
+		f.expect(prices, pairs("price.tea=280 price/jam=400"), 1)
 		if s := must(f.node.node.Status(f.Context())); s.Outbox.Pending > 0 || f.server.Count("UP") > 0 {
 			f.Errorf("something went over the link: %+v", s.Outbox)
 		}
@@ -49,6 +49,10 @@ func TestARouteGetsAllValuesOnlyIfItIsNewWasAwayOrHasChanged(t *testing.T) {
 
 		f.start()
 		f.desire(pairs("a.1=1 b.1=4"))
+		wait.Until(f, "the node has noted that the route is away", func() bool {
+			err := f.node.db.View(f.Context(), func(tx store.Data) error { _, err := tx.Keys().Get([]byte(setupPrefix + "r")); return err })
+			return errors.Is(err, store.ErrNotFound)
+		})
 		f.start(c)
 		f.expect(c, pairs("a.1=1 b.1=4"), 3) // One is the removal that it has missed.
 
