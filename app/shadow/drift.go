@@ -74,7 +74,13 @@ func (s *Shadow[Tx]) Drift(ctx context.Context, enrolled ...string) (drifts []Dr
 	for _, m := range s.node.Fleet() {
 		linked[m.Name] = true
 	}
-	compared := map[string]comparison{}
+	if s.drift.nodes == nil {
+		s.drift.nodes = map[string]comparison{}
+	}
+	maps.DeleteFunc(s.drift.nodes, func(node string, _ comparison) bool {
+		_, stays := linked[node]
+		return !stays
+	})
 	err = s.view(ctx, func(keys store.Keys) error {
 		head, _, err := original.Head(keys)
 		if err != nil {
@@ -88,7 +94,7 @@ func (s *Shadow[Tx]) Drift(ctx context.Context, enrolled ...string) (drifts []Dr
 			} else if err != nil {
 				return err
 			}
-			compared[node] = c
+			s.drift.nodes[node] = c // It is kept even if ctx ends, so that a later call gets further.
 
 			d := c.drift
 			d.Node, d.Stalled = node, cmp.Or(d.Stalled, p.state.Sending, p.state.Receiving)
@@ -102,7 +108,6 @@ func (s *Shadow[Tx]) Drift(ctx context.Context, enrolled ...string) (drifts []Dr
 	if err != nil {
 		return nil, fmt.Errorf("work out the drift: %w", s.damage.note("", err))
 	}
-	s.drift.nodes = compared
 	return drifts, nil
 }
 
@@ -133,17 +138,17 @@ func (h halves) differences() (d Drift, err error) {
 		if reported, after, err = h.replica.List("", after, defaultLimit, pageBytes); err != nil {
 			return d, err
 		}
-		for _, e := range reported {
-			desired, err := h.original.Get(e.Key)
-			if err != nil {
-				return d, err
-			}
-			if desired == nil || sameJSON(desired, e.Value) {
+		desired, err := h.original.Lookup(reported)
+		if err != nil {
+			return d, err
+		}
+		for i, e := range reported {
+			if desired[i] == nil || sameJSON(desired[i], e.Value) {
 				continue
 			}
 			d.Differing++
 			if d.Differing <= maxDifferences {
-				d.Differences = append(d.Differences, Difference{e.Key, desired, e.Value})
+				d.Differences = append(d.Differences, Difference{e.Key, desired[i], e.Value})
 			}
 		}
 	}

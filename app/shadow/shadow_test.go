@@ -284,6 +284,33 @@ func TestTheDriftNamesNodesThatLagDisagreeOrTakeNoValues(t *testing.T) {
 	})
 }
 
+func TestTheDriftCountsEachDifferenceInALongList(t *testing.T) {
+	eachEngine(t, func(t *testing.T, w *world) {
+		hub, n1, desired, reported := w.start("hub"), w.start("n1"), values{}, values{}
+		differing := 0
+		for i := range 2500 {
+			key := fmt.Sprintf("k%04d", i)
+			if i%7 != 6 {
+				desired[key] = "1"
+			}
+			if i < 700 || i%5 == 0 { // close together, and then far apart
+				reported[key] = fmt.Sprint(i % 2)
+			}
+			if desired[key] == "1" && reported[key] == "0" {
+				differing++
+			}
+		}
+		hub.desire("all", desired)
+		n1.report(reported)
+		hub.awaitReported("n1", reported)
+		drift, err := hub.shadow.Drift(t.Context())
+		must(t, err)
+		if len(drift) != 1 || drift[0].Differing != differing || len(drift[0].Differences) != 20 || drift[0].Differences[0].Key != "k0000" {
+			t.Errorf("%d keys differ, and the drift is %+v", differing, drift)
+		}
+	})
+}
+
 func TestAForgottenNodeReportsAllAgain(t *testing.T) {
 	eachEngine(t, func(t *testing.T, w *world) {
 		hub, n1 := w.start("hub"), w.start("n1")

@@ -11,12 +11,10 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"strings"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/edgepost/edgepost/internal/layout"
 	"github.com/edgepost/edgepost/internal/record"
+	"github.com/edgepost/edgepost/internal/textkey"
 	"github.com/edgepost/edgepost/store"
 )
 
@@ -47,23 +45,6 @@ func In(data store.Data) State { return State{keys: data.Keys()} }
 
 func valueKey(key string) []byte { return append([]byte{layout.State, 'v'}, key...) }
 
-func checkKey(key string) error {
-	var fault string
-	switch {
-	case key == "":
-		fault = "it is empty"
-	case len(key) > MaxKey:
-		fault = fmt.Sprintf("it has %d bytes, and the limit is %d", len(key), MaxKey)
-	case !utf8.ValidString(key):
-		fault = "it is not UTF-8"
-	case strings.ContainsFunc(key, unicode.IsControl):
-		fault = "it holds a line break or another control character"
-	default:
-		return nil
-	}
-	return fmt.Errorf("%w key %.80q: %s", store.ErrInvalid, key, fault)
-}
-
 func damaged(key string) error {
 	return fmt.Errorf("the value of key %q is %w: set or delete it", key, store.ErrCorrupt)
 }
@@ -80,7 +61,7 @@ func decode(key string, stored []byte) (Entry, error) {
 
 // find returns an entry of version 0 if the key is absent.
 func (s State) find(key string) (Entry, error) {
-	if err := checkKey(key); err != nil {
+	if err := textkey.Check(key, MaxKey); err != nil {
 		return Entry{}, err
 	}
 	switch stored, err := s.keys.Get(valueKey(key)); {

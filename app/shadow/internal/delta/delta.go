@@ -6,10 +6,10 @@ import (
 	"encoding/json"
 	"fmt"
 	"strings"
-	"unicode"
 	"unicode/utf8"
 
 	"github.com/edgepost/edgepost/internal/record"
+	"github.com/edgepost/edgepost/internal/textkey"
 	"github.com/edgepost/edgepost/store"
 )
 
@@ -43,22 +43,7 @@ func Cost(key string, length int) int64 { return int64(len(key) + length + overh
 func ByKey(a, b Entry) int { return strings.Compare(a.Key, b.Key) }
 
 // CheckKey fails unless a user may use key.
-func CheckKey(key string) error {
-	var fault string
-	switch {
-	case key == "":
-		fault = "it is empty"
-	case len(key) > MaxKey:
-		fault = fmt.Sprintf("it has %d bytes, and the limit is %d", len(key), MaxKey)
-	case !utf8.ValidString(key):
-		fault = "it is not UTF-8"
-	case strings.ContainsFunc(key, unicode.IsControl):
-		fault = "it holds a line break or another control character"
-	default:
-		return nil
-	}
-	return fmt.Errorf("%w key %.80q: %s", store.ErrInvalid, key, fault)
-}
+func CheckKey(key string) error { return textkey.Check(key, MaxKey) }
 
 // Check fails unless a user may store e.
 func (e Entry) Check() error {

@@ -187,7 +187,7 @@ func (r *reader) follow(c indexed) (done bool, err error) {
 		return true, nil
 	}
 	if r.cursor.group != c.seq {
-		r.cursor.group, r.cursor.key = c.seq, memberOf+"\xff"
+		r.cursor.group, r.cursor.key = c.seq, afterMemberships
 	}
 	group := c.key[len(memberOf):]
 	rank := slices.IndexFunc(r.view.layers, func(l layer) bool { return l.name == group })

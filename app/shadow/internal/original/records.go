@@ -26,7 +26,10 @@ const (
 
 // memberOf starts the key of a membership, and a group's name follows. It sorts before
 // any key of a user's.
-const memberOf = "\x01"
+const (
+	memberOf         = "\x01"
+	afterMemberships = memberOf + "\xff"
+)
 
 func itemKey(target, key string) string { return items + target + "\x00" + key }
 

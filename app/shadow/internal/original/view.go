@@ -73,13 +73,30 @@ func (v View) Latest() (latest delta.Revision) {
 	return latest
 }
 
-// Get returns a key's value, or nil.
-func (v View) Get(key string) ([]byte, error) {
-	value, _, err := v.find(key)
-	return value, err
+// Lookup returns the value, or nil, for the key of each entry. They are sorted. Where they
+// lie close together, as when a node reports each price, one scan finds most.
+func (v View) Lookup(entries []delta.Entry) ([][]byte, error) {
+	var near []Value
+	if len(entries) >= step {
+		// A failure that concerns one of the entries shows again below.
+		near, _, _ = v.List("", entries[0].Key, 2*len(entries), 4*delta.MaxPacked)
+	}
+	values := make([][]byte, len(entries))
+	for i, e := range entries {
+		at, found := slices.BinarySearchFunc(near, e.Key, func(v Value, key string) int { return strings.Compare(v.Key, key) })
+		if found {
+			values[i] = near[at].Value
+		} else if at == 0 || at == len(near) {
+			var err error
+			if values[i], _, err = v.find(e.Key); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return values, nil
 }
 
-// find also returns the index of the layer that gives the value, or their number.
+// find returns a key's value or nil, and the index of the layer that gives it or their number.
 func (v View) find(key string) (value []byte, rank int, err error) {
 	for i, l := range v.layers {
 		if l.summary.totals.Keys == 0 {
@@ -101,7 +118,7 @@ func (v View) List(prefix, after string, maxKeys, maxBytes int) (values []Value,
 			continue
 		}
 		count, size, previous := 0, 0, ""
-		err := eachItem(v.keys, l.name, prefix, max(after, memberOf+"\xff"), func(key string, it item) bool {
+		err := eachItem(v.keys, l.name, prefix, max(after, afterMemberships), func(key string, it item) bool {
 			if last != "" && key > last {
 				return false
 			}

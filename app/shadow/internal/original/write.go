@@ -35,9 +35,11 @@ func (w Writer) Write(keys store.Keys, target string, entries []delta.Entry) (se
 	}
 	before, isNew := c.head, c.summary == summary{}
 	for _, e := range entries {
-		old, err := loadItem(keys, target, e.Key)
-		if err != nil {
-			return 0, err
+		var old item
+		if !isNew {
+			if old, err = loadItem(keys, target, e.Key); err != nil {
+				return 0, err
+			}
 		}
 		if !bytes.Equal(old.value, e.Value) {
 			c.set(e, old)
@@ -75,20 +77,26 @@ func (w Writer) Write(keys store.Keys, target string, entries []delta.Entry) (se
 	return c.head.revision.Seq, keys.Put([]byte(headKey), c.head.encode())
 }
 
-// Replace is Write that also removes the target's other values.
+// Replace is Write that also removes the target's other values. A list that is mostly as
+// before costs one scan.
 func (w Writer) Replace(keys store.Keys, target string, entries []delta.Entry) (seq uint64, err error) {
-	all := slices.Clip(entries)
-	err = eachItem(keys, target, "", "", func(key string, it item) bool {
-		_, stays := slices.BinarySearchFunc(entries, delta.Entry{Key: key}, delta.ByKey)
-		if !stays && it.value != nil && !isMembership(key) {
-			all = append(all, delta.Entry{Key: key})
+	var changes []delta.Entry
+	err = eachItem(keys, target, "", afterMemberships, func(key string, it item) bool {
+		before, given := slices.BinarySearchFunc(entries, delta.Entry{Key: key}, delta.ByKey)
+		changes, entries = append(changes, entries[:before]...), entries[before:]
+		e := delta.Entry{Key: key}
+		if given {
+			e, entries = entries[0], entries[1:]
+		}
+		if !bytes.Equal(e.Value, it.value) {
+			changes = append(changes, e)
 		}
 		return true
 	})
 	if err != nil {
 		return 0, err
 	}
-	return w.Write(keys, target, all)
+	return w.Write(keys, target, append(changes, entries...))
 }
 
 // SetMember is Write for a node's membership of a group. No quota refuses it.

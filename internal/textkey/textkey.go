@@ -1,0 +1,29 @@
+// Package textkey says which text a user may have as the key of a value.
+package textkey
+
+import (
+	"fmt"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/edgepost/edgepost/store"
+)
+
+// Check fails with [store.ErrInvalid] unless key is one line of UTF-8, of 1 to limit bytes.
+func Check(key string, limit int) error {
+	var fault string
+	switch {
+	case key == "":
+		fault = "it is empty"
+	case len(key) > limit:
+		fault = fmt.Sprintf("it has %d bytes, and the limit is %d", len(key), limit)
+	case !utf8.ValidString(key):
+		fault = "it is not UTF-8"
+	case strings.ContainsFunc(key, unicode.IsControl):
+		fault = "it holds a line break or another control character"
+	default:
+		return nil
+	}
+	return fmt.Errorf("%w key %.80q: %s", store.ErrInvalid, key, fault)
+}
