@@ -81,7 +81,7 @@ func TestAMessageThatIsPutReplacesItsKeysEarlierOneInEveryPhase(t *testing.T) {
 }
 
 func TestAMessageThatFailsInABatchGivesWayToOneThatWasPutMeanwhile(t *testing.T) {
-	onEngines(t, func(t *testing.T, n *node) {
+	onEngines(t, func(_ *testing.T, n *node) {
 		resume := make(chan struct{})
 		c := calls{answer: func(batch []string) error {
 			if batch[0] != "old" {

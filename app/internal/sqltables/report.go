@@ -17,7 +17,7 @@ import (
 // Room can also come from a removal over HTTP.
 const refusedPause = 15 * time.Second
 
-// recountReport sets the totals that the triggers keep, in case the table was dropped or salvaged.
+// recountReport sets what the triggers go by, in case a table was dropped or salvaged.
 const recountReport = `UPDATE edgepost_shadow SET writing = 0, report_quota = ?, (report_rows, report_bytes) =
 	(SELECT count(*), coalesce(sum(length(CAST(key || coalesce(value, '') AS BLOB))), 0) FROM edgepost_report)`
 
