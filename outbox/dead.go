@@ -2,8 +2,10 @@ package outbox
 
 import (
 	"bytes"
+	"fmt"
 
 	"github.com/edgepost/edgepost/internal/intx"
+	"github.com/edgepost/edgepost/store"
 )
 
 // park makes a dead letter of the pending record e of lane lt, and logs that.
@@ -64,6 +66,31 @@ func deadBefore(t *txn, e *entry) (uint64, error) {
 		return 0, err
 	}
 	return seqOf(first.Key), nil
+}
+
+// checkRetry says why the dead letter d can never be sent.
+func checkRetry(cfg *Config, d *entry) error {
+	if !d.whole() {
+		return fmt.Errorf("%w: it is damaged", store.ErrConflict)
+	}
+	// EnqueueDead lets in messages that must never reach the link.
+	return d.published().check(cfg)
+}
+
+// checkRetryNow also says so if d has to wait for an earlier dead letter.
+func checkRetryNow(t *txn, lt *laneTxn, d *entry) error {
+	list, err := lt.series()
+	if err != nil {
+		return err
+	}
+	if err := checkRetry(t.cfg, d); err != nil {
+		return fmt.Errorf("dead letter %v can only be dropped: %w", list.id(d.seq), err)
+	}
+	earlier, err := deadBefore(t, d)
+	if earlier != 0 {
+		return fmt.Errorf("%w: dead letter %v has the same key and comes first; retry or drop that one", store.ErrConflict, list.id(earlier))
+	}
+	return err
 }
 
 // dropDead deletes the dead letter d for good, and has the receiver told.

@@ -22,6 +22,7 @@
 // in the outbox's own lanes _retry and _replay.
 //
 // [Outbox.FanOut] appends one message for each of several names, all or none (fanout.go).
+// One ID names them all (span.go).
 //
 // A message of a local lane has none of these states, since Enqueue hands it on at once (local.go).
 //

@@ -141,9 +141,6 @@ func TestOneIDFindsParksAndReplaysAllCopies(t *testing.T) {
 		r.must(r.Park(t.Context(), id))
 		r.put(Message{Subject: "x", Data: []byte("after")})
 		r.wantCopies(id, Dead, "a dead", "b dead")
-		if err := r.RetryDead(t.Context(), id); !errors.Is(err, store.ErrInvalid) || !strings.Contains(err.Error(), "such as "+rec.Copies[0].ID) {
-			t.Errorf("a retry of all copies gives %v", err)
-		}
 		r.start()
 		r.flush()
 		r.open(cfg)
@@ -155,6 +152,41 @@ func TestOneIDFindsParksAndReplaysAllCopies(t *testing.T) {
 		r.flush()
 		if n, err := r.Replay(t.Context(), Query{First: second, Last: second}); n != 2 || err != nil {
 			t.Errorf("the replay has %d messages: %v", n, err)
+		}
+	})
+}
+
+func TestOneIDRetriesOrDropsAllDeadCopiesInTheOrderOfTheirKey(t *testing.T) {
+	eachEngine(t, func(t *testing.T, r *rig) {
+		r.open(Config{Prefix: "s"})
+		var spans, firsts []string
+		for _, data := range []string{"1", "2", "3", "4"} {
+			id := r.mustFanOut(Message{Subject: "g.v", Data: []byte(data), Key: "k"}, "a", "b")
+			first, _, _ := strings.Cut(id, "-")
+			spans, firsts = append(spans, id), append(firsts, first)
+		}
+		if _, err := r.Lookup(t.Context(), firsts[0]+"-4"); !errors.Is(err, store.ErrNotFound) {
+			t.Errorf("an ID that spans two messages gives %v", err)
+		}
+		r.must(r.Park(t.Context(), firsts[0])) // The copy for b then only waits behind it.
+		r.must(r.Park(t.Context(), spans[2]))
+		r.start()
+		r.flush()
+		if err := r.RetryDead(t.Context(), spans[2]); !errors.Is(err, store.ErrConflict) || !strings.Contains(err.Error(), firsts[0]) {
+			t.Errorf("a retry ahead of an earlier message gives %v", err)
+		}
+
+		r.must(r.DropDead(t.Context(), spans[0]))
+		r.flush()
+		r.wantStream("2", "2")
+		r.must(r.RetryDead(t.Context(), spans[2]))
+		r.flush()
+		r.wantStream("2", "2", "3", "3", "4", "4")
+		if err := r.RetryDead(t.Context(), spans[2]); !errors.Is(err, store.ErrNotFound) {
+			t.Errorf("a second retry gives %v", err)
+		}
+		if s := r.status(); s.Dead != 0 || s.Dropped != (Drops{Dead: 2}) {
+			t.Errorf("%d are dead, and the drops are %+v", s.Dead, s.Dropped)
 		}
 	})
 }

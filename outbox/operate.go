@@ -42,17 +42,12 @@ func (o *Outbox[Tx]) Park(ctx context.Context, id string) error {
 // with [store.ErrConflict] while an earlier one of the key is dead. Local routes
 // get those of [Outbox.EnqueueDead] now, and may refuse them as they would a new message.
 func (o *Outbox[Tx]) RetryDead(ctx context.Context, id string) error {
+	if span, ok := ids.ParseSpan(id); ok {
+		return o.retrySpan(ctx, span)
+	}
 	return o.release(ctx, id, func(t *txn, lt *laneTxn, d *entry) error {
-		if err := checkRetry(t.cfg, d); err != nil {
-			return fmt.Errorf("dead letter %s can only be dropped: %w", id, err)
-		}
-		earlier, err := deadBefore(t, d)
-		if err != nil {
+		if err := checkRetryNow(t, lt, d); err != nil {
 			return err
-		}
-		if earlier != 0 {
-			list, err := lt.series()
-			return cmp.Or(err, fmt.Errorf("%w: dead letter %v has the same key and comes first; retry or drop that one", store.ErrConflict, list.id(earlier)))
 		}
 		if err := parkLaterCopies(t, d); err != nil {
 			return err
@@ -64,6 +59,9 @@ func (o *Outbox[Tx]) RetryDead(ctx context.Context, id string) error {
 // DropDead deletes a dead letter, and counts it as dropped. Those that only
 // waited behind it become pending.
 func (o *Outbox[Tx]) DropDead(ctx context.Context, id string) error {
+	if span, ok := ids.ParseSpan(id); ok {
+		return o.releaseSpan(ctx, span, dropDead)
+	}
 	return o.release(ctx, id, dropDead)
 }
 
@@ -133,15 +131,6 @@ func (o *Outbox[Tx]) Replay(ctx context.Context, q Query) (int, error) {
 	return committed, err
 }
 
-// checkRetry says why the dead letter d can never be sent.
-func checkRetry(cfg *Config, d *entry) error {
-	if !d.whole() {
-		return fmt.Errorf("%w: it is damaged", store.ErrConflict)
-	}
-	// EnqueueDead lets in messages that must never reach the link.
-	return d.published().check(cfg)
-}
-
 // release applies fn to a dead letter, and then revives those behind it in
 // steps. Should that be cut short, the rest stay dead letters.
 func (o *Outbox[Tx]) release(ctx context.Context, id string, fn func(*txn, *laneTxn, *entry) error) error {
@@ -152,13 +141,6 @@ func (o *Outbox[Tx]) release(ctx context.Context, id string, fn func(*txn, *lane
 	var number uint16
 	var key string
 	var more bool
-	reviveStep := func(t *txn, limit int) error {
-		lt, err := t.lane(number)
-		if err == nil {
-			more, err = o.reviveFollowers(t, lt, key, limit)
-		}
-		return err
-	}
 	err := o.updateWhatFits(ctx, 0, func(t *txn, limit int) error {
 		lt, seq, err := locate(t, id)
 		if err != nil {
@@ -172,14 +154,30 @@ func (o *Outbox[Tx]) release(ctx context.Context, id string, fn func(*txn, *lane
 			return err
 		}
 		number, key = lt.lane.number, d.msg.Key
-		return reviveStep(t, limit)
+		more, err = o.reviveFollowers(t, lt, key, limit)
+		return err
 	})
-	for err == nil && more {
-		if err := o.updateWhatFits(ctx, 1, reviveStep); err != nil {
+	if err != nil || !more {
+		return err
+	}
+	return o.reviveAllFollowers(ctx, id, number, key)
+}
+
+// reviveAllFollowers revives, in steps, those that waited behind the dead letter id.
+func (o *Outbox[Tx]) reviveAllFollowers(ctx context.Context, id string, lane uint16, key string) error {
+	for more := true; more; {
+		err := o.updateWhatFits(ctx, 1, func(t *txn, limit int) error {
+			lt, err := t.lane(lane)
+			if err == nil {
+				more, err = o.reviveFollowers(t, lt, key, limit)
+			}
+			return err
+		})
+		if err != nil {
 			return fmt.Errorf("dead letter %s is dealt with, but some that waited behind it are left to retry: %w", id, err)
 		}
 	}
-	return err
+	return nil
 }
 
 // reviveFollowers revives up to limit of the key's first dead letters, and stops

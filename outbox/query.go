@@ -60,9 +60,6 @@ func (o *Outbox[Tx]) Lookup(ctx context.Context, id string) (rec Record, err err
 
 // locate returns the lane and sequence that the message was enqueued at.
 func locate(t *txn, id string) (*laneTxn, uint64, error) {
-	if span, ok := ids.ParseSpan(id); ok {
-		return nil, 0, fmt.Errorf("%w message ID %s: it names all copies of a message, so give that of one, such as %v", store.ErrInvalid, id, span.First)
-	}
 	parsed, ok := ids.Parse(id)
 	if !ok {
 		return nil, 0, fmt.Errorf("%w message ID %.80q: it should look like ep.<series>.<number>", store.ErrInvalid, id)
