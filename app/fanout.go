@@ -74,10 +74,9 @@ func (n *Node[Tx]) enqueueOutbound(ctx context.Context, tx Tx, m outbox.Message)
 // checkRetry refuses to revive a dead letter that never fanned out, since it would
 // be sent on its group's own subject.
 func (n *Node[Tx]) checkRetry(tx Tx, subject string) error {
-	group, members, err := n.addressedGroup(tx, subject)
+	_, members, err := n.addressedGroup(tx, subject)
 	if members != nil {
-		return fmt.Errorf("%w retry: a message to group %s is copied to its members only when it is published, "+
-			"so publish it again, and drop this dead letter", store.ErrInvalid, group)
+		return fmt.Errorf("%w, so publish it again, and drop this dead letter", groups.ErrNoCopies)
 	}
 	return err
 }

@@ -527,7 +527,11 @@ paths:
       parameters:
         - $ref: "#/components/parameters/Ref"
       responses:
-        "200": {$ref: "#/components/responses/OK"}
+        "200":
+          description: Done.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Retried"}
         default: {$ref: "#/components/responses/Problem"}
 
   /v1/dead/{ref}/drop:
@@ -1387,6 +1391,12 @@ components:
       properties:
         count: {type: integer, description: "Those that were retried or dropped."}
         refused: {type: integer, description: "Those that cannot be retried, and stay."}
+    Retried:
+      type: object
+      required: [ok]
+      properties:
+        ok: {type: boolean}
+        id: {type: string, description: "The new ID of a message to a group that had no copies, and was published anew."}
     Rewound:
       type: object
       required: [ok]

@@ -136,15 +136,15 @@ func (h handler[Tx]) fleet(r *web.Request) (any, error) {
 			return nil, err
 		}
 	}
-	groups, err := h.groups(r)
+	groups, err := h.groups(r.Context())
 	if err != nil {
 		return nil, err
 	}
 	byName := h.fleetByName()
-	for _, g := range groups {
-		for _, name := range g.Members {
+	for _, group := range slices.Sorted(maps.Keys(groups)) {
+		for _, name := range groups[group] {
 			if n, listed := byName[name]; listed {
-				n.Groups = append(n.Groups, g.Name)
+				n.Groups = append(n.Groups, group)
 				byName[name] = n
 			}
 		}

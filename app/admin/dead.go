@@ -163,7 +163,13 @@ func (h handler[Tx]) showDead(r *web.Request) (any, error) {
 }
 
 func (h handler[Tx]) retryDead(r *web.Request) (any, error) {
-	return web.OK(onDead(r, h.node.Outbox().RetryDead, h.node.Inbox().RetryDead))
+	answer := api.Retried{OK: true}
+	out := func(ctx context.Context, id string) (err error) {
+		answer.ID, err = h.retryOutbound(ctx, id)
+		return err
+	}
+	err := onDead(r, out, h.node.Inbox().RetryDead)
+	return answer, err
 }
 
 func (h handler[Tx]) dropDead(r *web.Request) (any, error) {
@@ -182,7 +188,7 @@ func onDead(r *web.Request, out func(context.Context, string) error, in func(con
 }
 
 func (h handler[Tx]) retryAllDead(r *web.Request) (any, error) {
-	return h.onAllDead(r, h.node.Outbox().RetryAllDead, h.node.Inbox().RetryAllDead)
+	return h.onAllDead(r, h.retryAllOutbound, h.node.Inbox().RetryAllDead)
 }
 
 func (h handler[Tx]) dropAllDead(r *web.Request) (any, error) {

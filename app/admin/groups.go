@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"net/http"
@@ -26,21 +27,21 @@ func (h handler[Tx]) onHub(handle func(*web.Request) (any, error)) func(*web.Req
 	}
 }
 
-// groups returns the hub's groups by name.
-func (h handler[Tx]) groups(r *web.Request) ([]api.Group, error) {
-	list := []api.Group{}
-	err := h.node.DB().View(r.Context(), func(tx Tx) error {
-		all, err := h.node.Groups(tx)
-		for _, name := range slices.Sorted(maps.Keys(all)) {
-			list = append(list, api.Group{Name: name, Members: all[name]})
-		}
+// groups returns the members of each group.
+func (h handler[Tx]) groups(ctx context.Context) (all map[string][]string, err error) {
+	err = h.node.DB().View(ctx, func(tx Tx) (err error) {
+		all, err = h.node.Groups(tx)
 		return err
 	})
-	return list, err
+	return all, err
 }
 
 func (h handler[Tx]) listGroups(r *web.Request) (any, error) {
-	list, err := h.groups(r)
+	all, err := h.groups(r.Context())
+	list := []api.Group{}
+	for _, name := range slices.Sorted(maps.Keys(all)) {
+		list = append(list, api.Group{Name: name, Members: all[name]})
+	}
 	return api.Groups{Groups: list}, err
 }
 

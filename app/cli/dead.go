@@ -136,7 +136,13 @@ type deadRetryCmd struct {
 
 func (cmd *deadRetryCmd) Run(ctx context.Context, c *call, node *client.Client) error {
 	if !cmd.Choice.All {
-		return forEachRef(ctx, c, cmd.Choice.Refs, node.RetryDead, "%s is pending again.")
+		return forEachRef(c, cmd.Choice.Refs, func(ref string) (string, error) {
+			retried, err := node.RetryDead(ctx, ref)
+			if retried.ID != "" {
+				return fmt.Sprintf("%s is published anew as %s.", ref, retried.ID), err
+			}
+			return ref + " is pending again.", err
+		})
 	}
 	result, err := node.RetryAllDead(ctx, cmd.Choice.Filter.chosen(cmd.Choice.Expired))
 	if err := c.confirm(err, "Retried %s.", count(result.Count, "dead letter")); err != nil || result.Refused == 0 {
@@ -151,15 +157,16 @@ type deadDropCmd struct {
 
 func (cmd *deadDropCmd) Run(ctx context.Context, c *call, node *client.Client) error {
 	if !cmd.Choice.All {
-		return forEachRef(ctx, c, cmd.Choice.Refs, node.DropDead, "Dropped %s.")
+		return forEachRef(c, cmd.Choice.Refs, func(ref string) (string, error) { return "Dropped " + ref + ".", node.DropDead(ctx, ref) })
 	}
 	result, err := node.DropAllDead(ctx, cmd.Choice.Filter.chosen(cmd.Choice.Expired))
 	return c.confirm(err, "Dropped %s.", count(result.Count, "dead letter"))
 }
 
-func forEachRef(ctx context.Context, c *call, refs []string, do func(context.Context, string) error, done string) error {
+func forEachRef(c *call, refs []string, do func(ref string) (done string, err error)) error {
 	for _, ref := range refs {
-		if err := c.confirm(do(ctx, ref), done, ref); err != nil {
+		done, err := do(ref)
+		if err := c.confirm(err, "%s", done); err != nil {
 			return err
 		}
 	}

@@ -99,6 +99,13 @@ type DeadLetter struct {
 	Inbound  *Stored `json:"inbound,omitempty"`
 }
 
+// Retried answers POST /v1/dead/{ref}/retry.
+type Retried struct {
+	OK bool `json:"ok"`
+	// ID is set if the dead letter was published anew.
+	ID string `json:"id,omitempty"`
+}
+
 // Bulk answers POST /v1/dead/retry and POST /v1/dead/drop.
 type Bulk struct {
 	// Count is the number of dead letters that were retried or dropped.

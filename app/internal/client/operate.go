@@ -99,8 +99,8 @@ func (c *Client) ShowDead(ctx context.Context, ref string) (api.DeadLetter, erro
 }
 
 // RetryDead makes a dead letter pending again.
-func (c *Client) RetryDead(ctx context.Context, ref string) error {
-	return c.postOK(ctx, "/v1/dead/"+segment(ref)+"/retry", nil)
+func (c *Client) RetryDead(ctx context.Context, ref string) (api.Retried, error) {
+	return post[api.Retried](ctx, c, "/v1/dead/"+segment(ref)+"/retry", nil)
 }
 
 // DropDead deletes a dead letter.

@@ -117,7 +117,8 @@ func TestTheClientOperatesANode(t *testing.T) {
 	if err != nil || string(d.Outbound.Bytes()) != "x" {
 		t.Fatalf("ShowDead gave %+v, %v", d, err)
 	}
-	must(t, c.RetryDead(ctx, id))
+	_, err = c.RetryDead(ctx, id)
+	must(t, err)
 	if err := c.Flush(ctx, 50*time.Millisecond); err == nil || !strings.Contains(err.Error(), "1 pending") {
 		t.Errorf("a flush while paused gave %v", err)
 	}
