@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -125,37 +124,14 @@ func (cmd *outboxShowCmd) Run(ctx context.Context, c *call, node *client.Client)
 	for _, r := range m.Receipts {
 		err = errors.Join(err, c.say("%s", receiptText(r)))
 	}
-	return errors.Join(err, sayUnanswered(c, m.Unanswered))
-}
-
-// sayCopies says where the copies of a message to a group stand, and names the first dead ones.
-func sayCopies(c *call, m api.Standing) error {
-	const most = 10
-	name := m.ID
-	if m.Subject != "" {
-		name += " on " + m.Subject
+	awaited, unsent := splitUnanswered(m)
+	if len(unsent) > 0 {
+		err = errors.Join(err, c.say("Never sent to %s.", firstNames(unsent)))
 	}
-	err := c.say("Message %s has a copy for each member: %s.", name, copiesText(m.Copies))
-	dead := slices.DeleteFunc(slices.Clone(m.Copies), func(one outbox.Copy) bool { return one.State != outbox.Dead })
-	for _, one := range dead[:min(len(dead), most)] {
-		err = errors.Join(err, c.say("The copy %s for %s is dead: %s", one.ID, cmp.Or(one.To, "a member"), one.Error))
+	if gone := goneMembers(m); gone != "" {
+		err = errors.Join(err, c.say("%s left the fleet without an answer.", gone))
 	}
-	return err
-}
-
-// copiesText counts copies by their states.
-func copiesText(copies []outbox.Copy) string {
-	counts := map[outbox.State]int{}
-	for _, one := range copies {
-		counts[one.State]++
-	}
-	var parts []string
-	for _, state := range []outbox.State{outbox.Dead, outbox.Dropped, outbox.Pending, outbox.Sent, outbox.Confirmed} {
-		if counts[state] > 0 {
-			parts = append(parts, number(counts[state])+" "+string(state))
-		}
-	}
-	return strings.Join(parts, ", ")
+	return errors.Join(err, sayUnanswered(c, awaited))
 }
 
 // sayUnanswered fits the names into a few lines, however large the fleet is.

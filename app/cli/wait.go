@@ -32,8 +32,8 @@ func awaitReceipts(ctx context.Context, c *call, node *client.Client, id string,
 		ctx, cancel = context.WithTimeout(ctx, timeout)
 		defer cancel()
 	}
-	span, toGroup := ids.ParseSpan(id)
-	group := groupWait{members: span.Count, printed: map[app.Receipt]bool{}}
+	_, toGroup := ids.ParseSpan(id)
+	group := groupWait{printed: map[app.Receipt]bool{}}
 	look := lookForFirst
 	if toGroup {
 		look = group.look
@@ -75,17 +75,14 @@ func lookForFirst(c *call, m api.Standing) (over bool, _ error) {
 
 // groupWait follows a message to a group until each member has answered.
 type groupWait struct {
-	members int
 	printed map[app.Receipt]bool
 	silent  []string
 }
 
 // look prints the receipts that are new.
 func (w *groupWait) look(c *call, m api.Standing) (over bool, _ error) {
-	answered := map[string]bool{}
 	var failed []string
 	for _, r := range m.Receipts {
-		answered[r.Node] = true
 		if r.State != inbox.Done && (len(failed) == 0 || failed[len(failed)-1] != r.Node) {
 			failed = append(failed, r.Node)
 		}
@@ -109,22 +106,8 @@ func (w *groupWait) look(c *call, m api.Standing) (over bool, _ error) {
 	case len(failed) > 0:
 		return true, fmt.Errorf("the message is not done on %s", firstNames(failed))
 	}
-	return true, w.checkNoneGone(m.Copies, answered)
-}
-
-// checkNoneGone fails if the hub has stopped waiting for a member that never answered.
-func (w *groupWait) checkNoneGone(copies []outbox.Copy, answered map[string]bool) error {
-	var gone []string
-	for _, one := range copies {
-		if one.To != "" && !answered[one.To] {
-			gone = append(gone, one.To)
-		}
+	if gone := goneMembers(m); gone != "" {
+		return true, fmt.Errorf("%s left the fleet without an answer", gone)
 	}
-	switch {
-	case len(gone) > 0:
-		return fmt.Errorf("%s left the fleet without an answer", firstNames(gone))
-	case len(answered) < w.members: // The copies have left history, and their names with them.
-		return fmt.Errorf("%s left the fleet without an answer", count(w.members-len(answered), "member"))
-	}
-	return nil
+	return true, nil
 }

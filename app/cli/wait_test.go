@@ -8,6 +8,7 @@ import (
 	"github.com/edgepost/edgepost/app"
 	"github.com/edgepost/edgepost/app/internal/api"
 	"github.com/edgepost/edgepost/inbox"
+	"github.com/edgepost/edgepost/internal/ids"
 	"github.com/edgepost/edgepost/outbox"
 )
 
@@ -27,7 +28,8 @@ func TestAWaitForAGroupSucceedsOnlyIfEachMemberIsDone(t *testing.T) {
 		"true not every copy was sent":      {Record: api.Record{State: outbox.Dropped}, Unanswered: []string{"b"}},
 	} {
 		var out strings.Builder
-		w := groupWait{members: 2, printed: map[app.Receipt]bool{}}
+		m.ID = ids.Span{First: ids.ID{N: 1}, Count: 2}.String()
+		w := groupWait{printed: map[app.Receipt]bool{}}
 		for range 2 {
 			if over, err := w.look(&call{stdout: &out}, m); !strings.HasPrefix(fmt.Sprint(over, " ", err), want) {
 				t.Errorf("got %v, %v, want %s", over, err, want)
