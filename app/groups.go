@@ -71,6 +71,20 @@ func (n *Node[Tx]) OnGroupChange(fn func(ctx context.Context, tx Tx, change Grou
 	n.onGroupChange = append(n.onGroupChange, fn)
 }
 
+// warnIfGroup logs a node that has come in under a group's name, which only enrolment can prevent.
+func (n *Node[Tx]) warnIfGroup(ctx context.Context, name string) {
+	if !n.mayHaveGroups.Load() {
+		return
+	}
+	err := n.db.View(ctx, func(tx Tx) error {
+		_, err := n.GroupMembers(tx, name)
+		return err
+	})
+	if err == nil {
+		n.cfg.Logger.Warn("a node has the name of a group, so it gets the group's values and no commands of its own: give it another name", "node", name)
+	}
+}
+
 // changeGroup runs write, and tells of it if it did anything.
 func (n *Node[Tx]) changeGroup(ctx context.Context, tx Tx, change GroupChange, write func(store.Keys) (groups.Change, error)) error {
 	if n.cfg.Role != RoleHub {

@@ -79,6 +79,7 @@ func (n *Node[Tx]) addPresence() error {
 	n.presence = presence.NewHub(n.db, n.link, n.cfg.fleet(), n.cfg.Logger)
 	switch {
 	case n.cfg.Role == RoleHub:
+		n.presence.OnNewcomer = n.warnIfGroup
 		n.add(part[Tx]{run: n.presence.Run})
 		return n.presence.Load()
 	case n.cfg.Role == RoleNode && n.link != nil:

@@ -34,10 +34,29 @@ func (d *daemon[Tx]) addEnrolment(ctx context.Context) error {
 	}))
 	hub.UseReports(d.node)
 	enrol.UseGroups(hub, d.node)
+	d.proc.warnFrom("groups", d.namesakeWarnings)
 	if hub.OwnsServer() {
 		d.proc.parts = append(d.proc.parts, func(ctx context.Context) error { hub.WatchAbsences(ctx, d.uplink.link); return nil })
 	}
 	return hub.UseOutbox(ctx, d.node.Outbox())
+}
+
+// namesakeWarnings names the first few nodes that are online under a group's name.
+func (d *daemon[Tx]) namesakeWarnings(ctx context.Context) (warnings []string) {
+	var groups map[string][]string
+	err := d.node.DB().View(ctx, func(tx Tx) (err error) {
+		groups, err = d.node.Groups(tx)
+		return err
+	})
+	if err != nil {
+		return []string{"The groups cannot be read: " + err.Error()}
+	}
+	for _, m := range d.node.Fleet() {
+		if _, isGroup := groups[m.Name]; isGroup && m.Online && len(warnings) < maxNamed {
+			warnings = append(warnings, fmt.Sprintf("Node %s has the name of a group, so it gets the group's values and no commands of its own. Give it another name.", m.Name))
+		}
+	}
+	return warnings
 }
 
 // refusalWarnings has one line for each reason, with the names that try most.

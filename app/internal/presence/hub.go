@@ -24,6 +24,9 @@ const (
 
 // Hub gathers the reports of a fleet.
 type Hub[Tx any] struct {
+	// OnNewcomer, if it is set before Run, is called when a node has reported for the first time.
+	OnNewcomer func(ctx context.Context, name string)
+
 	db       store.DB[Tx]
 	link     transport.Link
 	fleet    wire.Fleet
@@ -87,7 +90,12 @@ func (h *Hub[Tx]) Run(ctx context.Context) error {
 		prefix := h.fleet.Report("")
 		err := s.Listen(during, []string{prefix + "*"}, func(m transport.Message) {
 			name := m.Subject[len(prefix):]
-			if suspected := h.roster.hear(name, m.Data); suspected {
+			known := h.roster.has(name)
+			suspected := h.roster.hear(name, m.Data)
+			if !known && h.roster.has(name) && h.OnNewcomer != nil {
+				h.OnNewcomer(during, name)
+			}
+			if suspected {
 				select {
 				case suspectedTwins <- name:
 				default:
