@@ -14,7 +14,8 @@ import (
 
 // commits passes the news of a change from its transaction to those who wait for one.
 type commits struct {
-	// done receives when a transaction that changed the shadow has ended.
+	// done receives when a transaction that changed the shadow has ended, and when a node's
+	// hub starts or stops being silent.
 	done chan struct{}
 
 	mu      sync.Mutex
@@ -66,7 +67,7 @@ func (c *commits) announce() {
 // followCommits wakes the peers that a commit concerns, so that a change for one node costs
 // the others nothing.
 func (s *Shadow[Tx]) followCommits(ctx context.Context) {
-	for {
+	for toldSilence := false; ; toldSilence = s.tellSilence(ctx, toldSilence) {
 		select {
 		case <-s.commits.done:
 		case <-ctx.Done():

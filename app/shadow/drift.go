@@ -67,7 +67,7 @@ func (s *Shadow[Tx]) Drift(ctx context.Context, enrolled ...string) (drifts []Dr
 	}
 	s.drift.mu.Lock()
 	defer s.drift.mu.Unlock()
-	peers, linked := s.progress.all(), map[string]bool{}
+	peers, denials, linked := s.progress.all(), s.peers.denials(), map[string]bool{}
 	for _, node := range slices.Concat(enrolled, slices.Collect(maps.Keys(peers))) {
 		linked[node] = false
 	}
@@ -97,8 +97,8 @@ func (s *Shadow[Tx]) Drift(ctx context.Context, enrolled ...string) (drifts []Dr
 			s.drift.nodes[node] = c // It is kept even if ctx ends, so that a later call gets further.
 
 			d := c.drift
-			d.Node, d.Stalled = node, cmp.Or(d.Stalled, p.state.Sending, p.state.Receiving)
-			d.Unsupported = linked[node] && (!p.state.Known || p.state.Silent)
+			d.Node, d.Stalled = node, cmp.Or(d.Stalled, denials[node], p.state.Sending, p.state.Receiving)
+			d.Unsupported = linked[node] && denials[node] == "" && (!p.state.Known || p.state.Silent)
 			if d.Lags || d.Unsupported || d.Stalled != "" || d.Differing > 0 {
 				drifts = append(drifts, d)
 			}

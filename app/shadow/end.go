@@ -61,6 +61,9 @@ func (e *end[Tx]) Apply(ctx context.Context, b delta.Batch) (position delta.Posi
 		s.progress.touch(e.node)
 		s.commits.announce()
 	}
+	if err != nil { // Both ends show this cause, so it says whose store or handler is meant.
+		err = fmt.Errorf("the %s cannot store them: %w", s.node.Role(), err)
+	}
 	return position, err
 }
 

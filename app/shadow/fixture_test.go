@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"io"
 	"log/slog"
 	"maps"
 	"math/rand/v2"
@@ -16,6 +17,7 @@ import (
 	"github.com/edgepost/edgepost/internal/testkit/natstest"
 	"github.com/edgepost/edgepost/internal/testkit/proxy"
 	"github.com/edgepost/edgepost/internal/testkit/testdb"
+	"github.com/edgepost/edgepost/internal/testkit/testlog"
 	"github.com/edgepost/edgepost/internal/testkit/wait"
 	"github.com/edgepost/edgepost/store"
 	"github.com/edgepost/edgepost/transport/jetstream"
@@ -70,6 +72,7 @@ type machine struct {
 	node   *app.Node[store.Data]
 	shadow *shadow.Shadow[store.Data]
 	stop   func()
+	log    testlog.Buffer
 
 	mu    sync.Mutex
 	heard [][]shadow.Change
@@ -89,7 +92,7 @@ func (m *machine) open() (run func()) {
 	must(t, err)
 	link, err := jetstream.Dial(m.proxy.URL(), jetstream.Options{})
 	must(t, err)
-	cfg := app.Config{Name: m.name, Role: app.RoleNode, Logger: slog.New(slog.NewTextHandler(t.Output(), nil))}
+	cfg := app.Config{Name: m.name, Role: app.RoleNode, Logger: slog.New(slog.NewTextHandler(io.MultiWriter(t.Output(), &m.log), nil))}
 	if m.name == "hub" {
 		cfg.Role = app.RoleHub
 	}

@@ -15,6 +15,8 @@ type peers struct {
 	mu      sync.Mutex
 	running map[string]runningPeer
 	ended   sync.WaitGroup
+	// denial, if set, says why the broker keeps a hub's signals from a node.
+	denial func(node string) error
 }
 
 type runningPeer struct {
@@ -54,7 +56,7 @@ func (p *peers) stop(node string) {
 // wait forgets the peers, whose context has ended, and waits for them to stop.
 func (p *peers) wait() {
 	p.mu.Lock()
-	p.running = nil
+	p.running, p.denial = nil, nil
 	p.mu.Unlock()
 	p.ended.Wait()
 }
@@ -84,4 +86,26 @@ func (p *peers) greet(node string) {
 	if peer := p.running[node].peer; peer != nil {
 		peer.Greet()
 	}
+}
+
+func (p *peers) askForDenials(denial func(node string) error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.denial = denial
+}
+
+// denials returns the cause for each node that the hub may not signal to.
+func (p *peers) denials() map[string]string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.denial == nil {
+		return nil
+	}
+	causes := map[string]string{}
+	for node := range p.running {
+		if err := p.denial(node); err != nil {
+			causes[node] = "the hub cannot reach it: " + err.Error()
+		}
+	}
+	return causes
 }

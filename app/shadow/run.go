@@ -75,6 +75,9 @@ func (s *Shadow[Tx]) talkWithNodes(ctx context.Context, session transport.Signal
 	defer s.peers.wait()
 	defer cancel()
 	fleet := s.fleet()
+	if denier, ok := session.(signals.Denier); ok {
+		s.peers.askForDenials(func(node string) error { return denier.SignalDenial(fleet.Values(node)) })
+	}
 	prefix := fleet.Report("")
 	err := session.Listen(ctx, []string{prefix + "*"}, func(m transport.Message) {
 		node := strings.TrimPrefix(m.Subject, prefix)

@@ -210,7 +210,7 @@ func TestAHandlerThatFailsHoldsTheValuesBackAndBothEndsSayWhy(t *testing.T) {
 		}
 		n1.start()
 		hub.desire("all", values{"a": "1"})
-		const cause = "a handler of changes panicked: no such table"
+		const cause = "the node cannot store them: a handler of changes panicked: no such table"
 		hub.awaitDrift(`[{"node":"n1","lags":true,"stalled":"` + cause + `"}]`)
 		wait.Until(t, "the node says why", func() bool { return n1.status().Desired.Stalled == cause })
 		if desired, reported := n1.read(""); len(desired)+len(reported) != 0 || hub.status().Desired.Stalled != "node n1: "+cause {

@@ -10,8 +10,11 @@ import (
 	"github.com/edgepost/edgepost/app/shadow/internal/exchange"
 	"github.com/edgepost/edgepost/app/shadow/internal/original"
 	"github.com/edgepost/edgepost/app/shadow/internal/replica"
+	"github.com/edgepost/edgepost/internal/wake"
 	"github.com/edgepost/edgepost/store"
 )
+
+const hubIsSilent = "the hub does not answer: it is off, or has no shadows"
 
 // Status is that of a node's shadow, or of all that a hub holds.
 type Status struct {
@@ -56,25 +59,32 @@ func (s *Shadow[Tx]) Status(ctx context.Context) (Status, error) {
 	if err != nil {
 		return Status{}, s.damage.note("", fmt.Errorf("read the shadow's status: %w", err))
 	}
-	own.Stalled = cmp.Or(s.damage.stalledBy(), firstCause(peers, func(p exchange.State) string { return p.Sending }))
-	theirs.Stalled = cmp.Or(s.damage.stalledBy(), firstCause(peers, func(p exchange.State) string { return p.Receiving }))
+	sending, receiving := map[string]string{}, map[string]string{}
+	for node, p := range peers {
+		sending[node], receiving[node] = p.state.Sending, p.state.Receiving
+	}
+	if own.Keys > 0 { // A hub that desires nothing needs no permission.
+		maps.Copy(sending, s.peers.denials())
+	}
+	own.Stalled = cmp.Or(s.damage.stalledBy(), firstCause(sending))
+	theirs.Stalled = cmp.Or(s.damage.stalledBy(), firstCause(receiving))
 	if s.isHub {
 		return Status{Desired: own, Reported: theirs}, nil
 	}
 	if own.Waiting && hub.Silent && s.node.Link().State().Up {
-		own.Stalled = cmp.Or(own.Stalled, "the hub does not answer: it is off, or has no shadows")
+		own.Stalled = cmp.Or(own.Stalled, hubIsSilent)
 	}
 	return Status{Desired: theirs, Reported: own}, nil
 }
 
 // firstCause gives the cause of the first node by name that has one, and counts the others.
-func firstCause(peers map[string]nodeProgress, cause func(exchange.State) string) string {
-	stalled := slices.DeleteFunc(slices.Collect(maps.Keys(peers)), func(node string) bool { return cause(peers[node].state) == "" })
+func firstCause(causes map[string]string) string {
+	stalled := slices.DeleteFunc(slices.Collect(maps.Keys(causes)), func(node string) bool { return causes[node] == "" })
 	if len(stalled) == 0 {
 		return ""
 	}
 	node := slices.Min(stalled)
-	switch text := cause(peers[node].state); {
+	switch text := causes[node]; {
 	case node == "":
 		return text
 	case len(stalled) == 1:
@@ -87,6 +97,9 @@ func firstCause(peers map[string]nodeProgress, cause func(exchange.State) string
 // observe keeps a peer's new state, and logs the start and the end of a stall.
 func (s *Shadow[Tx]) observe(node string, now exchange.State) {
 	before := s.progress.set(node, now)
+	if !s.isHub && now.Silent != before.Silent {
+		wake.Up(s.commits.done)
+	}
 	sent, received := "reported", "desired"
 	if s.isHub {
 		sent, received = received, sent
@@ -101,4 +114,24 @@ func (s *Shadow[Tx]) observe(node string, now exchange.State) {
 	}
 	tell(sent, before.Sending, now.Sending)
 	tell(received, before.Receiving, now.Receiving)
+}
+
+// tellSilence logs once that a node's reports wait for a hub that does not answer. It takes and
+// returns whether that was told. A node with no reports has nothing to tell.
+func (s *Shadow[Tx]) tellSilence(ctx context.Context, told bool) bool {
+	if s.isHub || !s.progress.all()[""].state.Silent {
+		if told {
+			s.log.Info("reported values go on", "node", s.node.Name())
+		}
+		return false
+	}
+	if told {
+		return true
+	}
+	status, _ := s.Status(ctx) // A store that cannot be read is logged elsewhere.
+	if status.Reported.Stalled != hubIsSilent {
+		return false
+	}
+	s.log.Warn("reported values are stalled", "node", s.node.Name(), "cause", hubIsSilent)
+	return true
 }

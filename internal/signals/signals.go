@@ -10,6 +10,13 @@ import (
 	"github.com/edgepost/edgepost/transport"
 )
 
+// A Denier is a session that can tell why a signal went nowhere. A broker takes such a signal
+// like any other, and says only afterwards that it may not be sent.
+type Denier interface {
+	// SignalDenial returns nil unless the latest signal on the subject is known to be denied.
+	SignalDenial(subject string) error
+}
+
 // EachSession calls fn for each session that can carry signals, until ctx or
 // the link ends. The context that fn gets also ends with the session. If fn fails
 // before that, it is called again after a pause.

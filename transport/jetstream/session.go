@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/edgepost/edgepost/internal/clock"
+	"github.com/edgepost/edgepost/internal/signals"
 	"github.com/edgepost/edgepost/internal/streamctl"
 	"github.com/edgepost/edgepost/transport"
 	"github.com/edgepost/edgepost/transport/jetstream/internal/conn"
@@ -39,6 +40,7 @@ type session struct {
 
 var (
 	_ clock.Teller       = (*session)(nil)
+	_ signals.Denier     = (*session)(nil)
 	_ transport.Lander   = (*session)(nil)
 	_ transport.Resumer  = (*session)(nil)
 	_ transport.Signaler = (*session)(nil)
@@ -183,6 +185,8 @@ func (s *session) Signal(ctx context.Context, m transport.Message) error {
 		return s.conn.NATS.FlushWithContext(ctx)
 	})
 }
+
+func (s *session) SignalDenial(subject string) error { return s.api.Router.Denial(subject) }
 
 // publishInTurn keeps a signal whose caller has given up from following a later
 // one. A node's last report would otherwise be undone by the one before it.

@@ -37,11 +37,12 @@ type Router struct {
 	mu        sync.Mutex
 	mailboxes map[string]*Mailbox // by address
 	watched   map[string]string   // by subject: what its denial would prevent
+	denied    map[string]bool     // the watched subjects that were denied since their last use
 }
 
 // NewRouter returns the router of c, which need not be connected yet.
 func NewRouter(c *Conn) *Router {
-	r := &Router{conn: c, mailboxes: map[string]*Mailbox{}, watched: map[string]string{}}
+	r := &Router{conn: c, mailboxes: map[string]*Mailbox{}, watched: map[string]string{}, denied: map[string]bool{}}
 	r.replyPrefix = c.Shared.InboxPrefix + "." + Token() + "."
 	r.subscribeOnce = sync.OnceValue(func() error { return c.subscribe(c.Ctx, r.replyPrefix+">", "", r.route) })
 	return r
@@ -151,6 +152,17 @@ func (r *Router) WatchDenial(subject, use string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.watched[subject] = use
+	delete(r.denied, subject)
+}
+
+// Denial returns a [DeniedError] if the subject was denied since the last [Router.WatchDenial] for it.
+func (r *Router) Denial(subject string) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.denied[subject] {
+		return DeniedError(subject)
+	}
+	return nil
 }
 
 // HandleError takes the errors that the server sends outside any reply. Their
@@ -174,6 +186,7 @@ func (r *Router) HandleError(err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if use := r.watched[subject]; use != "" {
+		r.denied[subject] = true
 		r.conn.Shared.WarnOnce(subject, "permission denied: the server does not let this user "+use, "subject", subject)
 	}
 	if publish {
