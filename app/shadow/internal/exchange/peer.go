@@ -178,9 +178,14 @@ func (p *Peer) hear(ctx context.Context, signal []byte) (reply delta.Frame) {
 	isNew := f.Ask != p.heard
 	// No other frame tells the position. Otherwise a repeated answer would double each later
 	// batch, and two nodes with one name would replace each other's reports without end.
-	if f.Hello && isNew || f.Answer != 0 && f.Answer == p.question.serial {
+	switch hello := f.Hello && isNew; {
+	case f.Answer != 0 && f.Answer == p.question.serial, hello && p.sender.known:
 		p.sender.answered(f)
 		p.question = question{}
+	case hello:
+		// It is no answer to this end's own. The other end may still count on an earlier peer,
+		// or have that one's batch yet to hear.
+		p.question.repeatAt = time.Time{}
 	}
 	if f.Ask == 0 {
 		return reply
@@ -206,18 +211,14 @@ func (p *Peer) hear(ctx context.Context, signal []byte) (reply delta.Frame) {
 // startOver makes the next question a hello.
 func (p *Peer) startOver() { p.sender.known, p.question = false, question{} }
 
-// position starts over if it fails, since a hello is tried until the position is told.
+// position may fail without harm, since a hello then follows, and is tried until it is told.
 func (p *Peer) position(ctx context.Context) (_ delta.Position, ok bool) {
 	position, err := p.opts.End.Position(ctx)
-	if err == nil {
-		p.unreadable = ""
-		return position, true
+	p.unreadable = ""
+	if err != nil {
+		p.unreadable = err.Error()
 	}
-	p.unreadable = err.Error()
-	if p.sender.known {
-		p.startOver()
-	}
-	return position, false
+	return position, err == nil
 }
 
 // nudge repeats an open question at once, since the other end has shown that it is there.
@@ -236,6 +237,9 @@ func (p *Peer) nudge() {
 
 // speak adds to f the question that is due, and sends it unless it says nothing.
 func (p *Peer) speak(ctx context.Context, f delta.Frame) {
+	if p.unreadable != "" && p.sender.known {
+		p.startOver()
+	}
 	q := &p.question
 	if q.serial == 0 {
 		news := !p.sender.known

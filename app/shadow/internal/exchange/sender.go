@@ -53,12 +53,12 @@ func (s *sender) changed() {
 
 // answered takes a hello, or the answer to the open question.
 func (s *sender) answered(f delta.Frame) {
-	b := s.flying
+	b, first := s.flying, !s.known
 	s.known, s.position, s.quota, s.refusal, s.flying = true, f.Position, f.Quota, f.Refusal, nil
 	// A hello cancels the open question, which may yet be lost or refused.
 	s.untold = f.Hello && (s.untold || s.trouble != "" || b != nil)
 	switch {
-	case f.Hello:
+	case f.Hello || first:
 		s.pending, s.failures, s.notBefore, s.size = true, 0, time.Time{}, Sizer{}
 	case b == nil:
 		s.pending = s.pending || s.trouble == ""
