@@ -22,7 +22,12 @@ func loadEpochs(keys store.Keys) (ended []delta.Revision, err error) {
 	return ended, err
 }
 
+// endEpoch takes the zero revision before a store's first change. Any epochs that are there
+// then have outlasted a salvage, and their numbers are about to be given out again.
 func endEpoch(keys store.Keys, last delta.Revision) error {
+	if last.Epoch == 0 {
+		return keys.Delete([]byte(epochsKey))
+	}
 	ended, err := loadEpochs(keys)
 	if err != nil {
 		return err

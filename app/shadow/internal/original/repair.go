@@ -35,8 +35,9 @@ func checkLost(v Value) error {
 // Intact reports whether no record is damaged, and none is missing as after a salvage.
 func Intact(keys store.Keys) (bool, error) {
 	h, err := loadHead(keys)
+	var ended []delta.Revision
 	if err == nil {
-		_, err = loadEpochs(keys)
+		ended, err = loadEpochs(keys)
 	}
 	if errors.Is(err, store.ErrCorrupt) {
 		return false, nil
@@ -50,7 +51,7 @@ func Intact(keys store.Keys) (bool, error) {
 		}
 		h.records--
 	}
-	return h.records == 0, nil
+	return h.records == 0 && (h.revision.Seq > 0 || len(ended) == 0), nil
 }
 
 // Rebuild stores again the values that are there, and forgets all else. The writer's epoch

@@ -60,7 +60,7 @@ func (w Writer) Write(keys store.Keys, target string, entries []delta.Entry) (se
 		return 0, fmt.Errorf("the shadow is %w: its values would take %d bytes, and the quota is %d; remove some, or raise %s",
 			store.ErrFull, c.head.totals.Bytes, w.Quota, w.Setting)
 	}
-	if was := before.revision; was.Epoch != w.Epoch && was.Epoch != 0 {
+	if was := before.revision; was.Epoch != w.Epoch {
 		if err := endEpoch(keys, was); err != nil {
 			return 0, err
 		}
