@@ -34,8 +34,19 @@ func (f *fleet) settle() {
 	w := f.world
 	w.trace("CALM")
 	w.calm = true
+	// A call that waits for the lock of an operator's command would stop the bubble's clock.
+	for slices.ContainsFunc(w.senders, operating) && w.record.err() == nil {
+		w.pass(time.Second)
+	}
+	if w.record.err() != nil {
+		return
+	}
 	w.recover()
 	f.rest()
+	if f.hub.disk.Load().model.harmed {
+		f.scrape(f.hub.up) // It reads records that no other call does.
+		f.rest()
+	}
 	for tries := 0; tries < 3 && f.mendDamage(); tries++ {
 		f.rest()
 	}
@@ -43,6 +54,8 @@ func (f *fleet) settle() {
 		f.judgeRest()
 	}
 }
+
+func operating(m *machine) bool { return m.up != nil && m.up.operating.Load() }
 
 // rest lets time pass until two long waits in a row bring no frame and no commit. It leaps,
 // since a node looks at its figures every few seconds.
