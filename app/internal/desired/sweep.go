@@ -3,6 +3,7 @@ package desired
 import (
 	"bytes"
 	"context"
+	"runtime"
 	"slices"
 
 	"github.com/edgepost/edgepost/app/shadow"
@@ -38,6 +39,8 @@ func (f *feed[Tx]) sweepOn(ctx context.Context) (differing []string, err error) 
 		if err != nil {
 			return nil, err
 		}
+		// A large change leaves the collector expecting twice its size, which the sweep's garbage would fill.
+		runtime.GC()
 		f.sweep.state = sweeping
 	}
 	if f.sweep.state == noSweep {
