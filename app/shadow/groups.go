@@ -10,6 +10,9 @@ import (
 
 // groupChanged has nodes gain and lose a group's values, in the transaction that changes it.
 func (s *Shadow[Tx]) groupChanged(ctx context.Context, tx Tx, c app.GroupChange) error {
+	if err := s.damage.refusal(); err != nil {
+		return err
+	}
 	changes := map[original.Membership]bool{}
 	for _, node := range c.Joined {
 		changes[original.Membership{Node: node, Group: c.Group}] = true

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 
@@ -25,6 +26,9 @@ type damage struct {
 	mu      sync.Mutex
 	nodes   map[string]bool
 	stalled string // why the check at the start does not end
+	// unchecked refuses each change until the original is known to be whole. One that was built
+	// on records that a salvage dropped could be lost, though it had committed.
+	unchecked error
 }
 
 func (d *damage) init() { d.met, d.nodes = make(chan struct{}, 1), map[string]bool{} }
@@ -60,12 +64,32 @@ func (d *damage) stalledBy() string {
 	return d.stalled
 }
 
-// mendAtStart comes before any exchange, since a salvage drops records without a trace. It
-// reports false if ctx ended first.
+func (d *damage) refusal() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.unchecked
+}
+
+// checkOriginal comes before any change, since a salvage drops records without a trace.
+func (s *Shadow[Tx]) checkOriginal(ctx context.Context) error {
+	err := s.mendOriginal(ctx)
+	s.damage.mu.Lock()
+	defer s.damage.mu.Unlock()
+	s.damage.unchecked = nil
+	if err != nil {
+		s.damage.unchecked = fmt.Errorf("the shadow takes no change until its stored values can be checked: %w", err)
+	}
+	return err
+}
+
+// mendAtStart comes before any exchange. It reports false if ctx ended first.
 func (s *Shadow[Tx]) mendAtStart(ctx context.Context) bool {
 	defer s.damage.stall("")
 	for failures := 1; ; failures++ {
-		err := s.mendOriginal(ctx)
+		var err error
+		if s.damage.refusal() != nil {
+			err = s.checkOriginal(ctx)
+		}
 		if err == nil && !s.isHub {
 			_, err = s.mendReplica(ctx, "")
 		}

@@ -97,6 +97,7 @@ func NewWith[Tx any](node *app.Node[Tx], cfg Config) (*Shadow[Tx], error) {
 		unlock()
 		return nil, fmt.Errorf("open the shadow: %w", err)
 	}
+	_ = s.checkOriginal(context.Background()) // The running node tries again, and tells of it.
 	if s.isHub {
 		node.OnGroupChange(s.groupChanged)
 	}

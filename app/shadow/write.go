@@ -2,6 +2,7 @@ package shadow
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -73,7 +74,7 @@ func (s *Shadow[Tx]) desire(tx Tx, target string, values map[string]json.RawMess
 
 func (s *Shadow[Tx]) store(tx Tx, target string, values map[string]json.RawMessage, write writeFunc) error {
 	entries, err := entriesOf(values)
-	if err != nil {
+	if err := cmp.Or(err, s.damage.refusal()); err != nil {
 		return err
 	}
 	return s.change(tx, target, func(keys store.Keys) (uint64, error) { return write(keys, target, entries) })
