@@ -48,6 +48,9 @@ type process struct {
 	batched map[uint64]bool
 	forgets int // calls of its shadow's Forget
 
+	// diskFull fails each commit, even one of the world's own calls.
+	diskFull bool
+
 	ctx       context.Context // ends when the process does
 	end, stop context.CancelFunc
 	stopping  bool
@@ -165,7 +168,7 @@ func (p *process) reap() {
 	p.kill()
 }
 
-func (p *process) strikes(f fault) bool { return p.world.strikes(f) }
+func (p *process) strikes(f fault) bool { return f == fullDisk && p.diskFull || p.world.strikes(f) }
 func (p *process) pick(n int) int       { return p.world.pick(n) }
 
 // witness is the key of a context's function that hears when a commit made

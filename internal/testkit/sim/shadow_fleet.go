@@ -122,7 +122,10 @@ func (f *fleet) open(p *process, way transport.Link) (err error) {
 		return err
 	}
 	f.world.trace("%s starts with %+v", cfg.Name, e.quotas)
-	if p.shadow, err = shadow.NewWith(p.node, e.quotas); err != nil {
+	p.diskFull = !f.world.calm && f.world.pick(3) == 0 // so that it cannot mend at once
+	p.shadow, err = shadow.NewWith(p.node, e.quotas)
+	p.diskFull = false
+	if err != nil {
 		return err
 	}
 	p.shadow.OnChange(p.keepMirror)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/edgepost/edgepost/app/shadow"
 	"github.com/edgepost/edgepost/internal/backoff"
+	"github.com/edgepost/edgepost/internal/engine"
 	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/store"
 )
@@ -111,7 +112,7 @@ func (f *fleet) write(target string, changes values, replace bool) edit {
 			err = p.shadow.DesireAll(p.ctx, t, target, changes.raw())
 		}
 		p.world.trace("  %s gets %v, replacing: %v: %v", target, changes, replace, err)
-		if errors.Is(err, store.ErrFull) {
+		if errors.Is(err, store.ErrFull) && !errors.Is(err, engine.ErrDiskFull) {
 			p.world.saw("a quota refuses a write")
 			return nil
 		}
