@@ -3,9 +3,11 @@ package outbox
 import (
 	"errors"
 	"fmt"
+	"iter"
 	"strings"
 	"testing"
 
+	"github.com/edgepost/edgepost/internal/testkit/testdb"
 	"github.com/edgepost/edgepost/store"
 )
 
@@ -146,6 +148,8 @@ func TestOneIDFindsParksAndReplaysAllCopies(t *testing.T) {
 		r.open(cfg)
 		r.must(r.RetryDead(t.Context(), rec.Copies[1].ID)) // Allow has no b.v, and goes by g.v.
 		r.wantCopies(id, Dead, "a dead", "b pending")
+		r.must(r.Park(t.Context(), id)) // The copy for b is in the retry lane now.
+		r.wantCopies(id, Dead, "a dead", "b dead")
 
 		second := r.mustFanOut(Message{Subject: "g.v", Data: []byte("shut")}, "a", "b")
 		r.start()
@@ -187,6 +191,72 @@ func TestOneIDRetriesOrDropsAllDeadCopiesInTheOrderOfTheirKey(t *testing.T) {
 		}
 		if s := r.status(); s.Dead != 0 || s.Dropped != (Drops{Dead: 2}) {
 			t.Errorf("%d are dead, and the drops are %+v", s.Dead, s.Dropped)
+		}
+	})
+}
+
+// scanCounter counts the records that scans of the retry lane yield.
+type scanCounter struct {
+	store.DB[store.Data]
+	records *int
+}
+
+type countedData struct {
+	store.Data
+	records *int
+}
+
+type countedLog struct {
+	store.Log
+	records *int
+}
+
+func (db scanCounter) Data(tx store.Data) (store.Data, error) {
+	data, err := db.DB.Data(tx)
+	return countedData{data, db.records}, err
+}
+
+func (d countedData) Log(number uint16) store.Log {
+	if number != retryLog {
+		return d.Data.Log(number)
+	}
+	return countedLog{d.Data.Log(number), d.records}
+}
+
+func (l countedLog) Scan(from uint64) iter.Seq2[store.Entry, error] {
+	return func(yield func(store.Entry, error) bool) {
+		l.Log.Scan(from)(func(e store.Entry, err error) bool {
+			*l.records++
+			return yield(e, err)
+		})
+	}
+}
+
+func TestParkingRetriedCopiesReadsEachOnlyAFewTimes(t *testing.T) {
+	eachEngine(t, func(t *testing.T, r *rig) {
+		names := make([]string, 100)
+		for i := range names {
+			names[i] = fmt.Sprint("n", i)
+		}
+		r.open(Config{Prefix: "s"})
+		id := r.mustFanOut(Message{Subject: "g.v"}, names...)
+		r.must(r.Park(t.Context(), id))
+		r.put(Message{Subject: "x"})
+		r.start()
+		r.flush()
+		r.close()
+
+		db, err := testdb.Open(r.engine, r.path)
+		r.must(err)
+		defer db.Close()
+		var records int
+		o, err := New[store.Data](scanCounter{db, &records}, nil, Config{Name: "n1"})
+		r.must(err)
+		r.must(o.RetryDead(t.Context(), id))
+		records = 0
+		r.must(o.Park(t.Context(), id))
+		if records < len(names) || records > 10*len(names) {
+			t.Errorf("parking %d copies read %d records", len(names), records)
 		}
 	})
 }

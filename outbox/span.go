@@ -43,7 +43,7 @@ func lookupSpan(t *txn, span ids.Span) (Record, error) {
 	}
 	var sample *entry
 	held, madeUp := false, false
-	err = eachHeld(t, lt, first, last, func(seq uint64, e *entry) {
+	err = eachHeld(t, lt, first, last, func(seq uint64, _ *laneTxn, e *entry) {
 		c := &rec.Copies[seq-first]
 		c.To, c.State, c.Error = addressee(e.msg.Subject), e.state, e.cause
 		held = true
@@ -72,7 +72,7 @@ func (e *entry) fannedWith(other *entry) bool {
 
 // eachHeld calls fn for what the outbox holds of a lane's messages from first through
 // last, in one pass over each place. Of two calls for one message, the later one counts.
-func eachHeld(t *txn, lt *laneTxn, first, last uint64, fn func(seq uint64, e *entry)) error {
+func eachHeld(t *txn, lt *laneTxn, first, last uint64, fn func(seq uint64, holder *laneTxn, e *entry)) error {
 	retries, err := t.lane(retryLog)
 	if err != nil {
 		return err
@@ -83,7 +83,7 @@ func eachHeld(t *txn, lt *laneTxn, first, last uint64, fn func(seq uint64, e *en
 		}
 		if e := decodeEntry(stored); e.whole() && e.origin.lane == lt.lane.number && first <= e.origin.seq && e.origin.seq <= last {
 			e.state = retries.stateAt(e.seq)
-			fn(e.origin.seq, &e)
+			fn(e.origin.seq, retries, &e)
 		}
 	}
 	for stored, err := range lt.log.Scan(first) {
@@ -95,7 +95,7 @@ func eachHeld(t *txn, lt *laneTxn, first, last uint64, fn func(seq uint64, e *en
 		}
 		if e := decodeEntry(stored); !e.stub {
 			e.state = lt.stateAt(e.seq)
-			fn(e.seq, &e)
+			fn(e.seq, lt, &e)
 		}
 	}
 	for stored, err := range lt.scanDead(first) {
@@ -103,25 +103,38 @@ func eachHeld(t *txn, lt *laneTxn, first, last uint64, fn func(seq uint64, e *en
 			return err
 		}
 		e := decodeDead(stored)
-		fn(e.seq, &e)
+		fn(e.seq, lt, &e)
 	}
 	return nil
 }
 
 // parkSpan parks those copies of a message that are pending, and logs only the first.
 func parkSpan(t *txn, span ids.Span, cause string) error {
-	rec, err := lookupSpan(t, span)
+	if _, err := lookupSpan(t, span); err != nil {
+		return err
+	}
+	home, first, err := locate(t, span.First.String())
 	if err != nil {
 		return err
 	}
-	pending := slices.DeleteFunc(rec.Copies, func(c Copy) bool { return c.State != Pending })
-	if len(pending) == 0 {
-		return fmt.Errorf("%w: no copy of message %s is pending, and only a pending one can be parked", store.ErrConflict, rec.ID)
+	// One pass finds them all. A search for each would scan the retry lane once for each.
+	type place struct {
+		lane *laneTxn
+		seq  uint64
 	}
-	for i, c := range pending {
-		lt, e, err := find(t, c.ID)
+	var pending []place
+	err = eachHeld(t, home, first, first+uint64(span.Count)-1, func(_ uint64, holder *laneTxn, e *entry) {
+		if e.state == Pending {
+			pending = append(pending, place{holder, e.seq})
+		}
+	})
+	if err != nil || len(pending) == 0 {
+		return cmp.Or(err, fmt.Errorf("%w: no copy of message %v is pending, and only a pending one can be parked", store.ErrConflict, span))
+	}
+	for i, p := range pending {
+		e, err := p.lane.entry(p.seq)
 		if err == nil {
-			err = makeDead(t, lt, *e, cause, i == 0)
+			err = makeDead(t, p.lane, e, cause, i == 0)
 		}
 		if err != nil {
 			return err
