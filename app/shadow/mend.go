@@ -165,7 +165,8 @@ func (s *Shadow[Tx]) mendOriginal(ctx context.Context) error {
 	return err
 }
 
-// mendReplica has a replica that is not intact ask for the whole set.
+// mendReplica has a replica that is not intact ask for the whole set. It may have been reset
+// even if that failed.
 func (s *Shadow[Tx]) mendReplica(ctx context.Context, node string) (reset bool, err error) {
 	var intact bool
 	err = s.view(ctx, func(keys store.Keys) (err error) {
@@ -179,5 +180,5 @@ func (s *Shadow[Tx]) mendReplica(ctx context.Context, node string) (reset bool, 
 	if err == nil {
 		s.log.Warn("values from the other end were damaged or lost, and are fetched again", "node", cmp.Or(node, s.node.Name()))
 	}
-	return err == nil, err
+	return true, err
 }

@@ -87,6 +87,9 @@ func (r Replica) switchIn(s State, last []delta.Entry, quota int64) (changes []d
 		}
 		next.Changed = s.Position.Revision
 	}
+	if len(changes) > 0 && next.Changed == s.Changed {
+		next.Changed.Epoch++ // Lost values have come back, and readers must see that as a change.
+	}
 	return changes, r.save(next)
 }
 

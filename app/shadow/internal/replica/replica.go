@@ -29,7 +29,7 @@ var errDamaged = fmt.Errorf("a value from the other end is %w, and will be fetch
 // State is that of a replica. It is zero for one that never had a batch.
 type State struct {
 	Position delta.Position
-	// Changed is the revision that last changed a value.
+	// Changed differs after each change of a value. It is only good for comparing.
 	Changed delta.Revision
 	Keys    int
 	Bytes   int64
