@@ -41,8 +41,9 @@ func (e *end[Tx]) Position(ctx context.Context) (position delta.Position, err er
 
 func (e *end[Tx]) Apply(ctx context.Context, b delta.Batch) (position delta.Position, err error) {
 	s := e.shadow
-	var entries []delta.Entry
+	var changed bool
 	err = s.db.Batch(ctx, func(tx Tx) error {
+		var entries []delta.Entry
 		err := s.within(tx, e.node, func(keys store.Keys) (err error) {
 			r := replica.Of(keys, e.node)
 			if entries, err = r.Apply(b, s.replicaQuota()); err != nil {
@@ -55,9 +56,10 @@ func (e *end[Tx]) Apply(ctx context.Context, b delta.Batch) (position delta.Posi
 		if err != nil || len(entries) == 0 {
 			return err
 		}
+		changed = true
 		return s.handlers.call(intx.Mark(ctx), tx, e.node, entries)
 	})
-	if len(entries) > 0 { // A commit that failed may yet have happened.
+	if changed { // A commit that failed may yet have happened.
 		s.progress.touch(e.node)
 		s.commits.announce()
 	}

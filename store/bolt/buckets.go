@@ -16,11 +16,19 @@ var errNoKeys = engine.Damaged("bucket edgepost_keys is missing")
 
 func isCorrupt(err error) bool { return errors.Is(err, store.ErrCorrupt) }
 
+// A transaction that puts so many keys loads them in bulk. Pages that are left half empty, as
+// by default, would double the memory of its commit and the room that it takes on disk.
+const (
+	bulkPuts = 20_000
+	bulkFill = 0.9
+)
+
 // buckets implements [engine.Raw] for one transaction.
 type buckets struct {
 	tx        *bbolt.Tx
 	mapped    *mappedPages
 	keys      *bbolt.Bucket
+	puts      int // of keys
 	logs      []openLog
 	listeners engine.Listeners
 	broken    error // a write that stopped half-way
@@ -85,7 +93,13 @@ func (b *buckets) GetKey(key []byte) (stored []byte, found bool, err error) {
 
 func (b *buckets) PutKey(key, stored []byte) error {
 	return b.write(func() error {
-		return b.withKeys(func(keys *bbolt.Bucket) error { return keys.Put(key, stored) })
+		return b.withKeys(func(keys *bbolt.Bucket) error {
+			b.puts++
+			if b.puts == bulkPuts {
+				keys.FillPercent = bulkFill
+			}
+			return keys.Put(key, stored)
+		})
 	})
 }
 

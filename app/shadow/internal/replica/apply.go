@@ -52,13 +52,12 @@ func (r Replica) Apply(b delta.Batch, quota int64) (changes []delta.Entry, err e
 
 // switchIn stores the staged entries and then those of the last batch.
 func (r Replica) switchIn(s State, last []delta.Entry, quota int64) (changes []delta.Entry, err error) {
-	var entries []delta.Entry
+	entries := last
 	if s.staged > 0 {
-		if entries, err = r.unstage(s.staged); err != nil {
+		if entries, err = r.unstage(s.staged, last); err != nil {
 			return nil, err
 		}
 	}
-	entries = append(entries, last...)
 	slices.Reverse(entries) // so that the latest of a key comes first, and stays
 	slices.SortStableFunc(entries, delta.ByKey)
 	entries = slices.CompactFunc(entries, func(a, b delta.Entry) bool { return a.Key == b.Key })
@@ -93,8 +92,9 @@ func (r Replica) switchIn(s State, last []delta.Entry, quota int64) (changes []d
 	return changes, r.save(next)
 }
 
-// unstage removes the staged batches, and returns their entries in order.
-func (r Replica) unstage(count int) (entries []delta.Entry, err error) {
+// unstage removes the staged batches, and returns their entries in order, and then last.
+func (r Replica) unstage(count int, last []delta.Entry) ([]delta.Entry, error) {
+	var parts [][]delta.Entry
 	for stored, err := range intx.Under(r.keys, r.batchPrefix()) {
 		if err != nil || stored.Damaged {
 			return nil, cmp.Or(err, errDamaged)
@@ -103,13 +103,12 @@ func (r Replica) unstage(count int) (entries []delta.Entry, err error) {
 		if err != nil {
 			return nil, err
 		}
-		entries = append(entries, more...)
-		count--
+		parts = append(parts, more)
 	}
-	if count != 0 {
+	if len(parts) != count {
 		return nil, errDamaged
 	}
-	return entries, r.deleteUnder(r.batchPrefix())
+	return slices.Concat(append(parts, last)...), r.deleteUnder(r.batchPrefix())
 }
 
 func (s *State) count(e delta.Entry, sign int) {
