@@ -155,7 +155,7 @@ paths:
         - $ref: "#/components/parameters/ShadowWait"
       responses:
         "200":
-          description: A page, in byte order of the keys.
+          description: A page of each half, in byte order of the keys.
           content:
             application/json:
               schema: {$ref: "#/components/schemas/Shadow"}
@@ -844,7 +844,7 @@ components:
     ShadowAfter:
       name: after
       in: query
-      description: The revision to wait past, or the next of the page before. A next gets 409 once the revision is another.
+      description: The revision to wait past, or the next of the page before. A next gets 409 once a half that has more pages has changed.
       schema: {type: string}
     ShadowWait:
       name: wait

@@ -72,6 +72,42 @@ func TestValuesGoFromAHubToANodeAndBackAndDriftIsNamed(t *testing.T) {
 	})
 }
 
+func TestPagesOfOneHalfGoOnWhileTheOtherChanges(t *testing.T) {
+	t.Parallel()
+	hub, till := newNode(t, "bolt"), newNode(t, "bolt")
+	hub.startHub("--nats-listen", "127.0.0.1:0")
+	till.start("--join", hub.enroll("till"))
+	hub.says("", "shadow", "desire", "all", "--file", hub.file("a.json", `{"a":1,"b":2,"c":3}`))
+	till.awaitSaying(`\nc +3`, "shadow", "show")
+	for n, path := range map[*node]string{till: "/v1/shadow", hub: "/v1/shadow/till"} {
+		report := func(value string) {
+			till.says("", "shadow", "report", "z", value)
+			hub.awaitSaying(`\nz +- +`+value, "shadow", "show", "till")
+		}
+		var first, second api.Shadow
+		report("1")
+		firstErr := json.Unmarshal([]byte(n.get(path+"?limit=2")), &first)
+		report("2")
+		secondErr := json.Unmarshal([]byte(n.get(path+"?limit=2&after="+first.Next)), &second)
+		got := fmt.Sprintf("%s %s %s %s %q %v %v", first.Desired, first.Reported, second.Desired, second.Reported, second.Next, firstErr, secondErr)
+		if got != `map[a:1 b:2] map[z:1] map[c:3] map[] "" <nil> <nil>` || second.Revision != first.Revision {
+			t.Errorf("%s has the pages %s, of the revisions %s and %s", path, got, first.Revision, second.Revision)
+		}
+	}
+}
+
+func TestTheMetricsNameANodeThatLacksTheRemovalOfTheLastValue(t *testing.T) {
+	t.Parallel()
+	hub, till := newNode(t, "bolt"), newNode(t, "bolt")
+	hub.startHub("--nats-listen", "127.0.0.1:0")
+	till.start("--join", hub.enroll("till"))
+	hub.says("", "shadow", "desire", "all", "a", "1")
+	hub.awaitSaying(`^\[\]$`, "shadow", "drift", "--json")
+	till.stop()
+	hub.says("", "shadow", "desire", "all", "--rm", "a")
+	hub.wantMetric(`edgepost_shadow_node_drift{node="till",reason="lagging"} 1`)
+}
+
 func TestAValueIsJSONOrElseTextButNeverBrokenJSON(t *testing.T) {
 	t.Parallel()
 	for arg, want := range map[string]string{

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/edgepost/edgepost/app/shadow/internal/delta"
 	"github.com/edgepost/edgepost/app/shadow/internal/original"
@@ -32,6 +33,10 @@ type Query struct {
 	Prefix, After string
 	// Limit is the most keys of each half, by default 1,000. A page also ends at about 4 MB.
 	Limit int
+	// SkipDesired and SkipReported leave a half out, also of the page's revision. So one half
+	// can be read in several transactions while the other changes. Such a revision is not for
+	// [Shadow.Wait].
+	SkipDesired, SkipReported bool
 }
 
 // Page is both halves of a shadow, for one range of keys.
@@ -84,12 +89,11 @@ func halvesOf(keys store.Keys, node string) (halves, error) {
 
 func (h halves) revision() (string, error) {
 	s, err := h.replica.State()
-	var text []byte
-	for _, r := range []delta.Revision{h.original.Latest(), s.Changed} {
-		text = append(strconv.AppendUint(text, r.Epoch, 36), '.')
-		text = append(strconv.AppendUint(text, r.Seq, 10), '-')
-	}
-	return string(text[:len(text)-1]), err
+	return spell(h.original.Latest()) + "-" + spell(s.Changed), err
+}
+
+func spell(r delta.Revision) string {
+	return strconv.FormatUint(r.Epoch, 36) + "." + strconv.FormatUint(r.Seq, 10)
 }
 
 func (s *Shadow[Tx]) checkNode(node string) error {
@@ -112,6 +116,9 @@ func (s *Shadow[Tx]) Read(tx Tx, q Query) (page Page, err error) {
 		return Page{}, fmt.Errorf("%w limit %d: it is negative", store.ErrInvalid, q.Limit)
 	}
 	q.Limit = cmp.Or(q.Limit, defaultLimit)
+	if !s.isHub {
+		q.SkipDesired, q.SkipReported = q.SkipReported, q.SkipDesired
+	}
 	err = s.within(tx, q.Node, func(keys store.Keys) error {
 		h, err := halvesOf(keys, q.Node)
 		if err == nil {
@@ -125,13 +132,17 @@ func (s *Shadow[Tx]) Read(tx Tx, q Query) (page Page, err error) {
 	return page, err
 }
 
-// read returns a page as a hub has it.
-func (h halves) read(q Query) (Page, error) {
-	own, ownLast, err := h.original.List(q.Prefix, q.After, q.Limit, pageBytes)
-	if err != nil {
-		return Page{}, err
+// read takes a query and returns a page as a hub has them.
+func (h halves) read(q Query) (_ Page, err error) {
+	var own []original.Value
+	var theirs []delta.Entry
+	var ownLast, theirLast string
+	if !q.SkipDesired {
+		own, ownLast, err = h.original.List(q.Prefix, q.After, q.Limit, pageBytes)
 	}
-	theirs, theirLast, err := h.replica.List(q.Prefix, q.After, q.Limit, pageBytes)
+	if err == nil && !q.SkipReported {
+		theirs, theirLast, err = h.replica.List(q.Prefix, q.After, q.Limit, pageBytes)
+	}
 	if err != nil {
 		return Page{}, err
 	}
@@ -148,6 +159,12 @@ func (h halves) read(q Query) (Page, error) {
 		}
 	}
 	p.Revision, err = h.revision()
+	switch desired, reported, _ := strings.Cut(p.Revision, "-"); {
+	case q.SkipDesired:
+		p.Revision = reported
+	case q.SkipReported:
+		p.Revision = desired
+	}
 	return p, err
 }
 

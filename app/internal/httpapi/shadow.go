@@ -2,13 +2,10 @@ package httpapi
 
 import (
 	"context"
-	"encoding/base64"
 	"errors"
-	"fmt"
 	"maps"
 	"net/http"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/edgepost/edgepost/app"
@@ -16,38 +13,12 @@ import (
 	"github.com/edgepost/edgepost/app/internal/enrol"
 	"github.com/edgepost/edgepost/app/internal/web"
 	"github.com/edgepost/edgepost/app/shadow"
-	"github.com/edgepost/edgepost/store"
 )
 
 // The routes that read a shadow. Their handlers see to their own admission, since they may wait.
 const ownShadowPath, nodeShadowPath = "/v1/shadow", "/v1/shadow/{node}"
 
 var shadowParams = []string{"prefix", "limit", "after", "wait"}
-
-// A shadowCursor is what the parameter after holds: a revision to wait past or, with
-// a key, the place where a page of that revision ended.
-type shadowCursor struct{ revision, key string }
-
-// pageMark starts a cursor that has a key, and never a revision.
-const pageMark = "page."
-
-// String spells a cursor with a key. A key holds no line break.
-func (c shadowCursor) String() string {
-	return pageMark + base64.RawURLEncoding.EncodeToString([]byte(c.key+"\n"+c.revision))
-}
-
-func parseShadowCursor(after string) (shadowCursor, error) {
-	encoded, paging := strings.CutPrefix(after, pageMark)
-	if !paging {
-		return shadowCursor{revision: after}, nil
-	}
-	text, err := base64.RawURLEncoding.DecodeString(encoded)
-	key, revision, found := strings.Cut(string(text), "\n")
-	if err != nil || !found || key == "" {
-		return shadowCursor{}, fmt.Errorf("%w parameter after: %.40q is not the revision or the next of an answer", store.ErrInvalid, after)
-	}
-	return shadowCursor{revision: revision, key: key}, nil
-}
 
 func (h *handler[Tx]) ownShadow(r *web.Request) (any, error) {
 	if h.node.Role() != app.RoleNode {
@@ -70,7 +41,7 @@ func (h *handler[Tx]) nodeShadow(r *web.Request) (any, error) {
 }
 
 // readShadow takes an empty name on a node.
-func (h *handler[Tx]) readShadow(r *web.Request, name string) (api.Shadow, error) {
+func (h *handler[Tx]) readShadow(r *web.Request, name string) (answer api.Shadow, err error) {
 	ctx, p := r.Context(), &r.Params
 	q := shadow.Query{Node: name, Prefix: p.Text("prefix"), Limit: p.CountUpTo("limit", api.MaxPage, api.MaxValues)}
 	after, err := parseShadowCursor(p.Text("after"))
@@ -78,7 +49,7 @@ func (h *handler[Tx]) readShadow(r *web.Request, name string) (api.Shadow, error
 	if err := errors.Join(p.Err(), err); err != nil {
 		return api.Shadow{}, err
 	}
-	if after.key == "" && after.revision != "" && wait > 0 {
+	if !after.paging() && after.revision != "" && wait > 0 {
 		if err := h.awaitRevision(ctx, name, after.revision, wait); err != nil {
 			return api.Shadow{}, err
 		}
@@ -87,40 +58,33 @@ func (h *handler[Tx]) readShadow(r *web.Request, name string) (api.Shadow, error
 		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), web.Patience)
 		defer cancel()
 	}
-	q.After = after.key
-	page, err := h.shadowPage(ctx, q)
-	if err != nil {
-		return api.Shadow{}, err
-	}
-	if after.key != "" && page.Revision != after.revision {
-		return api.Shadow{}, fmt.Errorf("%w: the values have changed since the page before: start again from the first", store.ErrConflict)
-	}
-	answer := api.Shadow{Desired: page.Desired, Reported: page.Reported, From: page.From, Revision: page.Revision}
-	if page.Next != "" {
-		answer.Next = shadowCursor{revision: page.Revision, key: page.Next}.String()
-	}
-	return answer, nil
-}
-
-func (h *handler[Tx]) shadowPage(ctx context.Context, q shadow.Query) (page shadow.Page, err error) {
-	done, err := h.admission.read(ctx)
-	if err != nil {
-		return page, err
-	}
-	defer done()
-	err = h.db.View(ctx, func(tx Tx) (err error) {
-		page, err = h.shadows.Read(tx, q)
+	err = h.viewShadow(ctx, func(tx Tx) (err error) {
+		answer, err = h.shadowPage(tx, q, after)
 		return err
 	})
-	return page, err
+	return answer, err
+}
+
+// viewShadow holds a reader's place while fn runs.
+func (h *handler[Tx]) viewShadow(ctx context.Context, fn func(Tx) error) error {
+	done, err := h.admission.read(ctx)
+	if err != nil {
+		return err
+	}
+	defer done()
+	return h.db.View(ctx, fn)
 }
 
 // awaitRevision returns nil when the revision is another, the wait is over or ctx
 // ends. Only a request that does have to wait counts as a waiter, and it holds no
 // reader's place meanwhile.
 func (h *handler[Tx]) awaitRevision(ctx context.Context, name, revision string, wait time.Duration) error {
-	now, err := h.shadowPage(ctx, shadow.Query{Node: name, Limit: 1})
-	if err != nil || now.Revision != revision {
+	var now string
+	err := h.viewShadow(ctx, func(tx Tx) (err error) {
+		now, err = h.shadowRevision(tx, name)
+		return err
+	})
+	if err != nil || now != revision {
 		return err
 	}
 	leave, err := h.admission.enterWaiter(ctx)

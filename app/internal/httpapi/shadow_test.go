@@ -274,11 +274,11 @@ func FuzzShadowCursor(f *testing.F) {
 	f.Add("price/tea", "1.2")
 	f.Add(pageMark+"Cg", "")
 	f.Fuzz(func(t *testing.T, key, revision string) {
-		if c, err := parseShadowCursor(key); err == nil && c.key == "" && c.revision != key {
+		if c, err := parseShadowCursor(key); err == nil && !c.paging() && c.revision != key {
 			t.Errorf("%q became revision %q", key, c.revision)
 		}
-		want := shadowCursor{revision: revision, key: key}
-		if got, err := parseShadowCursor(want.String()); key != "" && !strings.Contains(key, "\n") && (err != nil || got != want) {
+		want := shadowCursor{revision: revision, desired: place{key, revision}}
+		if got, err := parseShadowCursor(want.String()); key != "" && !strings.Contains(key+revision, "\n") && (err != nil || got != want) {
 			t.Errorf("%#v came back as %#v, %v", want, got, err)
 		}
 	})

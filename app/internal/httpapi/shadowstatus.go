@@ -2,6 +2,7 @@ package httpapi
 
 import (
 	"context"
+	"slices"
 
 	"github.com/edgepost/edgepost/app/internal/api"
 	"github.com/edgepost/edgepost/app/internal/metric"
@@ -28,7 +29,9 @@ func (h *handler[Tx]) shadowStatus(ctx context.Context) (s *api.ShadowStatus, dr
 		return nil, nil, nil
 	}
 	own, err := h.shadows.Status(ctx)
-	if err != nil || !inUse(own.Desired) && !inUse(own.Reported) {
+	used := inUse(own.Desired) || inUse(own.Reported)
+	// A hub that has had values, or has groups, keeps some bytes. A node may yet lack a removal.
+	if err != nil || !used && (h.opts.Hub == nil || own.Desired.Bytes == 0) {
 		return nil, nil, err
 	}
 	s = &api.ShadowStatus{Desired: api.ShadowHalf(own.Desired), Reported: api.ShadowHalf(own.Reported)}
@@ -38,6 +41,9 @@ func (h *handler[Tx]) shadowStatus(ctx context.Context) (s *api.ShadowStatus, dr
 	drift, err = h.drift(ctx)
 	if err != nil {
 		return s, nil, err
+	}
+	if !used && !slices.ContainsFunc(drift, func(d shadow.Drift) bool { return d.Lags }) {
+		return nil, nil, nil
 	}
 	s.Drift = new(api.DriftTotals)
 	for _, d := range drift {
