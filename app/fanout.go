@@ -74,9 +74,10 @@ func (n *Node[Tx]) enqueueOutbound(ctx context.Context, tx Tx, m outbox.Message)
 // checkRetry refuses to revive a dead letter that never fanned out, since it would
 // be sent on its group's own subject.
 func (n *Node[Tx]) checkRetry(tx Tx, subject string) error {
-	_, members, err := n.addressedGroup(tx, subject)
+	group, members, err := n.addressedGroup(tx, subject)
 	if members != nil {
-		return fmt.Errorf("%w, so publish it again, and drop this dead letter", groups.ErrNoCopies)
+		return fmt.Errorf("%w retry: a message to group %s is copied to its members only when it is published, "+
+			"so publish it again, and drop this dead letter", store.ErrInvalid, group)
 	}
 	return err
 }

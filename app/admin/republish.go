@@ -8,7 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/edgepost/edgepost/app/internal/groups"
 	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/outbox"
 	"github.com/edgepost/edgepost/store"
@@ -20,17 +19,30 @@ import (
 // retryOutbound retries a dead letter, and returns its new ID if it was published anew.
 func (h handler[Tx]) retryOutbound(ctx context.Context, id string) (newID string, err error) {
 	refusal := h.node.Outbox().RetryDead(ctx, id)
-	if !errors.Is(refusal, groups.ErrNoCopies) {
+	if !errors.Is(refusal, store.ErrInvalid) {
 		return "", refusal
 	}
 	rec, err := h.node.Outbox().Lookup(ctx, id)
-	if err != nil {
-		return "", err
-	}
-	m := rec.Message
-	if m.Key != "" { // Later messages of the key would overtake it.
+	if err != nil || len(rec.Copies) > 0 {
 		return "", refusal
 	}
+	groups, err := h.groups(ctx)
+	if err != nil || !canBePublishedAnew(rec, groups) {
+		return "", cmp.Or(err, refusal)
+	}
+	return h.publishAnew(ctx, rec)
+}
+
+// canBePublishedAnew leaves out a dead letter with a key, which later ones of that key would overtake.
+func canBePublishedAnew(rec outbox.Record, groups map[string][]string) bool {
+	addressee, _, _ := strings.Cut(rec.Subject, ".")
+	_, toGroup := groups[addressee]
+	return toGroup && rec.Key == ""
+}
+
+// publishAnew drops the dead letter once its message is published, which checks it as any new one.
+func (h handler[Tx]) publishAnew(ctx context.Context, rec outbox.Record) (newID string, err error) {
+	m, id := rec.Message, rec.ID
 	if m.TTL > 0 {
 		m.TTL -= max(0, time.Since(rec.Enqueued))
 		if m.TTL <= 0 {
@@ -63,7 +75,7 @@ func (h handler[Tx]) retryAllOutbound(ctx context.Context) (retried, refused int
 	return retried, refused, err
 }
 
-// deadToGroups returns the IDs of the dead letters that have a group's subject and no key.
+// deadToGroups returns the IDs of the dead letters that can be published anew.
 func (h handler[Tx]) deadToGroups(ctx context.Context) (ids []string, err error) {
 	all, err := h.groups(ctx)
 	if err != nil || len(all) == 0 {
@@ -72,8 +84,7 @@ func (h handler[Tx]) deadToGroups(ctx context.Context) (ids []string, err error)
 	for q := (outbox.Query{State: outbox.Dead}); ; {
 		page, err := h.node.Outbox().List(ctx, q)
 		for _, rec := range page.Records {
-			addressee, _, _ := strings.Cut(rec.Subject, ".")
-			if _, isGroup := all[addressee]; isGroup && rec.Key == "" {
+			if canBePublishedAnew(rec, all) {
 				ids = append(ids, rec.ID)
 			}
 		}

@@ -22,9 +22,6 @@ const (
 	MaxMemberships = 100_000
 )
 
-// ErrNoCopies refuses the retry of a dead letter to a group that was never copied to the members.
-var ErrNoCopies = fmt.Errorf("%w retry: a message to a group is copied to its members only when it is published", store.ErrInvalid)
-
 // Change is what one call did to a group.
 type Change struct {
 	Made         bool
