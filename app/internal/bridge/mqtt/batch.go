@@ -18,6 +18,9 @@ import (
 const (
 	// maxInFlight is how many commands may wait for a verdict, unless the broker allows fewer.
 	maxInFlight = 100
+	// refillTime is how long room in a window that is over half full stays unused. A broker with
+	// Nagle's algorithm, as Mosquitto is by default, holds back its verdicts until it next hears from here.
+	refillTime = time.Millisecond
 	// never stands for a time that is not known.
 	never = 1000 * time.Hour
 )
@@ -33,6 +36,8 @@ type batch struct {
 	// No command starts after lastStart, which leaves it the time that it may need. None
 	// but the first starts after turnEnd, so that newer messages get their turn.
 	lastStart, turnEnd time.Time
+	// refill is when any room in the window may be used.
+	refill time.Time
 	// started says that some command has left the queue.
 	started bool
 	// owing is the reply topic of a command that has had to wait for a late reply to another.
@@ -103,6 +108,7 @@ func (b *batch) send(ctx context.Context, commands []*command) error {
 		b.traffic.sending(c, version)
 	}
 	b.traffic.mu.Unlock()
+	b.refill = time.Now().Add(refillTime)
 	return b.conn.client.Publish(publications)
 }
 

@@ -133,6 +133,26 @@ func TestABatchDoesNotWaitForEachVerdictEvenWithOneKey(t *testing.T) {
 	})
 }
 
+func TestOneVerdictLetsTheNextMessageGoWhileTheBrokerHoldsBackTheRest(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, client.V5, "max_inflight_messages 20")
+	link := proxy.Start(t, s.url)
+	d, device := s.open(Options{Endpoint: bridge.Endpoint{URL: link.Addr()}}), s.peer("#", nil)
+	check(d.Connect(s.Context()))
+	var batch []inbox.Message
+	for i := range 21 {
+		batch = append(batch, message("a", "", fmt.Sprint(i)))
+	}
+	var replies int
+	link.CutReplyIf(func() bool {
+		if replies++; replies == 2 {
+			device.messages(len(batch))
+		}
+		return false
+	})
+	s.expect(s.deliver(d, batch...), slices.Repeat([]string{"done"}, len(batch))...)
+}
+
 func TestAMessageThatIsTooLargeIsDeadAtOnceAndHoldsBackOnlyItsKey(t *testing.T) {
 	t.Parallel()
 	s, large := newSite(t, client.V5, "max_packet_size 1000"), message("a", "k", strings.Repeat("x", 2000))

@@ -34,6 +34,11 @@ func (b *batch) plan(now time.Time) plan {
 	p := plan{wake: now.Add(never), held: map[string]bool{}, failed: map[string]bool{}, asked: map[*device]bool{}}
 	b.expire(now)
 	p.room = b.room(now)
+	// Commands share writes, so a window that is over half full is left for a moment.
+	if p.room > 0 && len(b.traffic.unjudged) > b.window/2 && now.Before(b.refill) {
+		p.room = 0
+		p.wakeBy(b.refill)
+	}
 	for _, c := range b.commands {
 		if c.stage == queued && p.room > 0 && !p.failed[c.key] {
 			b.consider(&p, c, now)
@@ -62,17 +67,15 @@ func (p *plan) wakeBy(t time.Time) {
 	}
 }
 
-// room returns how many commands may start. The window is filled when it is half
-// empty, so that they share writes.
+// room returns how many commands may start.
 func (b *batch) room(now time.Time) int {
-	unjudged := len(b.traffic.unjudged)
-	if now.After(b.lastStart) || b.started && now.After(b.turnEnd) || unjudged > b.window/2 {
+	if now.After(b.lastStart) || b.started && now.After(b.turnEnd) {
 		return 0
 	}
 	if slices.ContainsFunc(b.commands, func(c *command) bool { return isOutage(c.result) }) {
 		return 0
 	}
-	return b.window - unjudged
+	return b.window - len(b.traffic.unjudged)
 }
 
 // consider starts c if it may go now. Only a command that waits for a device is
