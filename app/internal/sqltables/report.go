@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/edgepost/edgepost/app/internal/intake"
@@ -16,6 +17,9 @@ import (
 // refusedPause is how long refused rows wait for another try, unless the table changes.
 // Room can also come from a removal over HTTP.
 const refusedPause = 15 * time.Second
+
+// reportPage is how many rows are held in memory at a time.
+const reportPage = 500
 
 // recountReport sets what the triggers go by, in case a table was dropped or salvaged.
 const recountReport = `UPDATE edgepost_shadow SET writing = 0, report_quota = ?, (report_rows, report_bytes) =
@@ -53,10 +57,35 @@ func (t *Tables) report(ctx context.Context, tx *sql.Tx) error {
 	if t.shadow == nil {
 		return fmt.Errorf("a hub reports no values; %w", errRefused)
 	}
-	values := map[string]json.RawMessage{}
-	const query = `SELECT r.key, r.value, d.key IS NOT NULL FROM edgepost_report AS r LEFT JOIN edgepost_desired AS d USING (key)`
-	err := eachRow(tx, query, func(rows *sql.Rows) (_ bool, err error) {
-		var key string
+	for after, limit := "", reportPage; ; {
+		values, last, err := t.reportRows(tx, after, limit)
+		if err == nil {
+			err = t.shadow.ReportAll(ctx, tx, values)
+		}
+		overQuota := errors.Is(err, store.ErrFull) && !errors.Is(err, engine.ErrDiskFull)
+		refused := overQuota || errors.Is(err, store.ErrTooLarge) || errors.Is(err, store.ErrInvalid)
+		switch more := len(values) == limit; {
+		case refused && more: // A refusal leaves no trace, and the later rows may make the room.
+			limit = math.MaxInt
+		case refused:
+			return fmt.Errorf("%w; %w", err, errRefused)
+		case err != nil:
+			return err
+		case more:
+			after = last
+		default:
+			_, err = tx.Exec(`DELETE FROM edgepost_report`)
+			return err
+		}
+	}
+}
+
+// reportRows returns the first rows whose keys are above after, as JSON, and the last of those keys.
+func (t *Tables) reportRows(tx *sql.Tx, after string, limit int) (values map[string]json.RawMessage, key string, err error) {
+	values = map[string]json.RawMessage{}
+	const query = `SELECT r.key, r.value, d.key IS NOT NULL FROM edgepost_report AS r LEFT JOIN edgepost_desired AS d USING (key)
+		WHERE r.key > ? ORDER BY r.key LIMIT ?`
+	err = eachRow(tx, query, func(rows *sql.Rows) (_ bool, err error) {
 		var value any
 		var isDesired bool
 		var desired json.RawMessage
@@ -68,17 +97,6 @@ func (t *Tables) report(ctx context.Context, tx *sql.Tx) error {
 			values[key], err = jsonValue(value, desired)
 		}
 		return true, err
-	})
-	if err != nil {
-		return err
-	}
-	err = t.shadow.ReportAll(ctx, tx, values)
-	overQuota := errors.Is(err, store.ErrFull) && !errors.Is(err, engine.ErrDiskFull)
-	if overQuota || errors.Is(err, store.ErrTooLarge) || errors.Is(err, store.ErrInvalid) {
-		return fmt.Errorf("%w; %w", err, errRefused)
-	}
-	if err == nil {
-		_, err = tx.Exec(`DELETE FROM edgepost_report`)
-	}
-	return err
+	}, after, limit)
+	return values, key, err
 }

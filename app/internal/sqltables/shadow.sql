@@ -59,7 +59,7 @@ BEGIN
     WHEN typeof(NEW.value) = 'blob' AND (instr(NEW.value, x'00') OR NOT json_valid(CAST(NEW.value AS TEXT)))
       THEN RAISE(ABORT, 'edgepost_report.value is a blob that is not JSON text: bind a string as text')
     WHEN length(CAST(NEW.value AS BLOB)) > 10000 AND 65536 < length(CAST(CASE
-        WHEN typeof(NEW.value) = 'blob' OR ltrim(NEW.value, char(32, 9, 10, 13)) GLOB '[[{]*' AND json_valid(NEW.value)
+        WHEN typeof(NEW.value) = 'blob' OR ltrim(NEW.value, char(32, 9, 10, 13)) GLOB '[[{"]*' AND json_valid(NEW.value)
         THEN json(CAST(NEW.value AS TEXT)) ELSE json_quote(NEW.value) END AS BLOB))
       THEN RAISE(ABORT, 'edgepost_report.value is larger than 64 KiB as JSON')
     WHEN EXISTS (SELECT 1 FROM edgepost_report WHERE key = NEW.key

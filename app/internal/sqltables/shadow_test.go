@@ -88,6 +88,11 @@ func TestDesiredValuesHaveSQLsOwnTypesAndACopyIsReportedUnchanged(t *testing.T) 
 	if got := s.reported(); got != `{"a":250,"e":false,"f":2,"g":7}` {
 		t.Errorf("other values are reported as %s", got)
 	}
+
+	s.exec(`INSERT INTO edgepost_report VALUES ('a', '251'), ('b', '"open"'), ('e', 'true'), ('f', 'null'), ('g', '1.10')`)
+	if got := s.reported(); got != `{"a":251,"b":"open","e":true,"f":"null","g":"1.10"}` {
+		t.Errorf("JSON texts are reported as %s", got)
+	}
 }
 
 func TestEachKindOfSQLValueIsReportedAsTheObviousJSON(t *testing.T) {
@@ -206,6 +211,24 @@ func TestReportsOverTheQuotaAllWaitAndSaySoUntilARemovalMakesRoom(t *testing.T) 
 		t.Errorf("the node reports %.80s", got)
 	}
 	s.until("the stall is over", func() bool { return must(s.tables.Status(t.Context())).Stalled == "" })
+}
+
+func TestReportsOfSeveralPagesGoInWholeAndALaterPageMayMakeTheRoom(t *testing.T) {
+	s, _ := newShadowSite(t)
+	s.opts.ReportQuota = 100_000
+	s.start()
+	const many = `WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < ?) INSERT INTO edgepost_report SELECT ? || i, 1 FROM n`
+	s.exec(many, reportPage+1, "a")
+	s.exec(`INSERT INTO edgepost_report VALUES ('z', ?)`, strings.Repeat("x", 60_000))
+	s.reported()
+	s.stop()
+	s.exec(many, reportPage, "b")
+	s.exec(`INSERT INTO edgepost_report VALUES ('z', 1)`)
+	s.start()
+	s.reported()
+	if keys := must(s.tables.shadow.Status(t.Context())).Reported.Keys; keys != 2*reportPage+2 {
+		t.Errorf("the node reports %d keys", keys)
+	}
 }
 
 func TestWithoutAShadowAReportIsRefused(t *testing.T) {

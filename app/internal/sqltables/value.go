@@ -49,7 +49,7 @@ func jsonValue(value driver.Value, desired json.RawMessage) (json.RawMessage, er
 		return bytes.ToValidUTF8(v, []byte("\uFFFD")), nil
 	case string:
 		text := strings.ToValidUTF8(v, "\uFFFD")
-		if strings.IndexAny(strings.TrimLeft(text, " \t\r\n"), "[{") == 0 && json.Valid([]byte(text)) {
+		if meansJSON(text, desired) {
 			return json.RawMessage(text), nil
 		}
 		value = text
@@ -59,6 +59,16 @@ func jsonValue(value driver.Value, desired json.RawMessage) (json.RawMessage, er
 	encoder.SetEscapeHTML(false)
 	err := encoder.Encode(value)
 	return bytes.TrimSpace(out.Bytes()), err
+}
+
+// meansJSON reports whether a text is to be read as JSON rather than as a string. One such as
+// 1.10 or true is, only if the key's desired value is not a string.
+func meansJSON(text string, desired json.RawMessage) bool {
+	text = strings.Trim(text, " \t\r\n")
+	if text == "null" || !json.Valid([]byte(text)) {
+		return false
+	}
+	return strings.ContainsAny(text[:1], `[{"`) || desired != nil && desired[0] != '"'
 }
 
 // sameInSQL also takes 250 for 250.0, since a column or a driver may turn one into the
