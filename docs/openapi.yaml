@@ -428,7 +428,7 @@ paths:
     post:
       operationId: rewind
       tags: [operator]
-      summary: Make a route read its stream again
+      summary: Make a route read its stream again, or take all desired values again
       parameters:
         - $ref: "#/components/parameters/Route"
       requestBody:
@@ -1406,6 +1406,7 @@ components:
         floor_time: {type: string, format: date-time}
         reapplies: {type: boolean, description: "Messages that the route no longer remembers are applied again."}
         waits: {type: string, description: "Why the route cannot start yet."}
+        desired: {type: boolean, description: "The route takes desired values, and gets them all again."}
     Status:
       type: object
       additionalProperties: true

@@ -55,5 +55,8 @@ func TestDesiredValuesReachAHandlerAndRetainedTopicsAndDoNotComeBackIn(t *testin
 		}
 		eventually(t, "MQTT in to leave the values out", func() bool { return strings.Contains(n.get("/metrics"), `skipped_total{cause="own"} 4`) })
 		n.wantMetric("edgepost_mqtt_taken_total 0")
+
+		n.says("gets all its desired values again", "inbox", "rewind", "labels")
+		n.await("the values again", func(s api.Status) bool { return s.Inbox["labels"].Done == 6 })
 	})
 }

@@ -16,7 +16,7 @@ import (
 
 type inboxCmd struct {
 	Ls       inboxLsCmd       `cmd:"" help:"List the messages that a route holds."`
-	Rewind   inboxRewindCmd   `cmd:"" help:"Read a route's stream again, by default from its start."`
+	Rewind   inboxRewindCmd   `cmd:"" help:"Read a route's stream again, by default from its start, or give it all desired values again."`
 	StepOver inboxStepOverCmd `cmd:"" help:"Give up on the missing versions that a key waits for."`
 
 	Node nodeFlags `embed:""`
@@ -84,7 +84,10 @@ func (cmd *inboxRewindCmd) Run(ctx context.Context, c *call, node *client.Client
 }
 
 // describe says what the rewind does, which may be less than was asked for.
-func (cmd *inboxRewindCmd) describe(route string, r inbox.Rewound) string {
+func (cmd *inboxRewindCmd) describe(route string, r api.Rewound) string {
+	if r.Desired {
+		return "Route " + route + " gets all its desired values again.\n"
+	}
 	effect := "skips what it remembers"
 	switch {
 	case cmd.Forget:

@@ -68,6 +68,8 @@ type Stored struct {
 // Rewound answers POST /v1/inbox/{route}/rewind.
 type Rewound struct {
 	OK bool `json:"ok"`
+	// Desired says that the route takes desired values, and gets them all again.
+	Desired bool `json:"desired,omitempty"`
 	inbox.Rewound
 }
 

@@ -64,10 +64,9 @@ func (c *Client) ListInbox(ctx context.Context, route string, p Page) (api.Page[
 	return get[api.Page[api.Stored]](ctx, c, "/v1/inbox/"+segment(route)+query{}.page(p).String())
 }
 
-// Rewind makes a route read its stream again.
-func (c *Client) Rewind(ctx context.Context, route string, opts inbox.RewindOptions) (inbox.Rewound, error) {
-	answer, err := post[api.Rewound](ctx, c, "/v1/inbox/"+segment(route)+"/rewind", opts)
-	return answer.Rewound, err
+// Rewind makes a route read its stream again, or take all desired values again.
+func (c *Client) Rewind(ctx context.Context, route string, opts inbox.RewindOptions) (api.Rewound, error) {
+	return post[api.Rewound](ctx, c, "/v1/inbox/"+segment(route)+"/rewind", opts)
 }
 
 // StepOver gives up on the versions that a key waits for.

@@ -97,7 +97,9 @@ type daemon[Tx any] struct {
 	announceMQTT echo.Announce
 	// destinations is by route.
 	destinations map[string]api.Destination
-	sources      sources
+	// resend is by route, for those that take desired values.
+	resend  map[string]func(context.Context) error
+	sources sources
 }
 
 // serve takes db over. addOwn, if set, adds what only that engine has.

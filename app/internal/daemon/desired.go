@@ -18,6 +18,7 @@ func (d *daemon[Tx]) addDesired() error {
 	}
 	feeds := desired.New(d.node, d.shadow, routes)
 	d.proc.parts = append(d.proc.parts, feeds.Run)
+	d.resend = feeds.Resenders()
 	if len(routes) > 0 {
 		d.proc.warnFrom("desired", feeds.Warnings)
 	}

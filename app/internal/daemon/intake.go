@@ -53,7 +53,7 @@ func (d *daemon[Tx]) addHTTP() error {
 		StateQuota: int64(s.StateQuota),
 		Tail:       httpapi.Tail{Link: d.uplink.link, Filter: func(subject string) string { return d.role.tailFilter(s, subject) }},
 		Hub:        d.uplink.hub, Warnings: d.proc.warnings, Collectors: d.proc.collectors, Note: d.uplink.note,
-		StreamNodes: d.uplink.streamNodes, Destinations: d.destinations, Sources: d.sources.status,
+		StreamNodes: d.uplink.streamNodes, Destinations: d.destinations, Resend: d.resend, Sources: d.sources.status,
 		Backup: d.db.Backup, Check: d.db.Check, BackupDir: string(s.Data), Logger: d.log,
 	})
 	if err != nil {

@@ -2,13 +2,12 @@ package desired
 
 import (
 	"bytes"
-	"context"
 	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"slices"
 
+	"github.com/edgepost/edgepost/internal/backup"
 	"github.com/edgepost/edgepost/internal/intx"
 	"github.com/edgepost/edgepost/internal/layout"
 	"github.com/edgepost/edgepost/store"
@@ -19,8 +18,10 @@ const (
 	// setupPrefix and a route's name hold a digest of its filter and destination, and its salt.
 	setupPrefix = string(layout.Desired) + "r"
 	// givenPrefix, a route's name, a zero and a key hold the digest of the value that the
-	// route was last given. These outlast the route, so that it hears of removals if it comes back.
+	// route was last given.
 	givenPrefix = string(layout.Desired) + "k"
+	// awayPrefix and the name of a route that the node no longer has hold its place among those that went.
+	awayPrefix = string(layout.Desired) + "a"
 
 	digestSize = 8
 )
@@ -32,9 +33,16 @@ type routeCopy struct {
 	salt []byte
 }
 
+func copyPrefix(route string) string { return givenPrefix + route + "\x00" }
+
 // openCopy gives a route a new salt, unless it has run with this setup since its last one.
+// A restore counts as a new setup, since the route may have had other values after the backup.
 func openCopy(keys store.Keys, r Route) (c routeCopy, changed bool, err error) {
-	key, setup := []byte(setupPrefix+r.Name), digest(fmt.Appendf(nil, "%q %q", r.Filter, r.Destination))
+	restore, err := intx.Optional(keys, backup.InboxKey)
+	if err != nil {
+		return c, false, err
+	}
+	key, setup := []byte(setupPrefix+r.Name), digest(fmt.Appendf(nil, "%q %q", r.Filter, r.Destination), restore)
 	stored, err := intx.Optional(keys, key)
 	if err != nil {
 		return c, false, err
@@ -42,28 +50,14 @@ func openCopy(keys store.Keys, r Route) (c routeCopy, changed bool, err error) {
 	salt, same := bytes.CutPrefix(stored, setup)
 	if !same {
 		salt = []byte(rand.Text())
-		err = keys.Put(key, append(setup, salt...))
+		err = errors.Join(keys.Put(key, append(setup, salt...)), keys.Delete([]byte(awayPrefix+r.Name)))
 	}
-	return routeCopy{prefix: givenPrefix + r.Name + "\x00", salt: bytes.Clone(salt)}, !same, err
+	return routeCopy{prefix: copyPrefix(r.Name), salt: bytes.Clone(salt)}, !same, err
 }
 
-// retireOthers takes the salt from each route that is not named.
-func retireOthers[Tx any](ctx context.Context, db store.DB[Tx], names []string) error {
-	return update(ctx, db, func(_ Tx, keys store.Keys) (changed bool, err error) {
-		var others [][]byte
-		for e, err := range intx.Under(keys, []byte(setupPrefix)) {
-			if err != nil {
-				return false, err
-			}
-			if !slices.Contains(names, string(e.Key[len(setupPrefix):])) {
-				others = append(others, bytes.Clone(e.Key))
-			}
-		}
-		for _, key := range others {
-			err = errors.Join(err, keys.Delete(key))
-		}
-		return len(others) > 0, err
-	})
+// spoilSetup has the next openCopy give the route a new salt.
+func spoilSetup(keys store.Keys, route string) error {
+	return keys.Put([]byte(setupPrefix+route), []byte{0})
 }
 
 func digest(parts ...[]byte) []byte {

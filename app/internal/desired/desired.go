@@ -78,6 +78,16 @@ func (all *Feeds[Tx]) Run(ctx context.Context) error {
 	return g.Wait()
 }
 
+// Resenders has a call for each route, by name, which gives it all its values again. Once
+// that has returned, a stop does not undo it.
+func (all *Feeds[Tx]) Resenders() map[string]func(context.Context) error {
+	calls := map[string]func(context.Context) error{}
+	for _, f := range all.feeds {
+		calls[f.route.Name] = f.resend
+	}
+	return calls
+}
+
 // Warnings has a sentence for each route that changed values cannot get into.
 func (all *Feeds[Tx]) Warnings(context.Context) (warnings []string) {
 	for _, f := range all.feeds {

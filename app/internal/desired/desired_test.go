@@ -3,6 +3,7 @@ package desired
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"net/url"
 	"strings"
 	"sync/atomic"
@@ -10,7 +11,11 @@ import (
 
 	"github.com/edgepost/edgepost/app/shadow"
 	"github.com/edgepost/edgepost/inbox"
+	"github.com/edgepost/edgepost/internal/backup"
+	"github.com/edgepost/edgepost/internal/intx"
+	"github.com/edgepost/edgepost/internal/layout"
 	"github.com/edgepost/edgepost/internal/subject"
+	"github.com/edgepost/edgepost/internal/testkit/testdb"
 	"github.com/edgepost/edgepost/internal/testkit/wait"
 	"github.com/edgepost/edgepost/store"
 )
@@ -63,6 +68,67 @@ func TestARouteGetsAllValuesOnlyIfItIsNewWasAwayOrHasChanged(t *testing.T) {
 		c.route.Filter = "a.*"
 		f.start(c)
 		f.expect(c, pairs("a.1=1 b.1=4"), 1) // A key that it no longer takes is not removed.
+	})
+}
+
+func TestARouteGetsAllValuesAgainOnRequestAndAfterARestore(t *testing.T) {
+	eachEngine(t, func(f *fleet) {
+		c, values := newConsumer("r", ">"), pairs("a=1 b=2")
+		f.start(c)
+		f.desire(values)
+		f.expect(c, values, 2)
+		f.ok(f.feeds.Resenders()["r"](f.Context()))
+		f.expect(c, values, 2)
+
+		// This node stops before it has acted on the request.
+		p := f.reopen()
+		f.ok(New(p.node, p.values, []Route{c.route}).Resenders()["r"](f.Context()))
+		f.run(p)
+		f.start(c)
+		f.expect(c, values, 2)
+
+		f.node.stop()
+		db := must(testdb.Open(f.engine, f.path))
+		f.ok(db.Update(f.Context(), func(tx store.Data) error { return tx.Keys().Put(backup.Key, backup.Mark{}.Encode()) }))
+		f.ok(db.Close())
+		f.node = nil
+		f.start(c)
+		f.expect(c, values, 2)
+	})
+}
+
+func TestOnlyTheLastRoutesThatHaveGoneKeepTheirCopies(t *testing.T) {
+	testdb.Each(t, func(t *testing.T, engine string) {
+		db := testdb.New(t, engine)
+		runWith := func(name string) {
+			err := db.Update(t.Context(), func(tx store.Data) error {
+				c, _, err := openCopy(tx.Keys(), Route{Name: name})
+				for i := range batchKeys + 1 {
+					err = errors.Join(err, c.set(tx.Keys(), fmt.Sprint(i), []byte("1")))
+				}
+				return err
+			})
+			if err := errors.Join(err, retireOthers[store.Data](t.Context(), db, []string{name})); err != nil {
+				t.Fatal(err)
+			}
+		}
+		for name := range strings.FieldsSeq("z y x z c b a") {
+			runWith(name)
+		}
+		records := map[string]int{}
+		err := db.View(t.Context(), func(tx store.Data) error {
+			for e, err := range intx.Under(tx.Keys(), []byte{layout.Desired}) {
+				if err != nil {
+					return err
+				}
+				records[string(e.Key[2])]++
+			}
+			return nil
+		})
+		const whole = batchKeys + 2
+		if want := map[string]int{"x": whole, "z": whole, "c": whole, "b": whole, "a": whole}; err != nil || !maps.Equal(records, want) {
+			t.Errorf("the routes have the records %v, %v", records, err)
+		}
 	})
 }
 

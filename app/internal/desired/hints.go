@@ -43,6 +43,14 @@ func (h *hints) add(changes []shadow.Change) {
 	}
 }
 
+// addAll says that any key may have changed.
+func (h *hints) addAll() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.sweep = true
+	wake.Up(h.added)
+}
+
 // takeKeys returns the listed keys in order, and empties the list.
 func (h *hints) takeKeys() []string {
 	h.mu.Lock()

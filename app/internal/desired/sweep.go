@@ -25,6 +25,13 @@ const (
 	sweeping
 )
 
+func (f *feed[Tx]) resend(ctx context.Context) error {
+	return update(ctx, f.db, func(_ Tx, keys store.Keys) (bool, error) {
+		f.hints.addAll()
+		return true, spoilSetup(keys, f.route.Name)
+	})
+}
+
 // sweepOn returns the keys that differ on the sweep's next page, if there is a sweep.
 func (f *feed[Tx]) sweepOn(ctx context.Context) (differing []string, err error) {
 	if f.sweep.state == noSweep && f.hints.takeSweep() {

@@ -45,6 +45,8 @@ type Options struct {
 	Warnings func(context.Context) []string
 	// Destinations are those of the routes that have one, by route.
 	Destinations map[string]api.Destination
+	// Resend has a call for each route of desired values, which gives it all of them again.
+	Resend map[string]func(context.Context) error
 	// Sources, if it is set, describes the sources by name.
 	Sources func(context.Context) (map[string]api.Source, error)
 	// Collectors add to the node's own metrics.

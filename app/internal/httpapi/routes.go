@@ -76,6 +76,7 @@ func newMux[Tx any](s *Server, node *app.Node[Tx], db store.DB[Tx], shadows *sha
 			{Method: post, Path: "/v1/inbox/{route}/claim", Params: []string{"max", "wait", "lease"}, Handle: h.claim},
 			{Method: post, Path: "/v1/inbox/{route}/done", MaxBody: web.SmallBody, Handle: web.WithBody(h.done)},
 			{Method: post, Path: "/v1/inbox/{route}/fail", MaxBody: opts.MaxBody, Handle: web.WithBody(h.fail)},
+			{Method: post, Path: "/v1/inbox/{route}/rewind", MaxBody: web.SmallBody, Handle: web.WithBody(h.rewind)},
 
 			{Method: get, Path: "/v1/tail", Params: []string{"subject", "last"}, Handle: h.tail},
 
