@@ -73,6 +73,9 @@ func (d *damage) refusal() error {
 // checkOriginal comes before any change, since a salvage drops records without a trace.
 func (s *Shadow[Tx]) checkOriginal(ctx context.Context) error {
 	err := s.mendOriginal(ctx)
+	if err != nil && ctx.Err() != nil {
+		return err // The earlier cause stands.
+	}
 	s.damage.mu.Lock()
 	defer s.damage.mu.Unlock()
 	s.damage.unchecked = nil
