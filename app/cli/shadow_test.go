@@ -57,7 +57,7 @@ func TestValuesGoFromAHubToANodeAndBackAndDriftIsNamed(t *testing.T) {
 		till.wantMetric(`edgepost_shadow_stalled{half="desired"} 1`)
 		hub.awaitSaying(`\ntill +stalled.*quota`, "shadow", "drift")
 		hub.says("Desired values are stalled: node till", "status")
-		hub.says("Removed 3 keys for till.", "shadow", "desire", "till", "--rm", "big", "absent", "frost")
+		hub.says("There is none of the 3 keys for till now.", "shadow", "desire", "till", "--rm", "big", "absent", "frost")
 		till.awaitSaying(`^\{"desired":\{"jam":4,"tea":2\.90\},`, "shadow", "show", "--json")
 
 		hub.says("", "fleet", "revoke", "till")

@@ -182,8 +182,8 @@ func (a *valueArgs) confirm(c *call, e edited, values api.Values) error {
 		return c.say("Set %s to %s%s.", *a.Key, briefValue(values[*a.Key]), whose)
 	case single:
 		return c.say("There is no key %s%s now.", *a.Key, whose)
-	case e.Removed > 0 && e.Set == 0:
-		return c.say("Removed %s%s.", count(e.Removed, "key"), whose)
+	case e.Removed > 1 && e.Set == 0:
+		return c.say("There is none of the %s%s now.", count(e.Removed, "key"), whose)
 	case e.Removed > 0:
 		return c.say("Set %s and removed %s%s.", count(e.Set, "key"), number(e.Removed), whose)
 	}

@@ -71,7 +71,7 @@ func TestASetWithTooManyKeysIsRefused(t *testing.T) {
 }
 
 func TestValuesCanBeRemovedAndShrunkUnderALoweredQuota(t *testing.T) {
-	eachEngine(t, func(t *testing.T, w *world) {
+	eachEngine(t, func(_ *testing.T, w *world) {
 		hub := w.start("hub")
 		hub.desire("all", values{"a": "1000", "b": "1000", "c": "1000"})
 		hub.stop()

@@ -40,7 +40,7 @@ func (m *machine) lose(prefix string) {
 }
 
 func TestValuesThatASalvageDroppedFromAReplicaComeAgain(t *testing.T) {
-	eachEngine(t, func(t *testing.T, w *world) {
+	eachEngine(t, func(_ *testing.T, w *world) {
 		hub, n1, both := w.start("hub"), w.start("n1"), values{"a": "1", "b": "1"}
 		hub.desire("all", both)
 		n1.report(both)
@@ -57,7 +57,7 @@ func TestValuesThatASalvageDroppedFromAReplicaComeAgain(t *testing.T) {
 }
 
 func TestAHubThatLostItsIndexStillBringsNodesUpToDate(t *testing.T) {
-	eachEngine(t, func(t *testing.T, w *world) {
+	eachEngine(t, func(_ *testing.T, w *world) {
 		hub, n1 := w.start("hub"), w.start("n1")
 		hub.join("west", "n1")
 		hub.desire("west", values{"a": "1", "b": "1"})

@@ -50,7 +50,7 @@ func TestANodeHasItsOwnValueElseItsFirstGroupsElseThatOfAll(t *testing.T) {
 }
 
 func TestGroupsThatChangedWhileTheHubHadNoShadowCount(t *testing.T) {
-	eachEngine(t, func(t *testing.T, w *world) {
+	eachEngine(t, func(_ *testing.T, w *world) {
 		hub, n1 := w.start("hub"), w.start("n1")
 		hub.desire("west", values{"w": "1"})
 		hub.desire("east", values{"e": "1"})
@@ -127,7 +127,7 @@ func TestALargeSetResumesAfterARestartAndShowsOnlyWhenWhole(t *testing.T) {
 }
 
 func TestARestoredHubIsNotObeyedByItsNumbers(t *testing.T) {
-	eachEngine(t, func(t *testing.T, w *world) {
+	eachEngine(t, func(_ *testing.T, w *world) {
 		hub, n1, n2 := w.start("hub"), w.start("n1"), w.start("n2")
 		hub.desire("all", values{"kept": "1", "changed": "1"})
 		n1.report(values{"kept": "1", "removed": "1"})
@@ -152,7 +152,7 @@ func TestARestoredHubIsNotObeyedByItsNumbers(t *testing.T) {
 }
 
 func TestARestoredOrReflashedNodeHealsBothHalves(t *testing.T) {
-	eachEngine(t, func(t *testing.T, w *world) {
+	eachEngine(t, func(_ *testing.T, w *world) {
 		hub, n1 := w.start("hub"), w.start("n1")
 		hub.desire("all", values{"a": "1", "b": "1"})
 		n1.report(values{"r": "1"})
@@ -259,7 +259,7 @@ func TestReportsWaitWhileTheOutboxIsPaused(t *testing.T) {
 }
 
 func TestTheDriftNamesNodesThatLagDisagreeOrTakeNoValues(t *testing.T) {
-	eachEngine(t, func(t *testing.T, w *world) {
+	eachEngine(t, func(_ *testing.T, w *world) {
 		hub, n1, off := w.start("hub"), w.start("n1"), w.start("off")
 		w.machine("old").open()()
 		hub.desire("all", values{"rate": "2.50", "mode": `{"a":1,"b":"é"}`, "id": "9007199254740993"})
