@@ -16,7 +16,7 @@ func (s simulation) wantCaught(t *testing.T, fault error, sabotage func(*process
 	t.Helper()
 	for seed := range s.seeds {
 		if err := s.run(t, seed, options{sabotage: sabotage}).err(); errors.Is(err, fault) {
-			t.Logf("seed %d: %v", seed, err)
+			t.Logf("seed %d: %.300v", seed, err)
 			return
 		}
 	}

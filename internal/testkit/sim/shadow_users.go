@@ -38,6 +38,9 @@ func (p *process) edit(r *rand.Rand, regret bool, edits ...edit) {
 			if slow {
 				backoff.Sleep(p.ctx, 200*time.Millisecond)
 			}
+			if slow && !p.hold("slow transaction", nil) {
+				return engine.ErrClosed
+			}
 			if regret {
 				return errChangedMind
 			}
