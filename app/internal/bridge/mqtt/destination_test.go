@@ -3,12 +3,16 @@ package mqtt
 import (
 	"errors"
 	"fmt"
+	"io"
+	"net"
 	"os"
 	"os/exec"
 	"slices"
 	"strings"
 	"testing"
 	"time"
+
+	v5 "github.com/eclipse/paho.golang/packets"
 
 	"github.com/edgepost/edgepost/app/internal/bridge"
 	"github.com/edgepost/edgepost/app/internal/bridge/bridgetest"
@@ -136,20 +140,25 @@ func TestABatchDoesNotWaitForEachVerdictEvenWithOneKey(t *testing.T) {
 func TestOneVerdictLetsTheNextMessageGoWhileTheBrokerHoldsBackTheRest(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, client.V5, "max_inflight_messages 20")
-	link := proxy.Start(t, s.url)
-	d, device := s.open(Options{Endpoint: bridge.Endpoint{URL: link.Addr()}}), s.peer("#", nil)
-	check(d.Connect(s.Context()))
+	device := s.peer("#", nil)
 	var batch []inbox.Message
 	for i := range 21 {
 		batch = append(batch, message("a", "", fmt.Sprint(i)))
 	}
-	var replies int
-	link.CutReplyIf(func() bool {
-		if replies++; replies == 2 {
-			device.messages(len(batch))
+	front, back := must(net.Listen("tcp", "127.0.0.1:0")), must(net.Dial("tcp", s.address))
+	defer front.Close()
+	defer back.Close()
+	go func() {
+		conn := must(front.Accept())
+		defer conn.Close()
+		go func() { _, _ = io.Copy(back, conn) }()
+		for range 2 { // the answer to the login, and one verdict
+			must(v5.ReadPacket(io.TeeReader(back, conn)))
 		}
-		return false
-	})
+		device.messages(len(batch))
+		_, _ = io.Copy(conn, back)
+	}()
+	d := s.open(Options{Endpoint: bridge.Endpoint{URL: front.Addr().String()}})
 	s.expect(s.deliver(d, batch...), slices.Repeat([]string{"done"}, len(batch))...)
 }
 
