@@ -25,8 +25,13 @@ type scheduler struct {
 
 	held []*call
 	// direct lets the world's own calls through, free of faults.
-	direct atomic.Bool
+	direct  atomic.Bool
+	touches atomic.Int64
 }
+
+// touched tells the race detector that what the caller did to the world comes before the next
+// step. [synctest.Wait] does not, for a goroutine that goes on to wait for a [sync.WaitGroup].
+func (s *scheduler) touched() { s.touches.Add(1) }
 
 // call is a goroutine that waits at a seam.
 type call struct {
@@ -77,6 +82,7 @@ func (s *scheduler) runnable() (calls []*call) {
 	for synctest.Wait(); s.resumeOne(); {
 		synctest.Wait()
 	}
+	s.touches.Load()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.held, s.arrived = append(s.held, s.arrived...), nil

@@ -19,6 +19,7 @@ type listener struct {
 
 // Signal may fail though the broker has m.
 func (s *session) Signal(ctx context.Context, m transport.Message) error {
+	defer s.world.scheduler.touched()
 	if err := s.trip(ctx, "signal", "", nil); err != nil {
 		return err
 	}
@@ -57,6 +58,7 @@ func (s *session) sendLate(l *listener, m transport.Message) {
 }
 
 func (s *session) Listen(ctx context.Context, filters []string, fn func(transport.Message)) error {
+	defer s.world.scheduler.touched()
 	if err := s.trip(ctx, "listen", "", nil); err != nil {
 		return err
 	}

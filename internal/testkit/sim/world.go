@@ -182,7 +182,10 @@ func (w *world) directly(fn func() error) {
 	}
 }
 
-func (w *world) pick(n int) int { return w.dice.IntN(n) }
+func (w *world) pick(n int) int {
+	defer w.scheduler.touched()
+	return w.dice.IntN(n)
+}
 
 func (w *world) strikes(f fault) bool {
 	odds := w.plan.odds[f]
