@@ -2,7 +2,7 @@ package sim
 
 import "testing"
 
-var shadows = simulation{"SeedsOfShadows", 200, simulateShadows}
+var shadows = simulation{"SeedsOfShadows", 200, 40, simulateShadows}
 
 func TestSeedsOfShadowsConverge(t *testing.T) {
 	t.Parallel()

@@ -46,12 +46,20 @@ func setting(t *testing.T, name string, otherwise uint64) uint64 {
 
 // simulation is one kind of run.
 type simulation struct {
-	test     string // picks its test of many seeds
-	seeds    uint64 // by default
-	simulate func(seed uint64, opts options) *record
+	test string // picks its test of many seeds
+	// seeds run by default, and raceSeeds under the race detector, which is far slower.
+	seeds, raceSeeds uint64
+	simulate         func(seed uint64, opts options) *record
 }
 
-var messages = simulation{"SeedsKeep", defaultSeeds, simulate}
+var messages = simulation{"SeedsKeep", defaultSeeds, defaultSeeds, simulate}
+
+func (s simulation) usualSeeds() uint64 {
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		return s.raceSeeds
+	}
+	return s.seeds
+}
 
 func (s simulation) replayCommand(seed uint64) string {
 	return fmt.Sprintf("EDGEPOST_SIM_FIRST=%d EDGEPOST_SIM_SEEDS=1 go test ./internal/testkit/sim -run %s", seed, s.test)
@@ -82,7 +90,7 @@ func TestSeedsKeepEveryPromise(t *testing.T) {
 // runSeeds also wants certain things met, so that no change makes the simulation toothless.
 func (s simulation) runSeeds(t *testing.T, want []string) {
 	t.Helper()
-	first, count := setting(t, "EDGEPOST_SIM_FIRST", 1), setting(t, "EDGEPOST_SIM_SEEDS", s.seeds)
+	first, count := setting(t, "EDGEPOST_SIM_FIRST", 1), setting(t, "EDGEPOST_SIM_SEEDS", s.usualSeeds())
 	if count == 1 {
 		for range replays {
 			if r := s.run(t, first, options{tracing: true}); r.err() != nil {
