@@ -20,16 +20,24 @@ type end[Tx any] struct {
 	checked bool   // the replica was found intact, or was reset
 }
 
+// check comes before the replica's first use. That may be a batch, from a node that kept its
+// session while the hub was salvaged.
+func (e *end[Tx]) check(ctx context.Context) error {
+	if e.checked {
+		return nil
+	}
+	if err := e.shadow.awaitForget(ctx); err != nil {
+		return err
+	}
+	_, err := e.shadow.mendReplica(ctx, e.node)
+	e.checked = err == nil
+	return err
+}
+
 func (e *end[Tx]) Position(ctx context.Context) (position delta.Position, err error) {
 	s := e.shadow
-	if !e.checked {
-		if err := s.awaitForget(ctx); err != nil {
-			return position, err
-		}
-		if _, err := s.mendReplica(ctx, e.node); err != nil {
-			return position, err
-		}
-		e.checked = true
+	if err := e.check(ctx); err != nil {
+		return position, err
 	}
 	err = s.view(ctx, func(keys store.Keys) error {
 		state, err := replica.Of(keys, e.node).State()
@@ -41,6 +49,9 @@ func (e *end[Tx]) Position(ctx context.Context) (position delta.Position, err er
 
 func (e *end[Tx]) Apply(ctx context.Context, b delta.Batch) (position delta.Position, err error) {
 	s := e.shadow
+	if err := e.check(ctx); err != nil {
+		return position, err
+	}
 	var changed bool
 	err = s.db.Batch(ctx, func(tx Tx) error {
 		var entries []delta.Entry
