@@ -156,7 +156,8 @@ func (h halves) differences() (d Drift, err error) {
 }
 
 // Forget drops a node's reported values in tx, and what the hub knows of its progress, as for a
-// node that is gone for good. Its desired values stay. If it comes back, it reports all again.
+// node that is gone for good. Its desired values stay, and [Shadow.OnChange] is not told. If it
+// comes back, it reports all again.
 func (s *Shadow[Tx]) Forget(_ context.Context, tx Tx, node string) error {
 	if err := s.onlyOnHub("forgets a node"); err != nil {
 		return err

@@ -36,6 +36,7 @@ type sender struct {
 
 	pending   bool // the replica may lack something
 	notBefore time.Time
+	held      bool
 	failures  int
 	trouble   string       // why no batch can be sent
 	untold    bool         // the other end may have another cause of a stall than holds now
@@ -93,15 +94,27 @@ func (s *sender) failed(err error) {
 	s.retryLater()
 }
 
+// hold reports whether a batch must wait, and if so sets the time to ask again.
+func (s *sender) hold(ctx context.Context) bool {
+	s.held = s.pace.Held != nil && s.pace.Held(ctx)
+	if s.held {
+		s.notBefore = time.Now().Add(heldCheck)
+	}
+	return s.held
+}
+
 // next returns the batch that is due, if any. There is also news without one, if the
 // trouble has changed, or if what was refused need no longer be sent.
 func (s *sender) next(ctx context.Context) (_ *delta.Batch, news bool) {
 	if !s.pending || time.Now().Before(s.notBefore) {
 		return nil, false
 	}
+	// A sender with no batch is not held, and one that is held makes none again.
+	if s.held && s.hold(ctx) {
+		return nil, false
+	}
 	b, err := s.end.Next(ctx, s.position, s.quota, &s.size)
-	if b != nil && s.pace.Held != nil && s.pace.Held(ctx) {
-		s.notBefore = time.Now().Add(heldCheck)
+	if b != nil && s.hold(ctx) {
 		return nil, false
 	}
 	before := s.trouble
