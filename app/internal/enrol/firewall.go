@@ -12,7 +12,6 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 
-	"github.com/edgepost/edgepost/app/internal/joinfile"
 	"github.com/edgepost/edgepost/internal/wire"
 )
 
@@ -31,7 +30,7 @@ const maxInspected = 1 << 17
 // firewall copies a client's side of the protocol from r to w, through the meter, in strides.
 // A client that is not enrolled is only metered.
 func firewall(w *bufio.Writer, r *bufio.Reader, m *meter, pace *strider) error {
-	inbox := []byte(joinfile.InboxPrefix(m.node) + ".")
+	inbox := []byte(wire.ReplyPrefix(m.node) + ".")
 	var line, held []byte
 	for {
 		read, err := r.ReadSlice('\n')

@@ -25,6 +25,7 @@ import (
 	"github.com/edgepost/edgepost/internal/backoff"
 	"github.com/edgepost/edgepost/internal/deflated"
 	"github.com/edgepost/edgepost/internal/wake"
+	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/transport/embedded"
 )
 
@@ -82,7 +83,7 @@ func (g *gate) Check(c server.ClientAuthentication) bool {
 		if ok = node.takes(opts.Password); ok {
 			user.Permissions = permissions(g.layout, opts.Username, node.Routes)
 			// The meter refuses a message by publishing on its reply subject.
-			user.Permissions.Publish.Allow = append(user.Permissions.Publish.Allow, joinfile.InboxPrefix(opts.Username)+".>")
+			user.Permissions.Publish.Allow = append(user.Permissions.Publish.Allow, wire.ReplyPrefix(opts.Username)+".>")
 		}
 	}
 	if !ok {

@@ -43,9 +43,6 @@ func (l Layout) Fleet() wire.Fleet { return wire.Fleet{Up: l.Up, Down: l.Down} }
 
 func (l Layout) own(node string) string { return l.Fleet().From(node) + ".>" }
 
-// InboxPrefix starts the subjects of the replies to a node.
-func InboxPrefix(node string) string { return wire.ReplyPrefix(node) }
-
 func (l Layout) readings(node string, routes int) []reading {
 	// No name of a node holds a tilde, so no two nodes' consumers collide.
 	names := func(kind string, n int) (names []string) {
@@ -89,7 +86,7 @@ func (l Layout) Subjects(node string, routes int) (publish, subscribe []string) 
 				api+"CONSUMER.CREATE."+consumer+"."+r.filter, api+"CONSUMER.MSG.NEXT."+consumer, api+"CONSUMER.DELETE."+consumer)
 		}
 	}
-	return publish, []string{InboxPrefix(node) + ".>", l.Fleet().RollCall(node), l.Fleet().RollCall(wire.Everyone)}
+	return publish, []string{wire.ReplyPrefix(node) + ".>", l.Fleet().RollCall(node), l.Fleet().RollCall(wire.Everyone)}
 }
 
 // Packing returns the options with which a node packs within Subjects.
@@ -105,7 +102,7 @@ func (l Layout) Unpacking() jetstream.UnpackOptions {
 // confine sets a link up to stay within Subjects.
 func (l Layout) confine(opts *jetstream.Options, node string, routes int) {
 	opts.Streams = []jetstream.StreamConfig{{Name: l.UpStream}, {Name: l.DownStream}}
-	opts.Domain, opts.InboxPrefix, opts.OwnSubjects = l.Domain, InboxPrefix(node), []string{l.own(node)}
+	opts.Domain, opts.InboxPrefix, opts.OwnSubjects = l.Domain, wire.ReplyPrefix(node), []string{l.own(node)}
 	opts.Consumers = map[string][]string{}
 	for _, r := range l.readings(node, routes) {
 		opts.Consumers[r.filter] = r.consumers

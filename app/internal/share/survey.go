@@ -7,10 +7,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/edgepost/edgepost/app/internal/joinfile"
 	"github.com/edgepost/edgepost/internal/backoff"
 	"github.com/edgepost/edgepost/internal/streamctl"
 	"github.com/edgepost/edgepost/internal/wake"
+	"github.com/edgepost/edgepost/internal/wire"
 	"github.com/edgepost/edgepost/transport"
 )
 
@@ -35,7 +35,7 @@ const (
 )
 
 // noticeOf is among the subjects that an enrolled node may listen to.
-func noticeOf(node string) string { return joinfile.InboxPrefix(node) + ".room" }
+func noticeOf(node string) string { return wire.ReplyPrefix(node) + ".room" }
 
 // surveyor is the state of the background work. Its lock is held for a whole
 // survey, and taken before that of the tally.
