@@ -75,7 +75,7 @@ func (f *feed[Tx]) differences(tx Tx, after string) (differing []string, next st
 	if err != nil {
 		return nil, "", err
 	}
-	page, err := f.values.Read(tx, shadow.Query{After: after, Limit: batchKeys})
+	page, err := f.values.Read(tx, shadow.Query{After: after, Limit: batchKeys, SkipReported: true})
 	if err != nil {
 		return nil, "", err
 	}
